@@ -1,0 +1,26 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(corral_zmq REQUIRED IMPORTED_TARGET GLOBAL libzmq)
+pkg_check_modules(corral_hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.5)
+pkg_check_modules(corral_sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
+pkg_check_modules(corral_xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+pkg_check_modules(corral_yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-cpp)
+pkg_check_modules(corral_zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
+pkg_check_modules(corral_fmt REQUIRED IMPORTED_TARGET GLOBAL fmt>=8)
+
+# Header-only libraries are found by a header: Debian's msgpack package would demand Boost, and
+# Ubuntu 22.04 has no package file for cppzmq.
+add_library(corral_header_libraries INTERFACE)
+target_compile_definitions(corral_header_libraries INTERFACE MSGPACK_NO_BOOST)
+foreach(header zmq.hpp msgpack.hpp nlohmann/json.hpp CLI/CLI.hpp)
+  string(MAKE_C_IDENTIFIER "CORRAL_DIR_OF_${header}" folder)
+  find_path(${folder} ${header})
+  if(NOT ${folder})
+    message(FATAL_ERROR "${header} was not found. scripts/setup installs all that corral needs.")
+  endif()
+  target_include_directories(corral_header_libraries SYSTEM INTERFACE ${${folder}})
+endforeach()
+
+if(CORRAL_WITH_TORCH)
+  include(LibTorch)
+endif()

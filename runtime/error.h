@@ -1,0 +1,45 @@
+#pragma once
+
+#include <source_location>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace corral {
+
+/// The base of everything that corral throws.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A file, flag or argument is wrong. The command line exits with 2.
+class InvalidInput : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The request would not fit even if the node were idle. The command line exits with 3.
+class Infeasible : public Error {
+ public:
+  using Error::Error;
+};
+
+namespace detail {
+
+/// Throws an Error that joins `operation` with the text of errno.
+[[noreturn]] void throw_errno(std::string_view operation);
+
+[[noreturn]] void abort_on_broken(std::string_view invariant, std::source_location where);
+
+/// Aborts, in release builds too, unless `holds`. For corral's own mistakes, never the caller's.
+inline void invariant(bool holds, std::string_view what,
+                      std::source_location where = std::source_location::current()) {
+  if (!holds) abort_on_broken(what, where);
+}
+
+/// The message of the exception being handled, whatever its type.
+std::string current_exception_message();
+
+}  // namespace detail
+}  // namespace corral

@@ -1,0 +1,130 @@
+#include "corral/runtime/files.h"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <limits>
+#include <system_error>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/fd.h"
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+namespace {
+
+/// Stops soon after `limit_bytes`. On failure errno says why.
+std::optional<std::string> read_up_to(const std::filesystem::path& path, std::size_t limit_bytes) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return std::nullopt;
+  std::string contents;
+  std::array<char, 16384> chunk{};
+  while (contents.size() <= limit_bytes) {
+    const ssize_t count = ::read(file.get(), chunk.data(), chunk.size());
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return std::nullopt;
+    if (count > 0) contents.append(chunk.data(), count);
+  }
+  return contents;
+}
+
+/// Returns its input if that is not valid UTF-16.
+std::string utf8_from_utf16(std::string utf16) {
+  std::string utf8(utf16.size() * 2, '\0');
+  char* in = utf16.data();
+  char* out = utf8.data();
+  std::size_t in_left = utf16.size();
+  std::size_t out_left = utf8.size();
+  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
+  ::iconv(converter, &in, &in_left, &out, &out_left);
+  ::iconv_close(converter);
+  if (in_left != 0) return utf16;
+  utf8.resize(utf8.size() - out_left);
+  return utf8;
+}
+
+std::string with_plain_line_ends(std::string_view text) {
+  std::string plain;
+  plain.reserve(text.size());
+  char previous = '\0';
+  for (const char letter : text) {
+    if (letter != '\n' || previous != '\r') plain += letter == '\r' ? '\n' : letter;
+    previous = letter;
+  }
+  return plain;
+}
+
+}  // namespace
+
+std::optional<std::string> try_read_file(const std::filesystem::path& path) {
+  return read_up_to(path, std::numeric_limits<std::size_t>::max());
+}
+
+std::string read_text_file(const std::filesystem::path& path, std::string_view kind,
+                           std::size_t limit_bytes) {
+  std::optional<std::string> text = read_up_to(path, limit_bytes);
+  if (!text) {
+    throw InvalidInput(fmt::format("cannot read the {} {}: {}", kind, path.string(),
+                                   std::generic_category().message(errno)));
+  }
+  if (text->size() > limit_bytes) {
+    throw InvalidInput(
+        fmt::format("{}: a {} may hold at most {}; check that this is the right file",
+                    path.string(), kind, format_bytes(limit_bytes)));
+  }
+  if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF")) {
+    text = utf8_from_utf16(std::move(*text));
+  }
+  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
+  std::string plain = with_plain_line_ends(*text);
+  const auto zero = std::ranges::find(plain, '\0');
+  if (zero != plain.end()) {
+    throw InvalidInput(fmt::format("{}:{}: this is binary data, and a {} is text", path.string(),
+                                   std::count(plain.begin(), zero, '\n') + 1, kind));
+  }
+  return plain;
+}
+
+void write_synced(const std::filesystem::path& path, std::span<const std::byte> bytes) {
+  const std::string operation = "cannot write " + path.string();
+  const Fd file =
+      Fd::checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), operation);
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) throw_errno(operation);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  if (::fsync(file.get()) != 0) throw_errno(operation);
+}
+
+void sync_folder(const std::filesystem::path& path) {
+  const std::string operation = "cannot sync " + path.string();
+  const Fd folder =
+      Fd::checked(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), operation);
+  if (::fsync(folder.get()) != 0) throw_errno(operation);
+}
+
+PrivateFolder::PrivateFolder() {
+  constexpr std::size_t kLongestParent = 60;  // A socket's whole path may take 107 bytes.
+  std::error_code error;
+  std::filesystem::path parent = std::filesystem::temp_directory_path(error);
+  if (error || parent.is_relative() || parent.native().size() > kLongestParent) parent = "/tmp";
+  std::string pattern = parent / "corral-XXXXXX";
+  if (::mkdtemp(pattern.data()) == nullptr)
+    throw_errno("cannot make a folder in " + parent.string());
+  path_ = pattern;
+}
+
+PrivateFolder::~PrivateFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace corral::detail

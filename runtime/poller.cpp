@@ -1,0 +1,58 @@
+#include "corral/runtime/poller.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+#include <span>
+
+#include "corral/runtime/error.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr std::uint64_t kAlarmToken = 0;
+
+void control(const Fd& epoll, int operation, int fd, std::uint32_t events, std::uint64_t token) {
+  epoll_event event{.events = events, .data = {.u64 = token}};
+  if (::epoll_ctl(epoll.get(), operation, fd, &event) != 0) throw_errno("epoll_ctl");
+}
+
+}  // namespace
+
+Poller::Poller()
+    : epoll_(Fd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      alarm_(Fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
+  add(alarm_.get(), kAlarmToken);
+}
+
+void Poller::add(int fd, std::uint64_t token) const {
+  control(epoll_, EPOLL_CTL_ADD, fd, EPOLLIN, token);
+}
+
+void Poller::also_wake_when_writable(int fd, std::uint64_t token, bool wanted) const {
+  control(epoll_, EPOLL_CTL_MOD, fd, wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, token);
+}
+
+void Poller::remove(int fd) const { ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+
+std::vector<std::uint64_t> Poller::wait(TimePoint deadline) const {
+  std::array<epoll_event, 64> events{};
+  const int count =
+      ::epoll_wait(epoll_.get(), events.data(), events.size(), poll_timeout_ms(deadline));
+  std::vector<std::uint64_t> ready;
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    const std::uint64_t token = event.data.u64;
+    if (token == kAlarmToken) {
+      eventfd_t ignored = 0;
+      ::eventfd_read(alarm_.get(), &ignored);
+    } else {
+      ready.push_back(token);
+    }
+  }
+  return ready;
+}
+
+void Poller::wake() const { ::eventfd_write(alarm_.get(), 1); }
+
+}  // namespace corral::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "corral/runtime/clock.h"
+#include "corral/runtime/fd.h"
+
+namespace corral::detail {
+
+/// Waits on many descriptors, each known by a token. Any thread may call any method.
+class Poller {
+ public:
+  Poller();
+
+  /// `token` must not be zero.
+  void add(int fd, std::uint64_t token) const;
+  void also_wake_when_writable(int fd, std::uint64_t token, bool wanted) const;
+  void remove(int fd) const;
+
+  /// The tokens that are ready. May be empty: after `wake`, a signal, or the deadline.
+  std::vector<std::uint64_t> wait(TimePoint deadline) const;
+
+  /// Ends the current or the next `wait`.
+  void wake() const;
+
+ private:
+  Fd epoll_;
+  Fd alarm_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,159 @@
+#include "corral/runtime/process/child.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <iostream>
+#include <system_error>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr const char* kRoleVariable = "CORRAL_ROLE";
+constexpr const char* kChannelVariable = "CORRAL_CHANNEL";
+constexpr std::array<std::string_view, 4> kRoleNames{"launcher", "rank", "probe", "monitor"};
+
+std::string name_of(Role role) {
+  return std::string(kRoleNames.at(static_cast<std::size_t>(role)));
+}
+
+std::vector<char*> c_strings(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Returns the pid, with `channel` as descriptor `child_fd` and no other beyond the standard three.
+pid_t spawn_detached(const Command& command, const Environment& environment, int channel,
+                     int child_fd) {
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, channel, child_fd);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, child_fd + 1);
+
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
+  ::sigfillset(&signals);
+  ::posix_spawnattr_setsigdefault(&attributes, &signals);
+  ::posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment)
+    variables.push_back(fmt::format("{}={}", name, value));
+  pid_t pid = 0;
+  const int error = ::posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes,
+                                   c_strings(command).data(), c_strings(variables).data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    throw InvalidInput(
+        fmt::format("cannot run {}: {}", command[0], std::generic_category().message(error)));
+  }
+  return pid;
+}
+
+}  // namespace
+
+Command this_program() { return {std::filesystem::read_symlink("/proc/self/exe")}; }
+
+ExitStatus ExitStatus::from_wait(int status) {
+  if (WIFSIGNALED(status)) return {.code = 0, .signal = WTERMSIG(status)};
+  return {.code = WEXITSTATUS(status), .signal = 0};
+}
+
+std::string ExitStatus::describe() const {
+  if (signal == 0) return fmt::format("exited with status {}", code);
+  const char* name = ::sigabbrev_np(signal);
+  if (name == nullptr) return fmt::format("was killed by signal {}", signal);
+  return fmt::format("was killed by signal {} (SIG{})", signal, name);
+}
+
+Fd open_pidfd(pid_t pid) {
+  return Fd::checked(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open (corral needs Linux 5.3)");
+}
+
+ExitStatus reap(pid_t pid) {
+  int status = 0;
+  TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0));
+  return ExitStatus::from_wait(status);
+}
+
+std::optional<Role> assigned_role() {
+  const auto* found = std::ranges::find(kRoleNames, get_env(kRoleVariable).value_or(""));
+  if (found == kRoleNames.end()) return std::nullopt;
+  return static_cast<Role>(found - kRoleNames.begin());
+}
+
+Channel accept_role() {
+  const int fd = parse_number<int>(get_env(kChannelVariable).value_or("")).value_or(-1);
+  if (::fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) {
+    throw Error(
+        fmt::format("{} is set, but corral did not start this process; unset it", kRoleVariable));
+  }
+  unset_env(kRoleVariable);
+  unset_env(kChannelVariable);
+  return Channel(Fd(fd));
+}
+
+void exec_in_role(const Command& command, Role role, const Channel& to_parent) {
+  ::fcntl(to_parent.fd().get(), F_SETFD, 0);
+  set_env(kRoleVariable, name_of(role));
+  set_env(kChannelVariable, std::to_string(to_parent.fd().get()));
+  ::execvp(command.at(0).c_str(), c_strings(command).data());
+  throw_errno("cannot run " + command[0]);
+}
+
+void exit_now(int code) {
+  std::cout.flush();
+  std::fflush(nullptr);
+  ::_exit(code);
+}
+
+Child::Child(const Command& command, Role role, Environment extra) {
+  constexpr int kChildFd = 3;
+  extra[kRoleVariable] = name_of(role);
+  extra[kChannelVariable] = std::to_string(kChildFd);
+  extra.merge(current_environment());
+  const auto [ours, theirs] = Channel::pair();
+  channel_ = ours.fd().duplicate();
+  pid_ = spawn_detached(command, extra, theirs.fd().get(), kChildFd);
+  pidfd_ = open_pidfd(pid_);
+}
+
+Child::~Child() {
+  if (status_) return;
+  kill();
+  // A process stuck inside a broken GPU driver ignores SIGKILL, and must not take us with it.
+  if (pidfd_.wait_readable(deadline_after(Seconds(2)))) wait();
+}
+
+void Child::kill() const {
+  if (!status_) ::kill(pid_, SIGKILL);
+}
+
+ExitStatus Child::wait() {
+  if (!status_) status_ = reap(pid_);
+  return *status_;
+}
+
+}  // namespace corral::detail

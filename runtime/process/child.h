@@ -1,0 +1,81 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "corral/runtime/channel.h"
+#include "corral/runtime/environment.h"
+
+namespace corral::detail {
+
+/// A program and its arguments. It never meets a shell.
+using Command = std::vector<std::string>;
+
+Command this_program();
+
+struct ExitStatus {
+  int code = 0;
+  int signal = 0;
+
+  static ExitStatus from_wait(int status);
+  bool ok() const { return code == 0 && signal == 0; }
+
+  /// "exited with status 3", or "was killed by SIGSEGV".
+  std::string describe() const;
+};
+
+/// A descriptor that polls readable once the process has exited.
+Fd open_pidfd(pid_t pid);
+
+/// Waits for a child of this process.
+ExitStatus reap(pid_t pid);
+
+/// What a program is started again to be. It learns this from its environment, so that its
+/// arguments stay its own.
+enum class Role : std::uint8_t { launcher, rank, probe, monitor };
+
+/// The role given to this process, if any.
+std::optional<Role> assigned_role();
+
+/// Takes up the assigned role: returns the channel to the parent, and hides both from children.
+Channel accept_role();
+
+/// Replaces this process with `command`, in `role`.
+[[noreturn]] void exec_in_role(const Command& command, Role role, const Channel& to_parent);
+
+/// Flushes output and exits without running destructors, which belong to the process forked from.
+[[noreturn]] void exit_now(int code);
+
+/// A child process in a session of its own. Destruction kills and reaps it.
+class Child {
+ public:
+  /// Throws InvalidInput if the command cannot be run.
+  Child(const Command& command, Role role, Environment extra = {});
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  pid_t pid() const { return pid_; }
+  const Fd& pidfd() const { return pidfd_; }
+
+  /// Hands over the channel to the child. Call it once.
+  Channel take_channel() { return Channel(std::move(channel_)); }
+
+  void kill() const;
+
+  /// Blocks until it has exited.
+  ExitStatus wait();
+
+ private:
+  pid_t pid_ = 0;
+  Fd pidfd_;
+  Fd channel_;
+  std::optional<ExitStatus> status_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "corral/runtime/process/child.h"
+
+/// What the driver, a launcher and its keepers say to each other.
+
+namespace corral::detail {
+
+/// Covers every message between corral's processes. Raise it when any of them changes.
+inline constexpr std::uint32_t kProtocolVersion = 1;
+
+/// Names one start of one group of ranks. Never reused.
+using LaunchId = std::uint64_t;
+
+struct RankSpec {
+  Environment environment;
+  std::vector<int> cpus;      ///< To bind to. Empty leaves the rank unbound.
+  std::filesystem::path log;  ///< Gets stdout and stderr. Empty shares the driver's.
+  std::string payload;        ///< For the rank's main function.
+};
+
+/// What a rank runs. `arena` is an empty memfd that the group's ranks share.
+using RankMain = std::function<int(const std::string& payload, Fd arena)>;
+
+/// The driver's first message, sent with its pidfd. The launcher's is its bare protocol version.
+struct Welcome {
+  Command command;               ///< Starts this program again.
+  std::filesystem::path folder;  ///< To remove if the driver dies.
+};
+
+/// Sent with the descriptors of the locks that the group holds.
+struct LaunchGroup {
+  LaunchId id = 0;
+  std::vector<RankSpec> ranks;
+};
+
+struct KillGroup {
+  LaunchId id = 0;
+};
+
+/// Tells the launcher to kill what is left and exit.
+struct Dismiss {};
+
+using ToLauncher = std::variant<LaunchGroup, KillGroup, Dismiss>;
+
+struct KeeperStarted {
+  LaunchId id = 0;
+  pid_t pid = 0;
+};
+
+struct RankExited {
+  LaunchId id = 0;
+  int rank = 0;
+  ExitStatus status;
+};
+
+/// Every process of the group is dead and reaped.
+struct GroupEnded {
+  LaunchId id = 0;
+  std::string fault;  ///< What went wrong above the ranks, if anything did.
+};
+
+using FromLauncher = std::variant<KeeperStarted, RankExited, GroupEnded>;
+
+}  // namespace corral::detail

@@ -1,0 +1,164 @@
+#include "corral/runtime/process/launcher.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <iterator>
+#include <map>
+#include <system_error>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/overloaded.h"
+#include "corral/runtime/process/keeper.h"
+#include "corral/runtime/process/sweep.h"
+#include "corral/runtime/wire/codec.h"
+
+namespace corral::detail {
+namespace {
+
+bool has_second_thread() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}) > 1;
+}
+
+class Launcher {
+ public:
+  Launcher(const Channel& to_driver, const LauncherHooks& hooks, Packet welcome)
+      : to_driver_(to_driver),
+        hooks_(hooks),
+        welcome_(decode<Welcome>(welcome.bytes)),
+        driver_pidfd_(std::move(welcome.fds.at(0))),
+        own_pidfd_(open_pidfd(::getpid())) {}
+
+  void run() {
+    while (serve_once()) {
+    }
+    sweep_children([](const ProcessInfo&) { return true; });
+    // The socket of a dying driver closes a moment before its pidfd says so.
+    if (!dismissed_ && driver_pidfd_.wait_readable(deadline_after(Seconds(1)))) {
+      std::error_code ignored;
+      std::filesystem::remove_all(welcome_.folder, ignored);
+    }
+  }
+
+ private:
+  struct Group {
+    pid_t keeper;
+    Fd pidfd;
+    std::vector<Fd> locks;
+  };
+
+  /// False once the driver has gone.
+  bool serve_once() {
+    // Not an EventLoop: a forked keeper would share its epoll instance.
+    std::vector<pollfd> watched{{to_driver_.fd().get(), POLLIN, 0},
+                                {driver_pidfd_.get(), POLLIN, 0}};
+    std::vector<LaunchId> ids;
+    for (const auto& [id, group] : groups_) {
+      watched.push_back({group.pidfd.get(), POLLIN, 0});
+      ids.push_back(id);
+    }
+    if (::poll(watched.data(), watched.size(), -1) < 0) return true;
+    if (watched[1].revents != 0) return false;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (watched[i + 2].revents != 0) finish(ids[i]);
+    }
+    if (watched[0].revents == 0) return true;
+    std::optional<Packet> packet = to_driver_.receive();
+    if (!packet) return false;
+    std::visit(Overloaded{[&](const LaunchGroup& group) { launch(group, std::move(packet->fds)); },
+                          [&](const KillGroup& order) { kill(order.id); },
+                          [&](Dismiss) { dismissed_ = true; }},
+               decode<ToLauncher>(packet->bytes));
+    return !dismissed_;
+  }
+
+  void launch(const LaunchGroup& group, std::vector<Fd> locks) {
+    const bool exec_ranks = must_exec_ranks();
+    std::fflush(nullptr);
+    const pid_t keeper = ::fork();
+    if (keeper == 0) {
+      groups_.clear();  // Closes the other groups' locks.
+      run_keeper(group, locks,
+                 {to_driver_, driver_pidfd_, own_pidfd_, hooks_.rank_main,
+                  exec_ranks ? &welcome_.command : nullptr});
+    }
+    if (keeper < 0) {
+      report_end(group.id, "cannot fork a keeper: " + std::generic_category().message(errno));
+      return;
+    }
+    groups_.emplace(group.id, Group{keeper, open_pidfd(keeper), std::move(locks)});
+  }
+
+  void kill(LaunchId id) const {
+    const auto found = groups_.find(id);
+    if (found == groups_.end()) return;
+    ::kill(found->second.keeper, SIGTERM);
+    ::kill(found->second.keeper, SIGCONT);
+  }
+
+  void finish(LaunchId id) {
+    const pid_t keeper = groups_.at(id).keeper;
+    const ExitStatus status = reap(keeper);
+    if (!status.ok()) {
+      // It could not sweep, so we have adopted what it left.
+      sweep_children([&](const ProcessInfo& child) {
+        return std::ranges::none_of(groups_, [&](const auto& entry) {
+          return entry.first != id && entry.second.keeper == child.pid;
+        });
+      });
+    }
+    groups_.erase(id);
+    report_end(id, status.ok() ? "" : "the group's keeper process " + status.describe());
+  }
+
+  void report_end(LaunchId id, std::string fault) const {
+    to_driver_.send(encode(FromLauncher(GroupEnded{id, std::move(fault)})));
+  }
+
+  bool must_exec_ranks() {
+    if (exec_ranks_) return true;
+    std::string hazard = hooks_.fork_hazard ? hooks_.fork_hazard() : "";
+    if (hazard.empty() && has_second_thread()) hazard = "started a thread";
+    if (hazard.empty()) return false;
+    fmt::print(stderr,
+               "corral: {} {} before it called corral, so each rank loads it afresh. For faster "
+               "starts, move that work into the trainable or actor.\n",
+               welcome_.command.at(0), hazard);
+    exec_ranks_ = true;
+    return true;
+  }
+
+  const Channel& to_driver_;
+  const LauncherHooks& hooks_;
+  Welcome welcome_;
+  Fd driver_pidfd_;
+  Fd own_pidfd_;
+  std::map<LaunchId, Group> groups_;
+  bool exec_ranks_ = false;
+  bool dismissed_ = false;
+};
+
+}  // namespace
+
+void run_launcher(const Channel& to_driver, const LauncherHooks& hooks) {
+  ::prctl(PR_SET_NAME, "corral-launcher");
+  become_subreaper();
+  // Keepers inherit the mask, so that none can die of a SIGTERM that comes right after the fork.
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
+  ::sigaddset(&blocked, SIGTERM);
+  ::sigaddset(&blocked, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+
+  to_driver.send(encode(kProtocolVersion));
+  if (std::optional<Packet> welcome = to_driver.receive()) {
+    Launcher(to_driver, hooks, std::move(*welcome)).run();
+  }
+  exit_now(0);
+}
+
+}  // namespace corral::detail

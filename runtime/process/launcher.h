@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include "corral/runtime/process/launch.h"
+
+namespace corral::detail {
+
+struct LauncherHooks {
+  RankMain rank_main;
+
+  /// Names a reason, other than a second thread, why this process must not fork ranks. Empty if
+  /// there is none.
+  std::function<std::string()> fork_hazard;
+};
+
+/// Forks a keeper for each group that the driver asks for, until the driver hangs up or dies.
+/// The program is loaded once, here, so a rank starts in milliseconds.
+[[noreturn]] void run_launcher(const Channel& to_driver, const LauncherHooks& hooks);
+
+}  // namespace corral::detail

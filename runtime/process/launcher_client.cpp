@@ -1,0 +1,132 @@
+#include "corral/runtime/process/launcher_client.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/files.h"
+#include "corral/runtime/process/sweep.h"
+#include "corral/runtime/wire/codec.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr const char* kMarkVariable = "CORRAL_LAUNCHER";
+constexpr Seconds kGreetingLimit{120};  // Loading LibTorch from a cold network disk takes a while.
+constexpr Seconds kExitLimit{10};
+constexpr std::string_view kEntryHint =
+    "its main() must begin with corral::main() or corral::init()";
+
+std::string new_mark() {
+  static std::atomic<int> launchers = 0;
+  return fmt::format("{}.{}.", ::getpid(), ++launchers);
+}
+
+}  // namespace
+
+LauncherClient::LauncherClient(EventLoop& loop, const Command& command,
+                               const std::filesystem::path& folder, Handler handler)
+    : name_(command.at(0)),
+      mark_(new_mark()),
+      handler_(std::move(handler)),
+      process_(command, Role::launcher, {{kMarkVariable, mark_}}),
+      connection_(loop, process_.take_channel(), [this](const std::optional<Packet>& packet) {
+        if (packet) on_packet(*packet);
+      }) {
+  become_subreaper();
+  exit_watch_.emplace(loop, process_.pidfd().get(), [this] { on_exit(); });
+  Packet welcome{.bytes = encode(Welcome{command, folder}), .fds = {}};
+  welcome.fds.push_back(open_pidfd(::getpid()));
+  connection_.send(std::move(welcome));
+  loop.after(kGreetingLimit, [this, lifetime = std::weak_ptr(lifetime_)] {
+    if (lifetime.expired() || greeted_) return;
+    refuse(fmt::format("did not answer within {} s; {}", kGreetingLimit.count(), kEntryHint));
+  });
+}
+
+LauncherClient::~LauncherClient() {
+  if (!alive()) return;
+  connection_.send({.bytes = encode(ToLauncher(Dismiss{})), .fds = {}});
+  if (!greeted_ || !process_.pidfd().wait_readable(deadline_after(kExitLimit))) process_.kill();
+  if (!process_.wait().ok()) sweep();
+}
+
+void LauncherClient::launch(const LaunchGroup& group, std::vector<Fd> locks) {
+  Packet packet{.bytes = encode(ToLauncher(group)), .fds = {}};
+  for (const Fd& lock : locks) packet.fds.push_back(lock.duplicate());
+  connection_.send(std::move(packet));
+  groups_[group.id].locks = std::move(locks);
+}
+
+void LauncherClient::kill(LaunchId id) {
+  if (!groups_.contains(id)) return;
+  // One that has not answered may never do so, and has started nothing yet.
+  if (!greeted_ && groups_.size() == 1) refuse("was stopped while it loaded");
+  connection_.send({.bytes = encode(ToLauncher(KillGroup{id})), .fds = {}});
+}
+
+void LauncherClient::on_packet(const Packet& packet) {
+  if (!refusal_.empty()) return;
+  try {
+    if (!std::exchange(greeted_, true)) {
+      const auto version = decode<std::uint32_t>(packet.bytes);
+      if (version == kProtocolVersion) return;
+      refuse(
+          fmt::format("speaks protocol version {} and this driver speaks {}; build both with "
+                      "the same corral",
+                      version, kProtocolVersion));
+      return;
+    }
+    const auto event = decode<FromLauncher>(packet.bytes);
+    if (const auto* started = std::get_if<KeeperStarted>(&event)) {
+      groups_[started->id].keeper = started->pid;
+    } else if (const auto* ended = std::get_if<GroupEnded>(&event)) {
+      groups_.erase(ended->id);
+    }
+    handler_(event);
+  } catch (const DecodeError& error) {
+    refuse(fmt::format("sent a malformed message ({})", error.what()));
+  }
+}
+
+void LauncherClient::refuse(const std::string& reason) {
+  refusal_ = fmt::format("the program {} {}", name_, reason);
+  process_.kill();
+}
+
+void LauncherClient::on_exit() {
+  const ExitStatus status = process_.wait();
+  exit_watch_.reset();
+  while (const std::optional<Packet> packet = connection_.try_receive()) on_packet(*packet);
+  sweep();
+  std::string fault = refusal_;
+  if (fault.empty()) {
+    fault = greeted_ ? "the launcher process " + status.describe()
+                     : fmt::format("the program {} {} before it answered; {}", name_,
+                                   status.describe(), kEntryHint);
+  }
+  while (!groups_.empty()) {
+    const LaunchId id = groups_.extract(groups_.begin()).key();
+    handler_(GroupEnded{id, fault});
+  }
+}
+
+void LauncherClient::sweep() const {
+  // The driver may have children of its own, so each orphan must prove to be the launcher's.
+  const std::string mark = fmt::format("{}={}", kMarkVariable, mark_);
+  sweep_children([&](const ProcessInfo& child) {
+    const auto in_its_session = [&](const auto& entry) {
+      return entry.second.keeper == child.session;
+    };
+    if (child.session == process_.pid() || std::ranges::any_of(groups_, in_its_session))
+      return true;
+    const auto environment = try_read_file(fmt::format("/proc/{}/environ", child.pid));
+    return environment && environment->find(mark) != std::string::npos;
+  });
+}
+
+}  // namespace corral::detail

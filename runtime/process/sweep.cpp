@@ -1,0 +1,55 @@
+#include "corral/runtime/process/sweep.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <vector>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/files.h"
+#include "corral/runtime/process/child.h"
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+namespace {
+
+bool has_children() {
+  siginfo_t ignored{};
+  return ::waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/// Scans /proc, since not every kernel has /proc/PID/task/TID/children.
+std::vector<ProcessInfo> list_children() {
+  std::vector<ProcessInfo> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const auto pid = parse_number<pid_t>(entry.path().filename().native());
+    const auto stat = pid ? try_read_file(entry.path() / "stat") : std::nullopt;
+    if (!pid || !stat) continue;
+    // "pid (name) state parent group session ...", where the name may hold anything.
+    const auto fields = split_words(std::string_view(*stat).substr(stat->rfind(')') + 1));
+    if (fields.size() < 4 || parse_number<pid_t>(fields[1]) != ::getpid()) continue;
+    children.push_back({.pid = *pid, .session = parse_number<pid_t>(fields[3]).value_or(0)});
+  }
+  return children;
+}
+
+}  // namespace
+
+void become_subreaper() {
+  if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("PR_SET_CHILD_SUBREAPER");
+}
+
+void sweep_children(const std::function<bool(const ProcessInfo&)>& doomed) {
+  while (has_children()) {
+    std::vector<ProcessInfo> children = list_children();
+    std::erase_if(children, std::not_fn(doomed));
+    if (children.empty()) return;
+    for (const ProcessInfo& child : children) ::kill(child.pid, SIGKILL);
+    for (const ProcessInfo& child : children) reap(child.pid);
+  }
+}
+
+}  // namespace corral::detail

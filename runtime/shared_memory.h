@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "corral/runtime/fd.h"
+
+namespace corral::detail {
+
+/// A new memfd of `size_bytes`. It does not count against the size of /dev/shm, has no name to
+/// leak, and is freed with its last descriptor or mapping.
+Fd create_shared_memory(std::size_t size_bytes);
+
+void resize_shared_memory(const Fd& memory, std::size_t size_bytes);
+
+/// Maps the start of a memfd for as long as it lives.
+class Mapping {
+ public:
+  enum class Access : std::uint8_t {
+    copy_on_write,  ///< For readers. A write, as to a tensor, changes only this mapping.
+    write,          ///< Pages are mapped as they are touched.
+    fill,           ///< Pages are mapped at once: for a caller about to write all of them.
+  };
+
+  Mapping(const Fd& memory, std::size_t size_bytes, Access access);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace corral::detail {
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// Splits at every `separator`, keeping empty pieces. The views point into `text`.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// Splits at runs of white space. The views point into `text`.
+std::vector<std::string_view> split_words(std::string_view text);
+
+std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
+std::string join(const std::vector<int>& items, std::string_view separator = ",");
+
+/// The number that the whole of `text` spells, if it does.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  const char* const first = text.data();
+  const char* const last = first + text.size();
+  const auto [stop, error] = std::from_chars(first, last, number);
+  if (error != std::errc() || stop != last) return std::nullopt;
+  return number;
+}
+
+/// "1 GPU", "2 GPUs".
+std::string count_of(std::int64_t count, std::string_view noun);
+
+/// "1.5 GiB".
+std::string format_bytes(std::uint64_t bytes);
+
+/// Reads a size with a unit, such as "16GiB", "16 GB" or "512M". A lone letter is a binary unit.
+std::optional<std::uint64_t> parse_bytes(std::string_view text);
+
+/// "did you mean 'x'?" if one of `known` is a likely spelling of `word`, else the list of them.
+std::string suggest(std::string_view word, const std::vector<std::string>& known);
+
+/// Replaces control characters other than newline, so that the text cannot steer a terminal.
+std::string printable(std::string_view text);
+
+template <class Map>
+std::vector<std::string> keys_of(const Map& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.size());
+  for (const auto& entry : map) keys.emplace_back(entry.first);
+  return keys;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,97 @@
+#include "corral/runtime/transport.h"
+
+#include <cerrno>
+#include <utility>
+
+#include <zmq.hpp>
+
+namespace corral::detail {
+namespace {
+
+template <class Operation>
+auto despite_signals(Operation operation) {
+  while (true) {
+    try {
+      return operation();
+    } catch (const zmq::error_t& error) {
+      if (error.num() != EINTR) throw;
+    }
+  }
+}
+
+zmq::socket_t open_socket(zmq::context_t& context, zmq::socket_type type) {
+  zmq::socket_t socket(context, type);
+  socket.set(zmq::sockopt::linger, 0);
+  socket.set(zmq::sockopt::sndhwm, 0);
+  socket.set(zmq::sockopt::rcvhwm, 0);
+  socket.set(zmq::sockopt::handshake_ivl, 0);  // A stopped process may take any time to answer.
+  socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(kMaxFrameBytes));
+  return socket;
+}
+
+void send_part(zmq::socket_t& socket, std::string_view bytes, zmq::send_flags flags) {
+  despite_signals(
+      [&] { return socket.send(zmq::buffer(bytes), flags | zmq::send_flags::dontwait); });
+}
+
+}  // namespace
+
+struct Socket::State {
+  zmq::socket_t socket;
+  bool listening;
+};
+
+Socket::Socket(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Socket::Socket(Socket&&) noexcept = default;
+Socket& Socket::operator=(Socket&&) noexcept = default;
+Socket::~Socket() = default;
+
+void Socket::send(std::string_view bytes) {
+  send_part(state_->socket, bytes, zmq::send_flags::none);
+}
+
+void Socket::send_to(std::string_view receiver, std::string_view bytes) {
+  send_part(state_->socket, receiver, zmq::send_flags::sndmore);
+  send(bytes);
+}
+
+std::optional<Frame> Socket::try_receive() {
+  zmq::message_t part;
+  const auto next_part = [&] {
+    return despite_signals([&] { return state_->socket.recv(part, zmq::recv_flags::dontwait); })
+        .has_value();
+  };
+  if (!next_part()) return std::nullopt;
+  Frame frame;
+  if (state_->listening) {
+    frame.sender = part.to_string();
+    next_part();
+  }
+  frame.bytes = part.to_string();
+  while (part.more() && next_part()) frame.bytes.clear();  // Ours have one part: this is malformed.
+  return frame;
+}
+
+int Socket::fd() const { return state_->socket.get(zmq::sockopt::fd); }
+
+struct Transport::State {
+  static constexpr int kMaxSockets = 16384;
+  zmq::context_t context{1, kMaxSockets};
+};
+
+Transport::Transport() : state_(std::make_unique<State>()) {}
+Transport::~Transport() = default;
+
+Socket Transport::listen(const std::string& address) {
+  zmq::socket_t socket = open_socket(state_->context, zmq::socket_type::router);
+  despite_signals([&] { socket.bind(address); });
+  return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), true}));
+}
+
+Socket Transport::connect(const std::string& address) {
+  zmq::socket_t socket = open_socket(state_->context, zmq::socket_type::dealer);
+  despite_signals([&] { socket.connect(address); });
+  return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), false}));
+}
+
+}  // namespace corral::detail

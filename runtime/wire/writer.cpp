@@ -1,0 +1,96 @@
+#include "corral/runtime/wire/writer.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <msgpack/pack.hpp>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+
+namespace corral {
+namespace {
+
+using Packer = msgpack::packer<detail::Sink>;
+
+std::uint32_t checked_length(std::size_t length) {
+  if (length > std::numeric_limits<std::uint32_t>::max()) {
+    throw InvalidInput("cannot send a single string, array or tensor of " +
+                       detail::format_bytes(length) + "; split it into pieces under 4 GiB");
+  }
+  return static_cast<std::uint32_t>(length);
+}
+
+std::size_t bin_header_bytes(std::uint32_t length) {
+  detail::Sink counter(0);
+  Packer(counter).pack_bin(length);
+  return counter.size();
+}
+
+}  // namespace
+
+std::byte* detail::Sink::extend(std::size_t count) {
+  const std::size_t offset = std::exchange(size_, size_ + count);
+  if (overflowed()) return nullptr;
+  if (target_ != nullptr) return target_ + offset;
+  collected_.resize(size_);
+  return reinterpret_cast<std::byte*>(collected_.data()) + offset;
+}
+
+void detail::Sink::write(const char* bytes, std::size_t count) {
+  if (count == 0) return;
+  if (std::byte* place = extend(count)) std::memcpy(place, bytes, count);
+}
+
+void Writer::nil() { Packer(*sink_).pack_nil(); }
+
+void Writer::boolean(bool flag) { flag ? Packer(*sink_).pack_true() : Packer(*sink_).pack_false(); }
+
+void Writer::integer(std::int64_t number) { Packer(*sink_).pack_int64(number); }
+
+void Writer::unsigned_integer(std::uint64_t number) { Packer(*sink_).pack_uint64(number); }
+
+void Writer::floating(double number) {
+  // msgpack-cxx's pack_double turns whole numbers into integers, which loses the sign of zero.
+  constexpr std::byte kFloat64{0xcb};
+  auto bytes = std::bit_cast<std::array<std::byte, sizeof number>>(number);
+  if constexpr (std::endian::native == std::endian::little) std::ranges::reverse(bytes);
+  if (std::byte* place = sink_->extend(1 + bytes.size())) {
+    *place = kFloat64;
+    std::ranges::copy(bytes, place + 1);
+  }
+}
+
+void Writer::text(std::string_view text) {
+  Packer(*sink_).pack_str(checked_length(text.size()));
+  sink_->write(text.data(), text.size());
+}
+
+void Writer::begin_array(std::size_t count) { Packer(*sink_).pack_array(checked_length(count)); }
+
+void Writer::blob(std::size_t size_bytes, const std::function<void(std::span<std::byte>)>& fill) {
+  // A blob is [padding, bytes]. The padding aligns the bytes, so that readers can view them in
+  // place.
+  constexpr std::array<char, detail::kBlobAlignment> kZeros{};
+  const std::uint32_t length = checked_length(size_bytes);
+  begin_array(2);
+  const std::size_t unpadded = sink_->size() + bin_header_bytes(0) + bin_header_bytes(length);
+  const auto padding = static_cast<std::uint32_t>(-unpadded % detail::kBlobAlignment);
+  Packer(*sink_).pack_bin(padding).pack_bin_body(kZeros.data(), padding).pack_bin(length);
+  std::byte* place = sink_->extend(size_bytes);
+  if (place != nullptr && size_bytes > 0) fill({place, size_bytes});
+}
+
+void Writer::blob(std::span<const std::byte> bytes) {
+  blob(bytes.size(), [bytes](std::span<std::byte> place) {
+    std::memcpy(place.data(), bytes.data(), bytes.size());
+  });
+}
+
+void Writer::attach(std::shared_ptr<detail::Attachment> attachment) {
+  unsigned_integer(sink_->attachments().size());
+  sink_->attachments().push_back(std::move(attachment));
+}
+
+}  // namespace corral
