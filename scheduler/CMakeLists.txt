@@ -1,0 +1,19 @@
+corral_layer(scheduler
+  SOURCES
+    plan.cpp trial_record.cpp
+    placement/allocator.cpp placement/cpu_shares.cpp placement/device_errors.cpp
+    placement/feasibility.cpp
+    placement/grouping.cpp placement/placement.cpp
+    policy/pbt.cpp
+    search/space.cpp
+    topology/cgroup.cpp topology/cuda.cpp topology/discovery.cpp topology/hwloc_xml.cpp
+    topology/machine.cpp topology/node_choice.cpp topology/nvml.cpp topology/pci_address.cpp
+    topology/probe.cpp topology/smi_matrix.cpp topology/topology.cpp topology/topology_file.cpp
+    topology/topology_json.cpp
+  ON corral_runtime
+  USES PkgConfig::corral_hwloc ${CMAKE_DL_LIBS})
+
+if(CORRAL_TORCH_CUDA)
+  set_source_files_properties(topology/cuda.cpp PROPERTIES
+    COMPILE_DEFINITIONS CORRAL_CUDART_PATH="${CORRAL_CUDART}")
+endif()

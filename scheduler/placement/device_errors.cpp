@@ -1,0 +1,52 @@
+#include "corral/scheduler/placement/device_errors.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+namespace {
+
+bool mentions(std::string_view message, std::initializer_list<std::string_view> phrases) {
+  const std::string lower = lower_case(message);
+  return std::ranges::any_of(
+      phrases, [&](std::string_view phrase) { return lower.find(phrase) != std::string::npos; });
+}
+
+}  // namespace
+
+bool is_hardware_error(std::string_view message) {
+  return mentions(message, {"uncorrectable ecc error", "uncorrectable nvlink error",
+                            "fallen off the bus", "gpu is lost", "devices are busy or unavailable",
+                            "device(s) is/are busy or unavailable"});
+}
+
+std::string with_ordinal_note(std::string message, const Placement& placement, int rank) {
+  const bool bad_ordinal =
+      mentions(message, {"invalid device ordinal", "invalid device id", "invalid device index",
+                         "device index is out of range"});
+  const bool no_cuda =
+      mentions(message, {"no nvidia driver", "no cuda gpus", "driver version is insufficient",
+                         "no cuda-capable device", "'cuda' backend", "support for cuda devices"});
+  const bool on_cpu = placement.simulated || placement.gpus.empty();
+  if (!bad_ordinal && !(no_cuda && on_cpu)) return message;
+
+  const std::size_t count = placement.gpus.size();
+  if (count == 0)
+    return message +
+           "\nnote: this process asked for no GPUs, so it has no CUDA ordinals; set gpus in its "
+           "resources";
+  message += fmt::format(
+      "\nnote: this process has {} {} (the node's GPU{} {}), and its own is {}; use the device "
+      "that corral gives it, not a fixed number",
+      count == 1 ? "only ordinal" : "ordinals",
+      count == 1 ? "0" : fmt::format("0 to {}", count - 1), count == 1 ? "" : "s",
+      names_of(placement.gpus), placement.ranks.at(rank).ordinal.value_or(0));
+  return placement.simulated ? message + ". On this simulated node that device is the CPU"
+                             : message;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,137 @@
+#include "corral/scheduler/placement/placement.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+namespace {
+
+std::optional<int> users_thread_count(const Environment& inherited) {
+  const auto found = inherited.find("OMP_NUM_THREADS");
+  if (found == inherited.end()) return std::nullopt;
+  const int threads = parse_number<int>(split(found->second, ',')[0]).value_or(0);
+  return threads > 0 ? std::optional(threads) : std::nullopt;
+}
+
+/// A rank has the CPUs of the GPUs that it drives, split among the ranks on each.
+CpuList cpus_of_rank(std::size_t rank, std::size_t ranks, const std::vector<CpuList>& cpus) {
+  if (ranks >= cpus.size()) {
+    const std::size_t gpu = rank % cpus.size();
+    return slice_of(cpus[gpu], rank / cpus.size(), (ranks - gpu + cpus.size() - 1) / cpus.size());
+  }
+  CpuList gathered;
+  for (std::size_t gpu = rank; gpu < cpus.size(); gpu += ranks) {
+    for (const int cpu : cpus[gpu]) {
+      if (std::ranges::count(gathered, cpu) == 0) gathered.push_back(cpu);
+    }
+  }
+  return gathered;
+}
+
+RankPlacement place_rank(int rank, const Topology& node, const Resources& request,
+                         const std::vector<CpuList>& cpus) {
+  const int ranks = rank_count(request);
+  RankPlacement placed{.threads = request.cpus.value_or(0) / ranks};
+  if (!cpus.empty()) {
+    placed.ordinal = rank % request.gpus;
+    placed.cpus = cpus_of_rank(rank, ranks, cpus);
+    // With fewer CPUs than GPUs, some have none of their own.
+    if (placed.cpus.empty()) placed.cpus = cpus[0];
+    if (request.cpus.value_or(0) == 0 && !node.cpus.empty()) {
+      // Under a quota, the share of the time is smaller than the share of the CPUs.
+      const int listed = static_cast<int>(node.cpus.size());
+      placed.threads = static_cast<int>(placed.cpus.size()) *
+                       std::min(listed, node.cpu_capacity.value_or(listed)) / listed;
+    }
+  }
+  placed.threads = std::max(placed.threads, 1);
+  if (!request.bind) placed.cpus.clear();
+  return placed;
+}
+
+Link weakest_link(const Topology& node, const GpuSet& gpus) {
+  Link weakest = node.links[gpus[0]][gpus[1]];
+  for (const std::size_t from : gpus) {
+    for (const std::size_t to : gpus) {
+      if (from != to && node.links[from][to].score() < weakest.score())
+        weakest = node.links[from][to];
+    }
+  }
+  return weakest;
+}
+
+void describe_links(const Topology& node, const GpuSet& gpus, Placement& placement) {
+  if (gpus.size() < 2) return;
+  const Link weakest = weakest_link(node, gpus);
+  placement.link = weakest.name();
+  const bool node_has_nvlink = std::ranges::any_of(node.links, [](const std::vector<Link>& row) {
+    return std::ranges::any_of(row, [](Link link) { return link.nvlinks > 0; });
+  });
+  if (joined_by_nvlink(node, gpus) || (!node_has_nvlink && weakest.pci != PciPath::sys)) return;
+  placement.warnings.push_back(
+      fmt::format("GPUs {} have a slow link ({}), which slows every gradient exchange; {}",
+                  names_of(placement.gpus), placement.link,
+                  node_has_nvlink ? "require: nvlink takes only faster groups"
+                                  : "a smaller group can stay on one socket"));
+}
+
+}  // namespace
+
+std::vector<int> Placement::ordinals() const {
+  std::vector<int> all;
+  for (const RankPlacement& rank : ranks) {
+    if (rank.ordinal) all.push_back(*rank.ordinal);
+  }
+  return all;
+}
+
+Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
+                  const std::vector<CpuList>& cpus, const Environment& inherited) {
+  Placement placement{.simulated = node.simulated};
+  std::vector<std::string> uuids;
+  for (const std::size_t position : gpus) {
+    placement.gpus.push_back(node.gpus[position]);
+    uuids.push_back(node.gpus[position].uuid);
+  }
+  describe_links(node, gpus, placement);
+
+  int fewest_threads = kMaxCpuNumber;
+  for (int rank = 0; rank < rank_count(request); ++rank) {
+    RankPlacement& placed = placement.ranks.emplace_back(place_rank(rank, node, request, cpus));
+    fewest_threads = std::min(fewest_threads, placed.threads);
+  }
+  // One count for all: ranks step together, so the slowest sets the pace.
+  for (RankPlacement& rank : placement.ranks)
+    rank.threads = users_thread_count(inherited).value_or(fewest_threads);
+  if (request.bind) placement.environment = thread_variables(fewest_threads, inherited);
+
+  placement.environment["CUDA_VISIBLE_DEVICES"] = join(uuids, ",");
+  placement.environment["CORRAL_GPUS"] = names_of(placement.gpus);
+  if (!gpus.empty()) {
+    // A group never leaves its node, so NCCL need listen nowhere else.
+    for (const auto& [name, value] :
+         Environment{{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_RAS_ENABLE", "0"}}) {
+      if (!inherited.contains(name)) placement.environment[name] = value;
+    }
+  }
+  if (request.gpus > 0 && rank_count(request) > request.gpus) {
+    placement.warnings.push_back(fmt::format(
+        "{} ranks share {}, which NCCL refuses; data-parallel training needs a GPU for each rank",
+        rank_count(request), count_of(request.gpus, "GPU")));
+  }
+  return placement;
+}
+
+Environment thread_variables(int threads, const Environment& inherited) {
+  Environment variables;
+  if (users_thread_count(inherited)) return variables;
+  for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}) {
+    if (!inherited.contains(name)) variables[name] = std::to_string(threads);
+  }
+  return variables;
+}
+
+}  // namespace corral::detail

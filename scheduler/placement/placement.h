@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "corral/runtime/environment.h"
+#include "corral/scheduler/placement/cpu_shares.h"
+
+namespace corral::detail {
+
+struct RankPlacement {
+  std::optional<int> ordinal;  ///< Its CUDA device: its rank modulo the number of GPUs.
+  CpuList cpus;                ///< To bind to. Empty leaves it unbound.
+  int threads = 1;
+};
+
+/// Where a group runs, and what its processes are told.
+struct Placement {
+  bool simulated = false;
+  std::vector<Gpu> gpus;  ///< By ordinal.
+  std::string link;       ///< The weakest between two of them. Empty for fewer than two.
+  std::vector<RankPlacement> ranks;
+  Environment environment;  ///< The same for every rank, on top of the driver's.
+  std::vector<std::string> warnings;
+
+  /// The ordinal of each rank. Empty without GPUs.
+  std::vector<int> ordinals() const;
+};
+
+/// `cpus` has a list for each of `gpus`. Variables that are in `inherited` are the user's to set,
+/// except those that name devices.
+Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
+                  const std::vector<CpuList>& cpus, const Environment& inherited);
+
+/// The variables that set a rank's thread count, unless the user has set their own.
+Environment thread_variables(int threads, const Environment& inherited);
+
+}  // namespace corral::detail

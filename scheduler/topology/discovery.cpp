@@ -1,0 +1,193 @@
+#include "corral/scheduler/topology/discovery.h"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/environment.h"
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+#include "corral/scheduler/topology/cgroup.h"
+#include "corral/scheduler/topology/cuda.h"
+#include "corral/scheduler/topology/machine.h"
+#include "corral/scheduler/topology/nvml.h"
+
+namespace corral::detail {
+namespace {
+
+int nvlinks_between(const NvmlDevice* from, const NvmlDevice* to) {
+  if (from == nullptr || to == nullptr || from->mig || to->mig) return 0;
+  const auto direct = [](const NvmlDevice& near, const NvmlDevice& far) {
+    const auto found = near.nvlinks_to_gpus.find(far.pci);
+    return found == near.nvlinks_to_gpus.end() ? 0 : found->second;
+  };
+  return std::min(direct(*from, *to), direct(*to, *from)) +
+         std::min(from->nvlinks_to_switches, to->nvlinks_to_switches);
+}
+
+class Discovery {
+ public:
+  Topology run() {
+    describe_host();
+    explain_visibility();
+    if (!cuda_.failure.empty()) node_.notes.push_back(cuda_.failure);
+    if (cuda_.by_ordinal.empty()) return node_;
+    ask_nvml();
+    for (const CudaDevice& device : cuda_.by_ordinal) add_gpu(device);
+    for (const NvmlDevice& device : nvml_) add_slices(device);
+    std::ranges::sort(found_, {}, [](const Found& entry) {
+      return std::pair(entry.gpu.number, entry.gpu.slice);
+    });
+    for (const Found& entry : found_) add_to_node(entry);
+    return node_;
+  }
+
+ private:
+  struct Found {
+    Gpu gpu;
+    PciAddress pci;
+    const NvmlDevice* managed;
+  };
+
+  void describe_host() {
+    const CgroupLimits limits = read_cgroup_limits();
+    node_.cpus = machine_.cpus();
+    const int count = static_cast<int>(node_.cpus.size());
+    node_.cpu_capacity = std::min(count, limits.cpus.value_or(count));
+    node_.memory_bytes = machine_.memory_bytes();
+    if (limits.memory_bytes && (!node_.memory_bytes || limits.memory_bytes < node_.memory_bytes)) {
+      node_.memory_bytes = limits.memory_bytes;
+    }
+    if (struct statvfs shm{}; ::statvfs("/dev/shm", &shm) == 0)
+      node_.dev_shm_bytes = shm.f_bavail * shm.f_frsize;
+  }
+
+  /// CUDA has already applied the variable. It ends the list at a bad entry without a word.
+  void explain_visibility() {
+    if (!visible_) return;
+    const std::vector<std::string_view> entries = split(*visible_, ',');
+    const std::size_t shown = cuda_.by_ordinal.size();
+    if (trim(*visible_).empty() || *visible_ == "-1" || *visible_ == "NoDevFiles") {
+      node_.notes.push_back(
+          fmt::format("CUDA_VISIBLE_DEVICES is '{}', which hides every GPU; unset it, "
+                      "or under Slurm ask for GPUs with --gres=gpu:N",
+                      *visible_));
+    } else if (!cuda_.driver_works || shown >= entries.size() || visible_->starts_with("MIG-")) {
+      return;
+    } else if (const auto twice = repeated_in(entries)) {
+      node_.notes.push_back(
+          fmt::format("CUDA_VISIBLE_DEVICES names '{}' twice; list each GPU once", *twice));
+    } else if (!trim(entries[shown]).empty() || shown + 1 < entries.size()) {
+      node_.notes.push_back(
+          fmt::format("entry '{}' of CUDA_VISIBLE_DEVICES={} names no single GPU, so CUDA "
+                      "ignores it and all after it; correct or remove it",
+                      entries[shown], *visible_));
+    }
+  }
+
+  static std::optional<std::string_view> repeated_in(std::vector<std::string_view> entries) {
+    std::ranges::sort(entries);
+    const auto twice = std::ranges::adjacent_find(entries);
+    return twice == entries.end() ? std::nullopt : std::optional(*twice);
+  }
+
+  void ask_nvml() {
+    try {
+      const Nvml nvml;
+      nvml_ = nvml.devices();
+      usage_ = nvml.usage();
+    } catch (const Error& error) {
+      node_.notes.push_back(fmt::format(
+          "NVML is unavailable ({}), so NVLinks, MIG slices and other programs' use of GPUs are "
+          "unknown; in a container, add 'utility' to NVIDIA_DRIVER_CAPABILITIES",
+          error.what()));
+    }
+  }
+
+  void add_gpu(const CudaDevice& device) {
+    auto managed = std::ranges::find(nvml_, device.uuid, &NvmlDevice::uuid);
+    if (managed == nvml_.end()) managed = std::ranges::find(nvml_, device.pci, &NvmlDevice::pci);
+    const bool known = managed != nvml_.end();
+    if (known && managed->mig) return;
+    const int number = known ? managed->index : position_on_bus(device.pci);
+    if (device.mode == ComputeMode::prohibited) {
+      node_.notes.push_back(
+          fmt::format("GPU {0} is left out: its compute mode is prohibited; "
+                      "'nvidia-smi -i {0} -c DEFAULT' allows it",
+                      number));
+      return;
+    }
+    found_.push_back({{.number = number,
+                       .uuid = device.uuid,
+                       .model = device.model,
+                       .memory_bytes = device.memory_bytes,
+                       .exclusive = device.mode == ComputeMode::exclusive,
+                       .display = known && managed->display},
+                      device.pci,
+                      known ? &*managed : nullptr});
+  }
+
+  /// CUDA shows a process one slice at most, so NVML lists them and the variable is applied here.
+  void add_slices(const NvmlDevice& device) {
+    if (!device.mig) return;
+    if (device.slices.empty()) {
+      node_.notes.push_back(
+          fmt::format("GPU {} is left out: it is in MIG mode and has no slices", device.index));
+    }
+    const bool shown_by_cuda =
+        std::ranges::count(cuda_.by_ordinal, device.pci, &CudaDevice::pci) > 0;
+    for (const MigSlice& slice : device.slices) {
+      const auto selects = [&](std::string_view entry) {
+        if (entry.starts_with("MIG-")) return entry.size() > 4 && slice.uuid.starts_with(entry);
+        return shown_by_cuda;
+      };
+      if (visible_ && std::ranges::none_of(split(*visible_, ','), selects)) continue;
+      found_.push_back({{.number = device.index,
+                         .slice = slice.index,
+                         .uuid = slice.uuid,
+                         .model = slice.model,
+                         .memory_bytes = slice.memory_bytes},
+                        device.pci,
+                        &device});
+    }
+  }
+
+  /// nvidia-smi numbers GPUs in bus order.
+  int position_on_bus(PciAddress address) const {
+    std::vector<PciAddress> bus = machine_.nvidia_gpus();
+    for (const CudaDevice& device : cuda_.by_ordinal) {
+      if (std::ranges::count(bus, device.pci) == 0) bus.push_back(device.pci);
+    }
+    return static_cast<int>(
+        std::ranges::count_if(bus, [&](PciAddress other) { return other < address; }));
+  }
+
+  void add_to_node(const Found& entry) {
+    Gpu& gpu = node_.gpus.emplace_back(entry.gpu);
+    gpu.pci_address = entry.pci.to_string();
+    gpu.usage = usage_[gpu.uuid];
+    machine_.locate(entry.pci, gpu);
+    std::vector<Link>& row = node_.links.emplace_back();
+    for (const Found& other : found_) {
+      row.push_back(other.pci == entry.pci ? Link{}
+                                           : Link{nvlinks_between(entry.managed, other.managed),
+                                                  machine_.path_between(entry.pci, other.pci)});
+    }
+  }
+
+  const std::optional<std::string> visible_ = get_env("CUDA_VISIBLE_DEVICES");
+  const Machine machine_ = Machine::current();
+  const CudaDevices cuda_ = list_cuda_devices();
+  std::vector<NvmlDevice> nvml_;
+  std::map<std::string, GpuUsage> usage_;
+  std::vector<Found> found_;
+  Topology node_;
+};
+
+}  // namespace
+
+Topology discover_topology() { return Discovery().run(); }
+
+}  // namespace corral::detail

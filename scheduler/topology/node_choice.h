@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "corral/scheduler/topology/topology.h"
+
+namespace corral::detail {
+
+/// The values of --simulate, --topology and --devices. With none, it is this machine.
+struct NodeChoice {
+  std::optional<int> simulate;
+  std::filesystem::path topology;
+  std::optional<std::string> devices;
+};
+
+/// Throws InvalidInput for a bad choice, and Error if the probe fails.
+Topology load_topology(const NodeChoice& choice);
+
+}  // namespace corral::detail

@@ -1,0 +1,179 @@
+#include "corral/scheduler/topology/nvml.h"
+
+#include <algorithm>
+#include <array>
+
+#include "corral/runtime/error.h"
+
+namespace corral::detail {
+namespace {
+
+// From nvml.h. They are restated so that corral builds without it; the tests' stand-in library is
+// built against the real header.
+constexpr int kSuccess = 0;
+constexpr int kInsufficientSize = 7;
+constexpr unsigned kMaxNvlinks = 36;
+constexpr unsigned kRemoteGpu = 0;
+constexpr unsigned kRemoteCpu = 1;
+constexpr unsigned kRemoteUnknown = 0xFF;
+constexpr unsigned kFieldNvlinkState = 165;
+
+struct PciInfo {
+  std::array<char, 16> legacy_bus_id;
+  unsigned domain;
+  unsigned bus;
+  unsigned device;
+  std::array<unsigned, 2> ids;
+  std::array<char, 32> bus_id;
+
+  PciAddress address() const { return {domain, bus, device}; }
+};
+
+struct Memory {
+  std::uint64_t total;
+  std::uint64_t free;
+  std::uint64_t used;  ///< Includes what the driver reserves.
+};
+
+struct MemoryV2 {
+  unsigned version = sizeof(MemoryV2) | (2U << 24U);
+  std::uint64_t total = 0;
+  std::uint64_t reserved = 0;
+  std::uint64_t free = 0;
+  std::uint64_t used = 0;
+};
+
+struct alignas(8) FieldValue {
+  unsigned field;
+  unsigned scope;
+  std::int64_t timestamp;
+  std::int64_t latency;
+  int type;
+  int status;
+  unsigned value;
+};
+
+SharedLibrary open_nvml() {
+  const auto library = SharedLibrary::open({"libnvidia-ml.so.1"});
+  if (!library) throw Error("libnvidia-ml.so.1 was not found");
+  const int status = library->call("nvmlInit_v2");
+  if (status != kSuccess) throw Error(library->describe("nvmlErrorString", status));
+  return *library;
+}
+
+}  // namespace
+
+Nvml::Nvml() : library_(open_nvml()) {}
+
+std::vector<NvmlDevice> Nvml::devices() const {
+  const std::map<int, Handle> handles = gpu_handles();
+  std::vector<NvmlDevice> devices;
+  for (const auto& [index, gpu] : handles) {
+    PciInfo pci{};
+    unsigned display = 0;
+    unsigned mig = 0;
+    unsigned pending_mig = 0;
+    library_.call("nvmlDeviceGetPciInfo_v3", gpu, &pci);
+    library_.call("nvmlDeviceGetDisplayActive", gpu, &display);
+    library_.call("nvmlDeviceGetMigMode", gpu, &mig, &pending_mig);
+    NvmlDevice device{.index = index,
+                      .uuid = text_of("nvmlDeviceGetUUID", gpu),
+                      .pci = pci.address(),
+                      .display = display != 0,
+                      .mig = mig != 0};
+    for (const auto& [slice_index, slice] : slice_handles(gpu)) {
+      Memory memory{};
+      const bool sized = library_.call("nvmlDeviceGetMemoryInfo", slice, &memory) == kSuccess;
+      device.slices.push_back({slice_index, text_of("nvmlDeviceGetUUID", slice),
+                               text_of("nvmlDeviceGetName", slice),
+                               sized ? std::optional(memory.total) : std::nullopt});
+    }
+    devices.push_back(std::move(device));
+  }
+  for (NvmlDevice& device : devices) count_nvlinks(handles.at(device.index), devices, device);
+  return devices;
+}
+
+std::map<std::string, GpuUsage> Nvml::usage() const {
+  std::map<std::string, GpuUsage> usage;
+  for (const auto& [index, gpu] : gpu_handles()) {
+    usage[text_of("nvmlDeviceGetUUID", gpu)] = usage_of(gpu);
+    for (const auto& [slice_index, slice] : slice_handles(gpu)) {
+      usage[text_of("nvmlDeviceGetUUID", slice)] = usage_of(slice);
+    }
+  }
+  return usage;
+}
+
+std::map<int, Nvml::Handle> Nvml::gpu_handles() const {
+  unsigned count = 0;
+  library_.call("nvmlDeviceGetCount_v2", &count);
+  std::map<int, Handle> handles;
+  for (unsigned index = 0; index < count; ++index) {
+    Handle gpu = nullptr;
+    if (library_.call("nvmlDeviceGetHandleByIndex_v2", index, &gpu) == kSuccess)
+      handles.emplace(index, gpu);
+  }
+  return handles;
+}
+
+std::map<int, Nvml::Handle> Nvml::slice_handles(Handle gpu) const {
+  unsigned count = 0;
+  library_.call("nvmlDeviceGetMaxMigDeviceCount", gpu, &count);
+  std::map<int, Handle> handles;
+  for (unsigned index = 0; index < count; ++index) {
+    Handle slice = nullptr;
+    if (library_.call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, index, &slice) == kSuccess) {
+      handles.emplace(index, slice);
+    }
+  }
+  return handles;
+}
+
+std::string Nvml::text_of(const char* function, Handle device) const {
+  std::array<char, 96> text{};
+  library_.call(function, device, text.data(), static_cast<unsigned>(text.size()));
+  return text.data();
+}
+
+bool Nvml::nvlink_is_up(Handle gpu, unsigned link) const {
+  unsigned up = 0;
+  if (library_.call("nvmlDeviceGetNvLinkState", gpu, link, &up) == kSuccess) return up == 1;
+  FieldValue state{.field = kFieldNvlinkState, .scope = link};  // The way from Hopper on.
+  return library_.call("nvmlDeviceGetFieldValues", gpu, 1, &state) == kSuccess &&
+         state.status == kSuccess && state.value == 1;
+}
+
+void Nvml::count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDevice& device) const {
+  for (unsigned link = 0; link < kMaxNvlinks; ++link) {
+    if (!nvlink_is_up(gpu, link)) continue;
+    unsigned type = kRemoteUnknown;
+    PciInfo remote{};
+    library_.call("nvmlDeviceGetNvLinkRemoteDeviceType", gpu, link, &type);
+    const bool located =
+        library_.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &remote) == kSuccess;
+    if (located && std::ranges::count(all, remote.address(), &NvmlDevice::pci) > 0) {
+      ++device.nvlinks_to_gpus[remote.address()];
+    } else if (type != kRemoteGpu && type != kRemoteCpu) {
+      ++device.nvlinks_to_switches;  // Virtual machines hide the switch; NCCL assumes one too.
+    }
+  }
+}
+
+GpuUsage Nvml::usage_of(Handle device) const {
+  GpuUsage usage;
+  if (MemoryV2 memory; library_.call("nvmlDeviceGetMemoryInfo_v2", device, &memory) == kSuccess) {
+    usage.used_bytes = memory.used;
+  } else if (Memory old{}; library_.call("nvmlDeviceGetMemoryInfo", device, &old) == kSuccess) {
+    usage.used_bytes = old.used;
+  }
+  // Only the count is asked for. The pids may be another namespace's, and are none of our business.
+  unsigned count = 0;
+  if (library_.call("nvmlDeviceGetComputeRunningProcesses_v3", device, &count,
+                    static_cast<void*>(nullptr)) == kInsufficientSize) {
+    usage.compute_processes = static_cast<int>(count);
+  }
+  return usage;
+}
+
+}  // namespace corral::detail

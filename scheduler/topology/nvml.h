@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "corral/scheduler/topology/pci_address.h"
+#include "corral/scheduler/topology/shared_library.h"
+#include "corral/scheduler/topology/topology.h"
+
+namespace corral::detail {
+
+struct MigSlice {
+  int index = 0;
+  std::string uuid;
+  std::string model;
+  std::optional<std::uint64_t> memory_bytes;
+};
+
+struct NvmlDevice {
+  int index = 0;
+  std::string uuid;
+  PciAddress pci;
+  bool display = false;
+  bool mig = false;
+  std::vector<MigSlice> slices;
+  std::map<PciAddress, int> nvlinks_to_gpus;
+  int nvlinks_to_switches = 0;
+};
+
+/// NVIDIA's management library. It sees past CUDA_VISIBLE_DEVICES, and does not initialise CUDA.
+class Nvml {
+ public:
+  /// Throws Error with the reason if NVML cannot be used.
+  Nvml();
+
+  /// Leaves out those that this process may not open; the others keep their index.
+  std::vector<NvmlDevice> devices() const;
+
+  /// By UUID.
+  std::map<std::string, GpuUsage> usage() const;
+
+ private:
+  using Handle = void*;
+
+  std::map<int, Handle> gpu_handles() const;
+  std::map<int, Handle> slice_handles(Handle gpu) const;
+  std::string text_of(const char* function, Handle device) const;
+  bool nvlink_is_up(Handle gpu, unsigned link) const;
+  void count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDevice& device) const;
+  GpuUsage usage_of(Handle device) const;
+
+  SharedLibrary library_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,92 @@
+#include "corral/scheduler/topology/probe.h"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+#include "corral/runtime/wire/codec.h"
+#include "corral/scheduler/topology/discovery.h"
+#include "corral/scheduler/topology/nvml.h"
+
+namespace corral::detail {
+namespace {
+
+/// A topology, or what went wrong.
+using ProbeAnswer = std::variant<Topology, std::string>;
+
+Seconds probe_timeout() {
+  const std::string text = get_env("CORRAL_PROBE_TIMEOUT").value_or("60");
+  const double seconds = parse_number<double>(text).value_or(0);
+  if (seconds > 0) return Seconds(seconds);
+  throw InvalidInput(
+      fmt::format("CORRAL_PROBE_TIMEOUT is '{}'; set it to a number of seconds", text));
+}
+
+void become_helper(const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // In case it is stuck in the GPU driver by then.
+}
+
+}  // namespace
+
+Topology probe_topology() {
+  const Seconds timeout = probe_timeout();
+  const TimePoint deadline = deadline_after(timeout);
+  Child probe(this_program(), Role::probe);
+  const Channel channel = probe.take_channel();
+  std::string bytes;
+  while (channel.fd().wait_readable(deadline)) {
+    const std::optional<Packet> piece = channel.receive();
+    if (!piece) break;
+    bytes += piece->bytes;
+  }
+  if (!probe.pidfd().wait_readable(deadline)) {
+    throw Error(
+        fmt::format("the GPU probe did not answer within {} s, so the NVIDIA driver may be hung; "
+                    "see whether nvidia-smi answers, or raise CORRAL_PROBE_TIMEOUT",
+                    timeout.count()));
+  }
+  const ExitStatus status = probe.wait();
+  if (!status.ok() || bytes.empty()) {
+    throw Error(fmt::format("the GPU probe {} before it answered; see whether nvidia-smi works",
+                            status.describe()));
+  }
+  auto answer = decode<ProbeAnswer>(bytes);
+  if (const auto* failure = std::get_if<std::string>(&answer))
+    throw Error("the GPU probe failed: " + *failure);
+  return std::get<Topology>(std::move(answer));
+}
+
+void run_probe(const Channel& to_driver) {
+  become_helper("corral-probe");
+  ProbeAnswer answer;
+  try {
+    answer = discover_topology();
+  } catch (const std::exception& error) {
+    answer = std::string(error.what());
+  }
+  const std::string bytes = encode(answer);
+  for (std::size_t sent = 0; sent < bytes.size(); sent += Channel::kMaxBytes) {
+    to_driver.send(std::string_view(bytes).substr(sent, Channel::kMaxBytes));
+  }
+  exit_now(0);
+}
+
+void run_monitor(const Channel& to_driver) {
+  constexpr Seconds kPeriod{0.5};
+  become_helper("corral-monitor");
+  try {
+    const Nvml nvml;
+    while (to_driver.send(encode(UsageSample{Clock::now().time_since_epoch(), nvml.usage()})) &&
+           !to_driver.fd().wait_readable(deadline_after(kPeriod))) {
+    }
+  } catch (const Error&) {
+    to_driver.send(encode(UsageSample{}));  // The probe has already said why.
+  }
+  exit_now(0);
+}
+
+}  // namespace corral::detail

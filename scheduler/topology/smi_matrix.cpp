@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+#include "corral/scheduler/topology/topology_file.h"
+
+namespace corral::detail {
+namespace {
+
+using Words = std::vector<std::string_view>;
+
+/// Drops the codes that underline the header, with or without their escape byte, and turns the
+/// no-break spaces of web pages into plain ones.
+std::string without_decoration(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    std::size_t length = 1;
+    if (text.starts_with("[4m") || text.starts_with("[0m")) {
+      length = 3;
+    } else if (text.starts_with("^[") || text.starts_with("\xC2\xA0")) {
+      length = 2;
+    }
+    plain += length > 1 || text.front() == '\x1b' ? ' ' : text.front();
+    text.remove_prefix(length);
+  }
+  return plain;
+}
+
+std::optional<int> gpu_number(std::string_view label) {
+  if (!label.starts_with("GPU")) return std::nullopt;
+  const int number = parse_number<int>(label.substr(3)).value_or(-1);
+  return number < 0 ? std::nullopt : std::optional(number);
+}
+
+/// A row also starts with a GPU's label, but has an X where the GPU meets itself.
+bool is_header(const Words& words) {
+  return !words.empty() && gpu_number(words[0]) && std::ranges::count(words, "X") == 0 &&
+         (words.size() == 1 || gpu_number(words[1]) || std::ranges::count(words, "Affinity") > 0);
+}
+
+/// A terminal can fuse the CPU list with the NUMA node after it: "56-111,168-2231". The last range
+/// is then far longer than the first, and as long as the first once the final digit is taken off.
+void unfuse(Words& cells) {
+  const Words ranges = split(cells[0], ',');
+  const auto length = [](std::string_view range) {
+    return parse_cpu_list(range).value_or(std::vector<int>()).size();
+  };
+  const std::string_view last = ranges.back();
+  if (ranges.size() < 2 || last.empty() || length(last) == length(ranges[0]) ||
+      length(last.substr(0, last.size() - 1)) != length(ranges[0])) {
+    return;
+  }
+  cells.insert(cells.begin() + 1, cells[0].substr(cells[0].size() - 1));
+  cells[0].remove_suffix(1);
+}
+
+class MatrixParser {
+ public:
+  explicit MatrixParser(std::string_view text) : text_(without_decoration(text)) {}
+
+  Topology parse() {
+    for (const std::string_view line : split(text_, '\n')) {
+      ++line_;
+      const Words words = split_words(line);
+      if (words.empty()) continue;
+      last_line_ = line_;
+      if (is_header(words)) {
+        read_header(words);
+      } else if (const std::optional<int> number = gpu_number(words[0])) {
+        read_row(*number, words);
+      }
+    }
+    line_ = last_line_;
+    if (numbers_.empty()) {
+      line_ = 1;
+      fail(
+          "this is not hwloc XML, corral's JSON, or 'nvidia-smi topo -m' with its 'GPU0 GPU1 ...' "
+          "header");
+    }
+    if (node_.gpus.size() < numbers_.size()) {
+      fail(fmt::format("the file ends before the row of GPU{}; paste all of it",
+                       numbers_[node_.gpus.size()]));
+    }
+    gather_cpus();
+    return node_;
+  }
+
+ private:
+  [[noreturn]] void fail(const std::string& problem) const {
+    throw TopologySyntaxError(line_, problem);
+  }
+
+  void read_header(const Words& words) {
+    if (!numbers_.empty()) fail("a second matrix starts here; keep one node in a file");
+    const auto affinity = std::ranges::find(words, "Affinity");
+    columns_ = affinity == words.end() ? words.size() : affinity - words.begin() - 1;
+    has_numa_ = std::ranges::count(words, "Affinity") > 1;
+    has_cpus_ = affinity != words.end();
+    for (const std::string_view word : words) {
+      const std::optional<int> number = gpu_number(word);
+      if (!number) break;
+      if (!numbers_.empty() && *number <= numbers_.back())
+        fail(fmt::format("{} is out of order in the header", word));
+      numbers_.push_back(*number);
+    }
+    if (numbers_.size() > kMaxGpus) fail(fmt::format("a node may have at most {} GPUs", kMaxGpus));
+    columns_ = std::max(columns_, numbers_.size());
+  }
+
+  void read_row(int number, const Words& words) {
+    const std::size_t row = node_.gpus.size();
+    if (numbers_.empty())
+      fail("this row comes before any 'GPU0 GPU1 ...' header; paste the header too");
+    if (row == numbers_.size())
+      fail(fmt::format("the header has no column for this row of GPU{}; paste all of it", number));
+    if (number != numbers_[row])
+      fail(fmt::format("expected the row of GPU{} here, not GPU{}; paste all of it", numbers_[row],
+                       number));
+    if (words.size() <= columns_) {
+      fail(fmt::format(
+          "the row of GPU{} has {} of its {} links; paste all of it, without wrapping lines",
+          number, words.size() - 1, columns_));
+    }
+    std::vector<Link> links(numbers_.size());
+    for (std::size_t column = 0; column < links.size(); ++column)
+      links[column] = read_link(row, column, words[column + 1]);
+    node_.links.push_back(std::move(links));
+    node_.gpus.push_back({.number = number});
+    read_affinity({words.begin() + static_cast<std::ptrdiff_t>(columns_) + 1, words.end()},
+                  node_.gpus.back());
+  }
+
+  Link read_link(std::size_t row, std::size_t column, std::string_view cell) const {
+    const std::string pair = fmt::format("GPU{} to GPU{}", numbers_[row], numbers_[column]);
+    if (row == column) {
+      if (cell != "X")
+        fail(fmt::format("{} is '{}' and should be X; a cell is missing or extra", pair, cell));
+      return {};
+    }
+    const std::optional<Link> link = Link::parse(cell);
+    if (!link)
+      fail(fmt::format("{} is '{}'; expected NV#, PIX, PXB, PHB, NODE or SYS", pair, cell));
+    if (column < row && node_.links[column][row] != *link) {
+      fail(fmt::format("{} is {}, but the way back is {}; paste the matrix again", pair, cell,
+                       node_.links[column][row].name()));
+    }
+    return *link;
+  }
+
+  void read_affinity(Words cells, Gpu& gpu) const {
+    if (cells.empty() || cells[0] == "N/A") return;
+    if (has_numa_ && (cells.size() == 1 || cells[1] == "N/A")) unfuse(cells);
+    const auto cpus = parse_cpu_list(cells[0]);
+    if (!cpus || !has_cpus_)
+      fail(fmt::format(
+          "'{}' follows the links of GPU{}, and is no CPU list under a 'CPU Affinity' heading",
+          cells[0], gpu.number));
+    gpu.cpus = *cpus;
+    // A range of nodes, or N/A, says that the GPU is near none in particular.
+    if (has_numa_ && cells.size() > 1) gpu.numa = parse_number<int>(cells[1]);
+  }
+
+  /// The matrix lists only CPUs that are near a GPU. Unless they run from 0 without a gap, the node
+  /// has others, and how many is unknown.
+  void gather_cpus() {
+    std::set<int> cpus;
+    for (const Gpu& gpu : node_.gpus) cpus.insert(gpu.cpus.begin(), gpu.cpus.end());
+    node_.cpus.assign(cpus.begin(), cpus.end());
+    const int count = static_cast<int>(cpus.size());
+    if (count > 0 && node_.cpus.back() == count - 1) node_.cpu_capacity = count;
+  }
+
+  std::string text_;
+  std::size_t line_ = 0;
+  std::size_t last_line_ = 1;
+  std::vector<int> numbers_;
+  std::size_t columns_ = 0;  ///< GPUs and network cards.
+  bool has_cpus_ = false;
+  bool has_numa_ = false;
+  Topology node_;
+};
+
+}  // namespace
+
+Topology parse_smi_matrix(std::string_view text) { return MatrixParser(text).parse(); }
+
+}  // namespace corral::detail
