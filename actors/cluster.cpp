@@ -1,0 +1,112 @@
+#include "corral/actors/cluster.h"
+
+#include <unistd.h>
+
+#include <fmt/core.h>
+
+#include "corral/actors/cluster_state.h"
+#include "corral/actors/head/head.h"
+#include "corral/actors/peer/endpoint.h"
+#include "corral/actors/worker.h"
+#include "corral/scheduler/topology/cgroup.h"
+#include "corral/scheduler/topology/node_choice.h"
+
+namespace corral {
+namespace {
+
+/// This machine's, also when the node is simulated.
+std::uint64_t usable_memory_bytes() {
+  const auto physical =
+      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
+  return std::min(physical, detail::read_cgroup_limits().memory_bytes.value_or(physical));
+}
+
+Resources resources_of(const SpawnOptions& options) {
+  return {options.gpus,
+          options.ranks,
+          options.cpus,
+          options.memory_bytes,
+          options.gpu_memory_bytes,
+          options.require_nvlink,
+          options.mix_models,
+          options.bind};
+}
+
+}  // namespace
+
+namespace detail {
+
+ClusterState::ClusterState() = default;
+
+ClusterState::~ClusterState() {
+  head.reset();
+  if (endpoint) endpoint->close();
+}
+
+Topology topology_for(const ClusterOptions& options) {
+  require_worker_entry();
+  return load_topology({options.simulate, options.topology, options.devices});
+}
+
+SpawnOptions spawn_options_for(const Resources& resources) {
+  return {resources.gpus,
+          resources.ranks,
+          resources.cpus,
+          resources.memory_bytes,
+          resources.gpu_memory_bytes,
+          resources.require_nvlink,
+          resources.mix_models,
+          resources.bind};
+}
+
+}  // namespace detail
+
+Cluster::Cluster(const ClusterOptions& options) : state_(std::make_shared<detail::ClusterState>()) {
+  state_->topology = detail::topology_for(options);
+  state_->head = std::make_unique<detail::Head>(
+      state_->topology,
+      detail::HeadOptions{options.busy_above_bytes,
+                          options.store_bytes.value_or(usable_memory_bytes() / 2)});
+  state_->endpoint = std::make_shared<detail::Endpoint>(state_->head->socket_path());
+  state_->endpoint->join({});
+}
+
+detail::Endpoint& Cluster::endpoint() const { return *state_->endpoint; }
+
+std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::string_view type,
+                                           std::string signature,
+                                           const detail::Encoder& arguments) const {
+  using namespace detail;
+  const Payload payload = pack(endpoint(), arguments);
+  const GroupSpec spec{
+      .type = std::string(type),
+      .signature = std::move(signature),
+      .arguments = {payload.bytes, ids_of(endpoint(), payload.refs)},
+      .resources = resources_of(options),
+      .name = options.name,
+      .max_restarts = options.max_restarts,
+      .timeout = options.timeout,
+      .program = options.program.empty() ? this_program()
+                                         : Command{std::filesystem::absolute(options.program)},
+      .logs = options.logs.empty() ? options.logs : std::filesystem::absolute(options.logs)};
+  try {
+    const auto created = endpoint().head().ask<answer::Created>(request::Spawn{spec});
+    return {std::make_shared<Reference>(state_->endpoint, created.ref), rank_count(spec.resources)};
+  } catch (const Infeasible& error) {
+    throw Infeasible(fmt::format("spawn: {} {}", type, error.what()));
+  }
+}
+
+std::pair<detail::Ref, int> Cluster::look_up(const std::string& name,
+                                             const std::string& signature) const {
+  const auto found = endpoint().head().ask<detail::answer::Found>(detail::request::Find{name});
+  auto group = std::make_shared<detail::Reference>(state_->endpoint, found.group);
+  if (found.signature != signature) {
+    throw InvalidInput(fmt::format(
+        "the actor named '{}' is a {}, and does not have the interface that was asked for", name,
+        found.signature.substr(0, found.signature.find(' '))));
+  }
+  return {std::move(group), found.size};
+}
+
+}  // namespace corral

@@ -1,0 +1,64 @@
+#include "corral/actors/handle.h"
+
+#include "corral/actors/peer/endpoint.h"
+
+namespace corral::detail {
+namespace {
+
+using Phase = GroupStatus::Phase;
+
+const Reference& reference_of(const GroupHold& group) {
+  return require(Access::ref_of(group), "handle");
+}
+
+void end_and_wait(const GroupHold& group, const std::string& cause, bool graceful) {
+  begin_end(group, cause, graceful);
+  const Reference& ref = reference_of(group);
+  ref.endpoint().status_of(ref.id(), Phase::ended, kNever);
+}
+
+}  // namespace
+
+Call submit(const Ref& group, int rank, const MethodName& method, Payload arguments) {
+  Call call =
+      std::make_shared<PendingCall>(PendingCall{.endpoint = group->endpoint().shared_from_this(),
+                                                .group = group->id(),
+                                                .rank = rank,
+                                                .actor = method.actor,
+                                                .method = method.method,
+                                                .held = {group}});
+  group->endpoint().submit(call, method.index, std::move(arguments));
+  return call;
+}
+
+std::string GroupHold::waiting_for() const {
+  const GroupStatus status = status_of(*this);
+  return status.phase == Phase::waiting ? status.detail : "";
+}
+
+std::vector<int> GroupHold::gpus() const {
+  const GroupStatus status = status_of(*this);
+  return status.placement && status.phase != Phase::waiting ? numbers_of(status.placement->gpus)
+                                                            : std::vector<int>();
+}
+
+void GroupHold::stop() const { end_and_wait(*this, "it was stopped", true); }
+
+void GroupHold::kill() const { end_and_wait(*this, "it was killed by a call to kill()", false); }
+
+GroupStatus status_of(const GroupHold& group) {
+  const Reference& ref = reference_of(group);
+  return ref.endpoint().status_of(ref.id(), Phase::waiting, kNever);
+}
+
+void begin_end(const GroupHold& group, const std::string& cause, bool graceful) {
+  const Reference& ref = reference_of(group);
+  ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::stopped, cause, graceful});
+}
+
+void blame_gpu(const GroupHold& group, int rank) {
+  const Reference& ref = reference_of(group);
+  ref.endpoint().head().tell(request::BlameGpu{ref.id(), rank});
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,69 @@
+#include "corral/actors/head/buffer_pool.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/shared_memory.h"
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr std::uint64_t kPageBytes = 4096;
+constexpr std::size_t kMostSpares = 32;
+
+}  // namespace
+
+const BufferPool::Buffer& BufferPool::allocate(RefId id, std::uint64_t size_bytes) {
+  const std::uint64_t capacity_bytes = (size_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
+  if (std::max(size_bytes, capacity_bytes) > cap_bytes_ - used_bytes_) {
+    throw Error(fmt::format(
+        "the object store is full: {} more was asked for, and {} of {} is in use; drop objects "
+        "that are no longer needed, or raise the cap (--store-size, or store_bytes)",
+        format_bytes(size_bytes), format_bytes(used_bytes_), format_bytes(cap_bytes_)));
+  }
+  Buffer buffer{.size_bytes = size_bytes, .capacity_bytes = capacity_bytes};
+  const auto spare = std::ranges::find_if(spares_, [&](const Spare& candidate) {
+    const std::uint64_t offered = candidate.buffer.capacity_bytes;
+    return offered >= capacity_bytes / 2 && offered <= capacity_bytes * 2;
+  });
+  if (spare == spares_.end()) {
+    buffer.memory = create_shared_memory(capacity_bytes);
+  } else {
+    resize_shared_memory(spare->buffer.memory, capacity_bytes);
+    buffer.memory = std::move(spare->buffer.memory);
+    spare_bytes_ -= spare->buffer.capacity_bytes;
+    spares_.erase(spare);
+  }
+  used_bytes_ += capacity_bytes;
+  while (used_bytes_ + spare_bytes_ > cap_bytes_) drop_oldest_spare();
+  return used_[id] = std::move(buffer);
+}
+
+const BufferPool::Buffer& BufferPool::at(RefId id) const {
+  const auto found = used_.find(id);
+  if (found == used_.end()) throw Error("the object has been freed");
+  return found->second;
+}
+
+void BufferPool::free(RefId id) {
+  const auto freed = used_.extract(id);
+  if (!freed) return;
+  used_bytes_ -= freed.mapped().capacity_bytes;
+  spare_bytes_ += freed.mapped().capacity_bytes;
+  spares_.push_back({std::move(freed.mapped()), Clock::now()});
+  if (spares_.size() > kMostSpares) drop_oldest_spare();
+}
+
+void BufferPool::drop_spares_older_than(TimePoint moment) {
+  while (!spares_.empty() && spares_.front().freed_at < moment) drop_oldest_spare();
+}
+
+void BufferPool::drop_oldest_spare() {
+  spare_bytes_ -= spares_.front().buffer.capacity_bytes;
+  spares_.pop_front();
+}
+
+}  // namespace corral::detail

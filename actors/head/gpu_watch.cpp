@@ -1,0 +1,115 @@
+#include "corral/actors/head/gpu_watch.h"
+
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+#include "corral/runtime/wire/codec.h"
+#include "corral/scheduler/topology/probe.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr Seconds kLockPollPeriod{0.25};
+
+std::string why_busy(const Gpu& gpu, bool locked, std::uint64_t busy_bytes) {
+  if (locked) return "is held by another corral run";
+  if (gpu.exclusive && gpu.usage.compute_processes > 0)
+    return "is in exclusive mode, and another program has it";
+  if (gpu.usage.used_bytes <= busy_bytes) return "";
+  return fmt::format("has more than {} in use by other programs (--busy-above sets that limit)",
+                     format_bytes(busy_bytes));
+}
+
+}  // namespace
+
+std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes) {
+  const GpuLocks locks(node.simulated);
+  std::map<std::string, std::string> busy;
+  for (const Gpu& gpu : node.gpus) {
+    std::string reason = why_busy(gpu, locks.is_held(gpu.uuid), busy_bytes);
+    if (!reason.empty()) busy.emplace(gpu.uuid, std::move(reason));
+  }
+  return busy;
+}
+
+GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handler handler)
+    : loop_(loop), locks_(node.simulated), busy_bytes_(busy_bytes), handler_(std::move(handler)) {
+  for (const Gpu& gpu : node.gpus)
+    publish(gpus_[gpu.uuid] = {.gpu = gpu, .locked = locks_.is_held(gpu.uuid)});
+  if (gpus_.empty()) return;
+  if (locks_.enabled()) poll_locks();
+  // On the loop's thread, because the monitor dies with the thread that started it.
+  if (!node.simulated) loop.after({}, [this] { start_monitor(); });
+}
+
+std::optional<std::vector<Fd>> GpuWatch::claim(const std::vector<std::string>& uuids) {
+  std::vector<Fd> held;
+  for (const std::string& uuid : locks_.enabled() ? uuids : std::vector<std::string>()) {
+    std::optional<Fd> lock = locks_.try_lock(uuid);
+    if (!lock) {
+      gpus_.at(uuid).locked = true;
+      publish(gpus_.at(uuid));
+      return std::nullopt;
+    }
+    held.push_back(std::move(*lock));
+  }
+  for (const std::string& uuid : uuids) gpus_.at(uuid).ours = true;
+  return held;
+}
+
+void GpuWatch::release(const std::vector<std::string>& uuids) {
+  for (const std::string& uuid : uuids) {
+    gpus_.at(uuid).ours = false;
+    gpus_.at(uuid).released_at = Clock::now();
+  }
+}
+
+void GpuWatch::start_monitor() {
+  try {
+    monitor_.emplace(this_program(), Role::monitor);
+  } catch (const Error& error) {
+    fmt::print(stderr, "corral: other programs' use of GPUs will go unnoticed: {}\n", error.what());
+    return;
+  }
+  from_monitor_.emplace(loop_, monitor_->take_channel(),
+                        [this](const std::optional<Packet>& packet) {
+                          if (packet) {
+                            on_sample(*packet);
+                          } else if (monitor_ && !monitor_->wait().ok()) {
+                            // Without it, a GPU last seen busy would stay so for good.
+                            loop_.after(Seconds(1), [this] { start_monitor(); });
+                          }
+                        });
+}
+
+void GpuWatch::on_sample(const Packet& packet) {
+  const auto sample = decode<UsageSample>(packet.bytes);
+  for (auto& [uuid, watched] : gpus_) {
+    const auto usage = sample.by_uuid.find(uuid);
+    // A reading that began while the GPU was ours counts our own ranks.
+    if (usage == sample.by_uuid.end() || watched.ours ||
+        TimePoint(sample.taken_at) < watched.released_at)
+      continue;
+    watched.gpu.usage = usage->second;
+    publish(watched);
+  }
+}
+
+void GpuWatch::poll_locks() {
+  for (auto& [uuid, watched] : gpus_) {
+    // Looking takes the lock for an instant, so only those known to be held are looked at.
+    if (!watched.locked || locks_.is_held(uuid)) continue;
+    watched.locked = false;
+    publish(watched);
+  }
+  loop_.after(kLockPollPeriod, [this] { poll_locks(); });
+}
+
+void GpuWatch::publish(Watched& watched) {
+  const std::string reason = why_busy(watched.gpu, watched.locked, busy_bytes_);
+  if (std::exchange(watched.reason, reason) != reason) handler_(watched.gpu.uuid, reason);
+}
+
+}  // namespace corral::detail

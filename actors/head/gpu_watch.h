@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "corral/actors/head/gpu_lock.h"
+#include "corral/runtime/connection.h"
+#include "corral/runtime/process/child.h"
+#include "corral/scheduler/topology/topology.h"
+
+namespace corral::detail {
+
+/// Why each GPU that someone else is using cannot be had now, by UUID. A GPU is busy if another
+/// corral run has locked it, or if other programs hold more than `busy_bytes` of it.
+std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes);
+
+/// Keeps that knowledge current, for the GPUs that this run does not hold.
+class GpuWatch {
+ public:
+  /// Told of each change. An empty reason means free.
+  using Handler = std::function<void(const std::string& uuid, const std::string& reason)>;
+
+  /// The handler is first called from here, for the GPUs that are busy already.
+  GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handler handler);
+
+  /// Locks all of the GPUs, or none if another run holds any.
+  std::optional<std::vector<Fd>> claim(const std::vector<std::string>& uuids);
+
+  /// Call it once the locks' descriptors are closed.
+  void release(const std::vector<std::string>& uuids);
+
+ private:
+  struct Watched {
+    Gpu gpu;
+    bool ours = false;
+    bool locked = false;
+    TimePoint released_at;
+    std::string reason;
+  };
+
+  void start_monitor();
+  void on_sample(const Packet& packet);
+  void poll_locks();
+  void publish(Watched& watched);
+
+  EventLoop& loop_;
+  GpuLocks locks_;
+  std::uint64_t busy_bytes_;
+  Handler handler_;
+  std::map<std::string, Watched> gpus_;
+  std::optional<Child> monitor_;
+  std::optional<Connection> from_monitor_;
+};
+
+}  // namespace corral::detail

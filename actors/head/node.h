@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <variant>
+
+#include "corral/actors/head/gpu_watch.h"
+#include "corral/runtime/process/launcher_client.h"
+
+namespace corral::detail {
+
+struct NodeLaunch {
+  Command program;
+  std::vector<std::string> gpu_uuids;
+  LaunchGroup group;
+};
+
+/// The group holds its GPUs' locks, and its ranks are starting.
+struct LaunchAccepted {
+  LaunchId id = 0;
+};
+
+/// Another run took one of its GPUs first. A GpuBusy has said which.
+struct LaunchRefused {
+  LaunchId id = 0;
+};
+
+struct GpuBusy {
+  std::string uuid;
+  std::string reason;  ///< Empty once it is free again.
+};
+
+using NodeEvent = std::variant<LaunchAccepted, LaunchRefused, RankExited, GroupEnded, GpuBusy>;
+
+/// Starts and ends groups of processes on this machine. It takes and gives only plain values, and
+/// its handler is never called from within one of its methods.
+class Node {
+ public:
+  using Handler = std::function<void(const NodeEvent&)>;
+
+  Node(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
+       std::filesystem::path folder, Handler handler);
+
+  /// Ends in either LaunchRefused or GroupEnded.
+  void launch(const NodeLaunch& order);
+  void kill(LaunchId id);
+
+ private:
+  struct Running {
+    Command program;
+    std::vector<std::string> gpu_uuids;
+  };
+
+  LauncherClient& launcher_for(const Command& program);
+  void end(const GroupEnded& ended);
+  void emit(NodeEvent event);
+
+  EventLoop& loop_;
+  std::filesystem::path folder_;
+  Handler handler_;
+  GpuWatch gpus_;
+  std::map<LaunchId, Running> running_;
+  std::map<Command, std::unique_ptr<LauncherClient>> launchers_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,312 @@
+#include "corral/actors/head/supervisor.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/overloaded.h"
+#include "corral/runtime/text.h"
+#include "corral/runtime/wire/codec.h"
+
+namespace corral::detail {
+namespace {
+
+using End = GroupStatus::End;
+
+/// A simulated node's CPUs do not exist, so its ranks share this machine's, unbound.
+void fit_to_this_machine(Placement& placement, const Topology& node, const Environment& inherited) {
+  cpu_set_t mask{};
+  ::sched_getaffinity(0, sizeof mask, &mask);
+  const int share = std::max(1, CPU_COUNT(&mask) / std::max(1, static_cast<int>(node.gpus.size())));
+  const Environment variables =
+      thread_variables(std::min(share, placement.ranks[0].threads), inherited);
+  for (RankPlacement& rank : placement.ranks) {
+    rank.cpus.clear();
+    if (!variables.empty()) rank.threads = std::min(share, rank.threads);
+  }
+  for (const auto& [name, value] : variables) placement.environment[name] = value;
+}
+
+}  // namespace
+
+Supervisor::Supervisor(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
+                       const std::filesystem::path& folder, RefCounts& refs, Notify notify)
+    : loop_(loop),
+      folder_(folder),
+      refs_(refs),
+      notify_(std::move(notify)),
+      allocator_(topology, inherited_),
+      node_(loop, topology, busy_bytes, folder, [this](const NodeEvent& event) {
+        std::visit([this](const auto& happened) { handle(happened); }, event);
+      }) {}
+
+RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
+  if (shutting_down_) throw Error("the cluster is shutting down");
+  allocator_.check(spec.resources);
+  if (names_.contains(spec.name)) {
+    throw InvalidInput(fmt::format(
+        "an actor is already named '{}'; stop it first, or choose another name", spec.name));
+  }
+  const RefId id = refs_.create(owner);
+  refs_.set_children(id, spec.arguments.refs);
+  if (!spec.name.empty()) {
+    names_.emplace(spec.name, id);
+    refs_.retain(RefCounts::kHead, {id});
+  }
+  if (spec.timeout) limit_wait(id, *spec.timeout);
+  allocator_.submit(id, spec.resources);
+  groups_[id].spec = std::move(spec);
+  schedule();
+  return id;
+}
+
+RefId Supervisor::host(PeerId owner, const std::string& address) {
+  const RefId id = refs_.create(owner);
+  groups_[id].status = {.phase = Phase::running, .address = address};
+  return id;
+}
+
+answer::Found Supervisor::find(PeerId asker, const std::string& name) {
+  const auto found = names_.find(name);
+  if (found == names_.end())
+    throw InvalidInput(
+        fmt::format("no actor is named '{}'; {}", name, suggest(name, keys_of(names_))));
+  refs_.retain(asker, {found->second});
+  const GroupSpec& spec = groups_.at(found->second).spec;
+  return {found->second, spec.signature, rank_count(spec.resources)};
+}
+
+answer::Joined Supervisor::join(PeerId peer, const request::Join& rank) {
+  const auto launch = launches_.find(rank.launch);
+  Group* group = launch == launches_.end() ? nullptr : &groups_.at(launch->second);
+  if (group == nullptr || group->status.phase != Phase::starting)
+    throw Error("the group has ended");
+  refs_.retain(peer, group->spec.arguments.refs);
+  group->joined.push_back(peer);
+  answer::Joined joined{peer, launch->second, group->spec, group->placement};
+  if (group->joined.size() == joined.placement.ranks.size())
+    publish(launch->second, Phase::running);
+  return joined;
+}
+
+void Supervisor::watch(PeerId watcher, RefId id) {
+  Group& group = groups_.at(id);
+  group.watchers.insert(watcher);
+  notify_(watcher, notice::Changed{id, group.status});
+}
+
+void Supervisor::end(const request::End& order) {
+  const auto found = groups_.find(order.group);
+  if (found == groups_.end()) return;
+  Group& group = found->second;
+  const Phase before = group.status.phase;
+  if (before == Phase::ended || (before == Phase::ending && order.graceful)) return;
+  if (before != Phase::ending) {
+    group.status.end = order.end;
+    group.status.detail = order.cause;
+    publish(order.group, Phase::ending);
+  }
+  if (group.launch == 0) {
+    allocator_.withdraw(order.group);
+    finish(order.group);
+    schedule();
+  } else if (order.graceful && before == Phase::running) {
+    for (const PeerId rank : group.joined) notify_(rank, notice::Quit{});
+    loop_.after(kGrace, [this, launch = group.launch] { node_.kill(launch); });
+  } else {
+    node_.kill(group.launch);
+  }
+}
+
+void Supervisor::blame_gpu(const request::BlameGpu& blame) {
+  const Placement& placement = groups_.at(blame.group).placement;
+  if (placement.gpus.empty()) return;
+  const Gpu& gpu = placement.gpus.at(placement.ranks.at(blame.rank).ordinal.value_or(0));
+  if (allocator_.record_hardware_error(gpu.uuid)) {
+    fmt::print(stderr,
+               "corral: GPU {} is set aside after {} hardware errors; have it checked ('nvidia-smi "
+               "-q -i {}')\n",
+               gpu.name(), Allocator::kMostHardwareErrors, gpu.number);
+  }
+}
+
+void Supervisor::on_unheld(RefId id) {
+  if (!groups_.contains(id)) return;
+  // Later, because this is called from deep inside changes to other groups.
+  loop_.after({}, [this, id] {
+    Group& group = groups_.at(id);
+    group.held = false;
+    if (group.status.phase == Phase::ended) {
+      finish(id);
+    } else {
+      end({id, End::stopped, "its last handle was dropped", true});
+    }
+  });
+}
+
+void Supervisor::on_peer_left(PeerId peer) {
+  for (auto& entry : groups_) entry.second.watchers.erase(peer);
+}
+
+void Supervisor::shut_down() {
+  shutting_down_ = true;
+  std::vector<RefId> ids;
+  for (const auto& entry : groups_) ids.push_back(entry.first);
+  for (const RefId id : ids) end({id, End::stopped, "the cluster shut down", true});
+}
+
+void Supervisor::handle(const LaunchAccepted& accepted) {
+  const RefId id = launches_.at(accepted.id);
+  Group& group = groups_.at(id);
+  if (group.status.phase != Phase::waiting) return;
+  group.status.placement = group.placement;
+  group.status.address = address_of(accepted.id);
+  group.status.detail.clear();
+  publish(id, Phase::starting);
+}
+
+void Supervisor::handle(const LaunchRefused& refused) { after_launch(refused.id); }
+
+void Supervisor::handle(const RankExited& exited) {
+  const RefId id = launches_.at(exited.id);
+  const Group& group = groups_.at(id);
+  // Ranks that were told to quit leave one by one, and the slower ones are owed their grace.
+  if (group.status.phase == Phase::ending) return;
+  fail(id, fmt::format("rank {} {}", exited.rank, exited.status.describe()));
+  node_.kill(exited.id);
+}
+
+void Supervisor::handle(const GroupEnded& ended) {
+  const RefId id = launches_.at(ended.id);
+  fail(id, ended.fault.empty() ? "its keeper process was told to terminate" : ended.fault);
+  for (int rank = 0; rank < rank_count(groups_.at(id).spec.resources); ++rank) {
+    std::error_code ignored;
+    std::filesystem::remove(folder_ / fmt::format("{}.{}", ended.id, rank), ignored);
+  }
+  after_launch(ended.id);
+}
+
+void Supervisor::handle(const GpuBusy& busy) {
+  allocator_.set_busy(busy.uuid, busy.reason);
+  schedule();
+}
+
+void Supervisor::schedule() {
+  if (shutting_down_) return;
+  for (Allocator::Decision& decision : allocator_.decide()) {
+    const RefId id = decision.request;
+    GroupStatus& status = groups_.at(id).status;
+    std::visit(Overloaded{[&](Lease& lease) { launch(id, std::move(lease)); },
+                          [&](const Allocator::Wait& wait) {
+                            status.detail = wait.reason;
+                            publish(id, Phase::waiting);
+                          },
+                          [&](const Allocator::Refusal& refusal) {
+                            status.end = End::infeasible;
+                            status.detail = refusal.reason;
+                            finish(id);
+                          }},
+               decision.outcome);
+  }
+}
+
+void Supervisor::launch(RefId id, Lease lease) {
+  Group& group = groups_.at(id);
+  group.launch = ++last_launch_;
+  launches_.emplace(group.launch, id);
+  group.placement = lease.placement();
+  if (group.placement.simulated)
+    fit_to_this_machine(group.placement, allocator_.node(), inherited_);
+  NodeLaunch order{.program = group.spec.program, .group = {group.launch, rank_specs(group)}};
+  for (const Gpu& gpu : group.placement.gpus) order.gpu_uuids.push_back(gpu.uuid);
+  group.lease = std::move(lease);
+  node_.launch(order);
+}
+
+std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
+  const Placement& placement = group.placement;
+  std::vector<RankSpec> specs;
+  for (const RankPlacement& placed : placement.ranks) {
+    const int rank = static_cast<int>(specs.size());
+    const RankTicket ticket{folder_ / "head", group.launch, rank, address_of(group.launch)};
+    RankSpec spec{
+        .environment = placement.environment, .cpus = placed.cpus, .payload = encode(ticket)};
+    spec.environment["CORRAL_DEVICE"] =
+        placed.ordinal && !placement.simulated ? fmt::format("cuda:{}", *placed.ordinal) : "cpu";
+    if (!group.spec.logs.empty()) spec.log = group.spec.logs / fmt::format("rank-{}.log", rank);
+    specs.push_back(std::move(spec));
+  }
+  return specs;
+}
+
+std::string Supervisor::address_of(LaunchId launch) const {
+  return fmt::format("ipc://{}/{}.", folder_.string(), launch);
+}
+
+void Supervisor::limit_wait(RefId id, Seconds timeout) {
+  loop_.after(timeout, [this, id, timeout] {
+    const auto found = groups_.find(id);
+    if (found == groups_.end()) return;
+    const Group& group = found->second;
+    if (group.status.phase != Phase::waiting || group.status.placement) return;
+    if (group.launch != 0) {
+      limit_wait(id, timeout);  // The Node may yet refuse it.
+      return;
+    }
+    end({id, End::timed_out,
+         fmt::format("it was not placed within {:.3g} s: it {}", timeout.count(),
+                     group.status.detail)});
+  });
+}
+
+/// Only the first cause counts.
+void Supervisor::fail(RefId id, const std::string& cause) {
+  Group& group = groups_.at(id);
+  if (group.status.phase >= Phase::restarting) return;
+  group.status.end = End::died;
+  group.status.detail = cause;
+  const bool again = group.restarts < group.spec.max_restarts;
+  group.restarts += again ? 1 : 0;
+  publish(id, again ? Phase::restarting : Phase::ending);
+}
+
+/// The launch has no processes: it was refused, or they are all dead.
+void Supervisor::after_launch(LaunchId launch) {
+  const RefId id = launches_.extract(launch).mapped();
+  Group& group = groups_.at(id);
+  group.launch = 0;
+  group.joined.clear();
+  if (auto lease = std::exchange(group.lease, std::nullopt)) allocator_.release(std::move(*lease));
+  if (group.status.phase == Phase::ending) {
+    finish(id);
+  } else {
+    group.status.phase = Phase::waiting;
+    allocator_.submit(id, group.spec.resources, /*front=*/true);
+  }
+  schedule();
+}
+
+/// Marks the group ended, and forgets it if nobody can ask about it.
+void Supervisor::finish(RefId id) {
+  Group& group = groups_.at(id);
+  if (group.status.phase != Phase::ended) publish(id, Phase::ended);
+  refs_.set_children(id, {});
+  if (group.held) return;
+  for (const PeerId watcher : group.watchers) notify_(watcher, notice::Forgotten{id});
+  groups_.erase(id);
+}
+
+void Supervisor::publish(RefId id, Phase phase) {
+  Group& group = groups_.at(id);
+  group.status.phase = phase;
+  if (phase >= Phase::ending && !group.spec.name.empty()) {
+    names_.erase(std::exchange(group.spec.name, ""));
+    refs_.release(RefCounts::kHead, id);
+  }
+  for (const PeerId watcher : group.watchers) notify_(watcher, notice::Changed{id, group.status});
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,242 @@
+#include "corral/actors/peer/endpoint.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/overloaded.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr const char* kShutDown = "the cluster shut down";
+
+[[noreturn]] void throw_self_wait(const PendingCall& call) {
+  throw Error(
+      fmt::format("{}: an actor cannot wait for a call to itself, which runs only after the "
+                  "current one returns; call the method directly, or do not wait",
+                  call.name()));
+}
+
+}  // namespace
+
+answer::Joined Endpoint::join(const request::Join& request) {
+  head_.start({.on_notice = [this](const Notice& notice) { on_notice(notice); },
+               .on_idle =
+                   [this] {
+                     // Completes calls that nobody waits for, so that what they hold is let go.
+                     Lock lock(mutex_);
+                     if (!polling_ && !outbound_.idle()) poll(lock, Clock::now());
+                   },
+               .on_closed =
+                   [this] {
+                     const Lock lock(mutex_);
+                     closed_ = quitting_ = true;
+                     outbound_.fail_all(kShutDown);
+                     announce_change();
+                   }});
+  auto joined = head_.ask<answer::Joined>(request);
+  id_ = joined.peer;
+  return joined;
+}
+
+void Endpoint::release(RefId ref) const noexcept {
+  if (::getpid() != process_) return;  // A forked child holds nothing.
+  try {
+    head_.tell(request::Release{ref});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "corral: an object or actor stays until this process exits: %s\n",
+                 error.what());
+  }
+}
+
+void Endpoint::submit(const std::shared_ptr<PendingCall>& call, std::uint32_t method,
+                      Payload arguments) {
+  CallFrame frame{.caller = id_,
+                  .method = method,
+                  .arguments = {std::move(arguments.bytes), ids_of(*this, arguments.refs)}};
+  call->held.insert(call->held.end(), arguments.refs.begin(), arguments.refs.end());
+  Lock lock(mutex_);
+  follow(call->group);
+  const auto has_room = [&] { return outbound_.has_room(call->group, call->rank); };
+  if (!has_room() && is_own_actor(call->group, call->rank)) throw_self_wait(*call);
+  wait_until(lock, kNever, has_room);
+  frame.id = call->id = ++last_call_;
+  call->frame = encode(ToCallee(std::move(frame)));
+  outbound_.submit(call);
+  if (polling_) lines_.poller().wake();
+}
+
+void Endpoint::cancel(PendingCall& call) {
+  const Lock lock(mutex_);
+  outbound_.cancel(call);
+  announce_change();
+}
+
+std::vector<std::size_t> Endpoint::wait(std::span<const std::shared_ptr<PendingCall>> calls,
+                                        std::size_t count, TimePoint deadline, bool until_error) {
+  Lock lock(mutex_);
+  const auto is_own = [&](const auto& call) {
+    return !call->done && is_own_actor(call->group, call->rank);
+  };
+  if (calls.size() - std::ranges::count_if(calls, is_own) < count && deadline > Clock::now()) {
+    throw_self_wait(**std::ranges::find_if(calls, is_own));
+  }
+  std::vector<std::size_t> done;
+  wait_until(lock, deadline, [&] {
+    done.clear();
+    bool failed = false;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      if (calls[i]->done) done.push_back(i);
+      failed = failed || calls[i]->error;
+    }
+    return done.size() >= count || (until_error && failed);
+  });
+  return done;
+}
+
+std::string Endpoint::why_waiting(const PendingCall& call) {
+  const Lock lock(mutex_);
+  const GroupStatus* status = call.done ? nullptr : outbound_.status_of(call.group);
+  return status != nullptr && status->phase == GroupStatus::Phase::waiting ? status->detail : "";
+}
+
+GroupStatus Endpoint::status_of(RefId group, GroupStatus::Phase phase, TimePoint deadline) {
+  Lock lock(mutex_);
+  follow(group);
+  wait_until(lock, kNever, [&] { return outbound_.status_of(group) != nullptr; });
+  wait_until(lock, deadline, [&] { return outbound_.status_of(group)->phase >= phase; });
+  return *outbound_.status_of(group);
+}
+
+void Endpoint::listen(const std::string& address) {
+  const Lock lock(mutex_);
+  lines_.close(listening_);
+  inbox_.clear();
+  listening_ = lines_.listen(address);
+  announce_change();
+}
+
+void Endpoint::serve_as(RefId group, int rank) {
+  const Lock lock(mutex_);
+  served_ = {group, rank, std::this_thread::get_id()};
+}
+
+std::optional<IncomingCall> Endpoint::next_call(TimePoint deadline, bool or_any_change) {
+  Lock lock(mutex_);
+  if (!inbox_.empty()) {
+    // A cancellation may have come for the call at the front.
+    lines_.mark_unread(listening_);
+    read_lines();
+  }
+  wait_until(lock, deadline,
+             [&] { return quitting_ || !inbox_.empty() || (or_any_change && news_); });
+  news_ = false;
+  if (quitting_ || inbox_.empty()) return std::nullopt;
+  IncomingCall call = std::move(inbox_.front());
+  inbox_.pop_front();
+  return call;
+}
+
+void Endpoint::reply(const std::string& sender, const ReplyFrame& frame) {
+  const std::string bytes = encode(frame);
+  const Lock lock(mutex_);
+  lines_.send_to(listening_, sender, bytes);
+  if (polling_) lines_.poller().wake();
+}
+
+template <class Condition>
+bool Endpoint::wait_until(Lock& lock, TimePoint deadline, Condition condition) {
+  for (bool expired = false; !condition();) {
+    if (expired) return false;
+    if (lines_.has_unread()) {
+      read_lines();
+      continue;
+    }
+    expired = Clock::now() >= deadline;  // Then this is one last look.
+    if (!polling_) {
+      poll(lock, deadline);
+    } else if (!expired) {
+      changed_.wait_for(lock,
+                        std::min<Clock::duration>(deadline - Clock::now(), std::chrono::hours(1)));
+    }
+  }
+  return true;
+}
+
+void Endpoint::poll(Lock& lock, TimePoint deadline) {
+  polling_ = true;
+  lock.unlock();
+  const std::vector<Switchboard::Line> ready = lines_.poller().wait(deadline);
+  lock.lock();
+  polling_ = false;
+  for (const Switchboard::Line line : ready) lines_.mark_unread(line);
+  read_lines();
+  changed_.notify_all();  // Another waiter may now have to poll.
+}
+
+void Endpoint::read_lines() {
+  bool any = false;
+  lines_.read([&](Switchboard::Line line, const Frame& frame) {
+    any = true;
+    try {
+      line == listening_ ? on_incoming(frame) : outbound_.on_reply(frame);
+    } catch (const DecodeError& error) {
+      fmt::print(stderr, "corral: dropped a malformed frame: {}\n", error.what());
+    }
+  });
+  if (any) announce_change();
+}
+
+void Endpoint::on_incoming(const Frame& frame) {
+  auto message = decode<ToCallee>(frame.bytes);
+  if (auto* call = std::get_if<CallFrame>(&message)) {
+    inbox_.push_back({frame.sender, std::move(*call)});
+    return;
+  }
+  const CallId id = std::get<CancelFrame>(message).id;
+  const auto is_cancelled = [&](const IncomingCall& call) {
+    return call.frame.id == id && call.sender == frame.sender;
+  };
+  if (std::erase_if(inbox_, is_cancelled) > 0) {
+    lines_.send_to(listening_, frame.sender,
+                   encode(ReplyFrame{id, ReplyFrame::Outcome::cancelled}));
+  }
+}
+
+void Endpoint::on_notice(const Notice& notice) {
+  const Lock lock(mutex_);
+  std::visit(
+      Overloaded{
+          [&](const notice::Changed& changed) {
+            // Replies that came before a death still count.
+            for (const Switchboard::Line line : outbound_.lines_of(changed.group))
+              lines_.mark_unread(line);
+            read_lines();
+            outbound_.on_changed(changed.group, changed.status);
+          },
+          [&](const notice::Forgotten& forgotten) { outbound_.on_forgotten(forgotten.group); },
+          [&](const notice::Lent& lent) { outbound_.on_lent(lent.call, adopt(*this, lent.refs)); },
+          [&](notice::Quit) { quitting_ = true; },
+      },
+      notice);
+  announce_change();
+}
+
+void Endpoint::announce_change() {
+  news_ = true;
+  changed_.notify_all();
+  if (polling_) lines_.poller().wake();
+}
+
+void Endpoint::follow(RefId group) {
+  if (!outbound_.follow(group)) return;
+  head_.tell(request::Watch{group});
+  if (closed_) outbound_.fail_all(kShutDown);
+}
+
+bool Endpoint::is_own_actor(RefId group, int rank) const {
+  return served_ == std::tuple(group, rank, std::this_thread::get_id());
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <thread>
+
+#include "corral/actors/peer/head_link.h"
+#include "corral/actors/peer/outbound.h"
+
+namespace corral::detail {
+
+struct IncomingCall {
+  std::string sender;
+  CallFrame frame;
+};
+
+/// One process's end of the cluster: the calls it makes, the calls it serves, and its link to the
+/// head. Any thread may use it.
+///
+/// There is no dispatcher thread, which would add two wake-ups to every round trip. Whichever
+/// thread has to wait reads the sockets for all, and the others wait on it.
+class Endpoint : public std::enable_shared_from_this<Endpoint> {
+ public:
+  explicit Endpoint(const std::filesystem::path& head_socket) : head_(head_socket) {}
+
+  /// Call it once, before anything but `listen`.
+  answer::Joined join(const request::Join& request);
+
+  /// Fails all pending calls. Handles and objects may outlive this, and then throw when used.
+  void close() { head_.close(); }
+
+  HeadLink& head() { return head_; }
+  void release(RefId ref) const noexcept;
+
+  /// Blocks while the callee's window is full.
+  void submit(const std::shared_ptr<PendingCall>& call, std::uint32_t method, Payload arguments);
+  void cancel(PendingCall& call);
+
+  /// The indexes of the calls that are done, once `count` are, or the deadline has passed, or (if
+  /// `until_error`) one has failed.
+  std::vector<std::size_t> wait(std::span<const std::shared_ptr<PendingCall>> calls,
+                                std::size_t count, TimePoint deadline, bool until_error = false);
+
+  /// Empty unless the call is held back until its actor is placed.
+  std::string why_waiting(const PendingCall& call);
+
+  /// The group's status, once it has reached `phase` or the deadline has passed.
+  GroupStatus status_of(RefId group, GroupStatus::Phase phase, TimePoint deadline);
+
+  void listen(const std::string& address);
+
+  /// Says which actor the calling thread serves, so that its waits on itself can be refused.
+  void serve_as(RefId group, int rank);
+
+  /// The oldest call. Nothing at the deadline, once told to quit, or (if `or_any_change`) when a
+  /// call of this peer's has completed or a group has changed since the last time.
+  std::optional<IncomingCall> next_call(TimePoint deadline, bool or_any_change = false);
+  void reply(const std::string& sender, const ReplyFrame& frame);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  template <class Condition>
+  bool wait_until(Lock& lock, TimePoint deadline, Condition condition);
+  void poll(Lock& lock, TimePoint deadline);
+  void read_lines();
+  void on_incoming(const Frame& frame);
+  void on_notice(const Notice& notice);
+  void announce_change();
+  void follow(RefId group);
+  bool is_own_actor(RefId group, int rank) const;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool polling_ = false;
+  bool news_ = false;
+  bool quitting_ = false;
+  bool closed_ = false;
+  PeerId id_ = 0;
+  CallId last_call_ = 0;
+  Switchboard lines_;
+  Outbound outbound_{lines_};
+  Switchboard::Line listening_ = 0;
+  std::deque<IncomingCall> inbox_;
+  std::tuple<RefId, int, std::thread::id> served_;
+  pid_t process_ = ::getpid();
+  HeadLink head_;
+};
+
+}  // namespace corral::detail

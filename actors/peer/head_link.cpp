@@ -1,0 +1,79 @@
+#include "corral/actors/peer/head_link.h"
+
+#include "corral/runtime/wire/codec.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr const char* kClosed =
+    "the cluster has shut down; keep the Cluster alive while its handles and objects are in use";
+
+[[noreturn]] void rethrow(const answer::Refused& refused) {
+  if (refused.kind == answer::Refused::Kind::invalid_input) throw InvalidInput(refused.message);
+  if (refused.kind == answer::Refused::Kind::infeasible) throw Infeasible(refused.message);
+  throw Error(refused.message);
+}
+
+}  // namespace
+
+void HeadLink::start(Handlers handlers) {
+  thread_ = std::thread([this, handlers = std::move(handlers)] {
+    receive(handlers);
+    {
+      const std::scoped_lock lock(mutex_);
+      closed_ = true;
+      for (auto& entry : std::exchange(awaited_, {}))
+        entry.second.set_value({answer::Refused{.message = kClosed}, std::vector<Fd>()});
+    }
+    handlers.on_closed();
+  });
+}
+
+void HeadLink::close() {
+  channel_.shut_down();
+  if (thread_.joinable()) thread_.join();
+}
+
+void HeadLink::tell(RequestBody body) const { channel_.send(encode(Request{0, std::move(body)})); }
+
+AnswerBody HeadLink::exchange(RequestBody body, Fd* fd) {
+  Request request{.body = std::move(body)};
+  std::future<Delivery> delivery;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) throw Error(kClosed);
+    request.ticket = ++last_ticket_;
+    delivery = awaited_[request.ticket].get_future();
+  }
+  channel_.send(encode(request));
+  auto [reply, fds] = delivery.get();
+  if (const auto* refused = std::get_if<answer::Refused>(&reply)) rethrow(*refused);
+  if (fd != nullptr) {
+    if (fds.empty()) throw Error("this process is out of file descriptors; raise 'ulimit -n'");
+    *fd = std::move(fds[0]);
+  }
+  return std::move(reply);
+}
+
+void HeadLink::receive(const Handlers& handlers) {
+  constexpr Seconds kIdlePeriod{0.25};
+  while (true) {
+    if (!channel_.fd().wait_readable(deadline_after(kIdlePeriod))) {
+      handlers.on_idle();
+      continue;
+    }
+    std::optional<Packet> packet = channel_.receive();
+    if (!packet) return;
+    auto message = decode<FromHead>(packet->bytes);
+    if (auto* reply = std::get_if<Answer>(&message)) {
+      const std::scoped_lock lock(mutex_);
+      awaited_.extract(reply->ticket)
+          .mapped()
+          .set_value({std::move(reply->body), std::move(packet->fds)});
+    } else {
+      handlers.on_notice(std::get<Notice>(message));
+    }
+  }
+}
+
+}  // namespace corral::detail

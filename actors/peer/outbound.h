@@ -1,0 +1,83 @@
+#pragma once
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "corral/actors/peer/switchboard.h"
+#include "corral/actors/protocol.h"
+#include "corral/actors/reference.h"
+
+namespace corral::detail {
+
+/// One call, shared by its Future and, until it is done, by Outbound. The Endpoint's lock guards
+/// it.
+struct PendingCall {
+  std::shared_ptr<Endpoint> endpoint;
+  RefId group = 0;
+  int rank = 0;
+  std::string_view actor;
+  std::string_view method;
+
+  CallId id = 0;
+  std::string frame;  ///< Until it is sent.
+  Attachments held;   ///< The callee and the arguments, until it is done.
+  bool replied = false;
+
+  bool done = false;
+  Payload result;
+  std::exception_ptr error;
+
+  std::string name() const;
+};
+
+/// The calls that a peer has made: held back until their group runs, sent in order, and completed
+/// by a reply or by the group's death. Each is sent at most once.
+class Outbound {
+ public:
+  /// The most unanswered calls from one peer to one actor.
+  static constexpr std::size_t kWindow = 1024;
+
+  explicit Outbound(Switchboard& lines) : lines_(lines) {}
+
+  /// True the first time, when the caller must ask the head for the group's status.
+  bool follow(RefId group) { return routes_.try_emplace(group).second; }
+
+  /// Null until the head has sent it.
+  const GroupStatus* status_of(RefId group) const;
+
+  std::vector<Switchboard::Line> lines_of(RefId group) const;
+  bool has_room(RefId group, int rank) const;
+  bool idle() const { return calls_.empty(); }
+
+  void submit(const std::shared_ptr<PendingCall>& call);
+  void cancel(PendingCall& call);
+
+  void on_reply(const Frame& frame);
+  void on_lent(CallId id, Attachments refs);
+  void on_changed(RefId group, const GroupStatus& status);
+  void on_forgotten(RefId group);
+  void fail_all(const std::string& cause);
+
+ private:
+  struct Callee {
+    Switchboard::Line line = 0;
+    std::map<CallId, PendingCall*> calls;
+  };
+  struct Route {
+    std::optional<GroupStatus> status;
+    std::map<int, Callee> ranks;
+  };
+
+  void dispatch(const GroupStatus& status, Callee& callee, PendingCall& call);
+  void complete(PendingCall& call, std::exception_ptr error = nullptr);
+
+  Switchboard& lines_;
+  std::unordered_map<RefId, Route> routes_;
+  std::unordered_map<CallId, std::shared_ptr<PendingCall>> calls_;
+};
+
+}  // namespace corral::detail

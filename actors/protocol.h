@@ -1,0 +1,208 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "corral/runtime/process/launch.h"
+#include "corral/scheduler/placement/placement.h"
+
+/// Every message of the actor layer. A *peer* is a process that makes or serves calls: the driver,
+/// or a rank. The *head* is the driver's thread that places groups and counts references.
+
+namespace corral::detail {
+
+using PeerId = std::uint64_t;
+using CallId = std::uint64_t;
+
+/// Names a group or a buffer. Never reused, so a stale one cannot reach a recycled buffer.
+using RefId = std::uint64_t;
+
+/// An encoded value in transit.
+struct Parcel {
+  std::string bytes;  ///< Empty if the value is in the buffer `refs[0]`.
+  std::vector<RefId> refs;
+};
+
+struct GroupSpec {
+  std::string type;
+  std::string signature;
+  Parcel arguments;
+  Resources resources;
+  std::string name;
+  int max_restarts = 0;
+  std::optional<Seconds> timeout;
+  Command program;
+  std::filesystem::path logs;
+};
+
+struct GroupStatus {
+  enum class Phase : std::uint8_t { waiting, starting, running, restarting, ending, ended };
+  enum class End : std::uint8_t { died, stopped, infeasible, timed_out };
+
+  Phase phase = Phase::waiting;
+  End end = End::died;
+  std::string detail;                  ///< Why it waits, or why it is restarting or has ended.
+  std::string address;                 ///< While it runs. A rank listens here, plus its number.
+  std::optional<Placement> placement;  ///< The latest, once it has had one.
+};
+
+/// What a rank is started with.
+struct RankTicket {
+  std::filesystem::path head;
+  LaunchId launch = 0;
+  int rank = 0;
+  std::string address;
+};
+
+/// Peer to head, over a Channel.
+namespace request {
+/// The first message. The driver's has no launch.
+struct Join {
+  LaunchId launch = 0;
+  int rank = 0;
+};
+struct Spawn {
+  GroupSpec spec;
+};
+/// Makes a group of one out of an object that the sender serves itself.
+struct Host {
+  std::string address;
+};
+struct Find {
+  std::string name;
+};
+/// Asks for the group's status, now and at each change.
+struct Watch {
+  RefId group = 0;
+};
+struct End {
+  RefId group = 0;
+  GroupStatus::End end = GroupStatus::End::stopped;
+  std::string cause;
+  bool graceful = false;
+};
+struct BlameGpu {
+  RefId group = 0;
+  int rank = 0;
+};
+struct Allocate {
+  std::uint64_t size_bytes = 0;
+};
+/// The buffer keeps `children` alive.
+struct Seal {
+  RefId buffer = 0;
+  std::vector<RefId> children;
+};
+struct Open {
+  RefId buffer = 0;
+};
+struct Retain {
+  std::vector<RefId> refs;
+};
+struct Release {
+  RefId ref = 0;
+};
+/// Gives the references in a call's result to the caller, before the sender lets go of them.
+struct Lend {
+  PeerId caller = 0;
+  CallId call = 0;
+  std::vector<RefId> refs;
+};
+}  // namespace request
+
+using RequestBody =
+    std::variant<request::Join, request::Spawn, request::Host, request::Find, request::Watch,
+                 request::End, request::BlameGpu, request::Allocate, request::Seal, request::Open,
+                 request::Retain, request::Release, request::Lend>;
+
+struct Request {
+  std::uint64_t ticket = 0;  ///< 0 wants no answer.
+  RequestBody body;
+};
+
+/// Head to peer. The peer now holds each reference that an answer or a notice names.
+namespace answer {
+struct Done {};
+struct Refused {
+  enum class Kind : std::uint8_t { error, invalid_input, infeasible };
+  Kind kind = Kind::error;
+  std::string message;
+};
+struct Joined {
+  PeerId peer = 0;
+  RefId group = 0;  ///< The rank's own, which it does not hold.
+  GroupSpec spec;
+  Placement placement;
+};
+/// For Allocate it comes with the buffer's descriptor.
+struct Created {
+  RefId ref = 0;
+};
+struct Found {
+  RefId group = 0;
+  std::string signature;
+  int size = 0;
+};
+/// Comes with the buffer's descriptor.
+struct Opened {
+  std::uint64_t size_bytes = 0;
+  std::vector<RefId> children;
+};
+}  // namespace answer
+
+using AnswerBody = std::variant<answer::Done, answer::Refused, answer::Joined, answer::Created,
+                                answer::Found, answer::Opened>;
+
+struct Answer {
+  std::uint64_t ticket = 0;
+  AnswerBody body;
+};
+
+namespace notice {
+struct Changed {
+  RefId group = 0;
+  GroupStatus status;
+};
+/// The group has ended and nobody holds it.
+struct Forgotten {
+  RefId group = 0;
+};
+struct Lent {
+  CallId call = 0;
+  std::vector<RefId> refs;
+};
+/// Finish the call in progress, destroy the actor and exit.
+struct Quit {};
+}  // namespace notice
+
+using Notice = std::variant<notice::Changed, notice::Forgotten, notice::Lent, notice::Quit>;
+using FromHead = std::variant<Answer, Notice>;
+
+/// Peer to peer, over ZeroMQ.
+struct CallFrame {
+  CallId id = 0;
+  PeerId caller = 0;
+  std::uint32_t method = 0;
+  Parcel arguments;
+};
+
+struct CancelFrame {
+  CallId id = 0;
+};
+
+using ToCallee = std::variant<CallFrame, CancelFrame>;
+
+struct ReplyFrame {
+  enum class Outcome : std::uint8_t { returned, threw, cancelled };
+
+  CallId id = 0;
+  Outcome outcome = Outcome::returned;
+  std::string bytes;        ///< The result, as in a Parcel, or the exception's message.
+  bool lends_refs = false;  ///< The result is whole only once notice::Lent has come too.
+};
+
+}  // namespace corral::detail

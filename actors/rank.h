@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "corral/actors/actor_type.h"
+#include "corral/actors/cluster.h"
+#include "corral/runtime/fd.h"
+#include "corral/scheduler/placement/placement.h"
+
+namespace corral::detail {
+
+/// The rank that this process is.
+struct RankContext {
+  Cluster cluster;
+  std::uint64_t group = 0;
+  std::string type;
+  int rank = 0;
+  Placement placement;
+  Fd arena;  ///< A memfd, empty at first, that the group's ranks share.
+};
+
+/// Throws Error outside an actor.
+const RankContext& current_rank();
+
+/// The life of a rank: joins the cluster, checks its GPUs, builds its actor and serves calls.
+int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena);
+
+/// Throws Error unless CUDA shows this process exactly the placement's GPUs, in order.
+void verify_devices(const Placement& placement);
+
+}  // namespace corral::detail

@@ -1,0 +1,31 @@
+#include "corral/actors/reply.h"
+
+#include "corral/actors/peer/endpoint.h"
+
+namespace corral::detail {
+
+Responder::~Responder() {
+  try {
+    if (!answered_) fail("the call was dropped without an answer");
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "corral: cannot answer a call: %s\n", error.what());
+  }
+}
+
+void Responder::succeed(const Encoder& encode) {
+  if (answered_) return;
+  Payload result = pack(*endpoint_, encode);
+  const bool lends = !result.refs.empty();
+  if (lends) endpoint_->head().tell(request::Lend{caller_, call_, ids_of(*endpoint_, result.refs)});
+  answered_ = true;
+  endpoint_->reply(sender_, {call_, ReplyFrame::Outcome::returned, std::move(result.bytes), lends});
+}
+
+void Responder::fail(std::string message) {
+  if (std::exchange(answered_, true)) return;
+  if (message.size() > Payload::kMostInlineBytes)
+    message.replace(Payload::kMostInlineBytes, std::string::npos, " [cut short]");
+  endpoint_->reply(sender_, {call_, ReplyFrame::Outcome::threw, std::move(message)});
+}
+
+}  // namespace corral::detail

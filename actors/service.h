@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "corral/actors/cluster.h"
+
+namespace corral::detail {
+
+struct IncomingCall;
+
+/// Runs one call on `actor` and answers it. `explain` may add to the message of an exception.
+void serve_call(Endpoint& endpoint, IncomingCall call, void* actor,
+                std::span<const Invoker> methods,
+                const std::function<std::string(std::string)>& explain = {});
+
+/// Lets actors call an object that lives in the driver. A cluster serves one at a time.
+class Service {
+ public:
+  template <class T>
+  Service(const Cluster& cluster, T& object) : Service(cluster, &object, TableOf<T>::kInvokers) {}
+
+  template <class T>
+  Handle<T> handle() const {
+    return Access::make<Handle<T>>(group_, 0);
+  }
+
+  /// Runs the next call, on this thread. If there is none, first waits until one comes,
+  /// a future of this process becomes ready, a group changes, or the timeout passes.
+  void poll(Duration timeout) const;
+
+ private:
+  Service(const Cluster& cluster, void* object, std::span<const Invoker> methods);
+
+  void* object_;
+  std::span<const Invoker> methods_;
+  Ref group_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,51 @@
+#include "corral/actors/worker.h"
+
+#include <atomic>
+
+#include "corral/actors/rank.h"
+#include "corral/runtime/process/keeper.h"
+#include "corral/runtime/process/launcher.h"
+#include "corral/scheduler/topology/cuda.h"
+#include "corral/scheduler/topology/probe.h"
+
+namespace corral::detail {
+namespace {
+
+std::atomic<bool>& is_driver() {
+  static std::atomic<bool> flag = false;
+  return flag;
+}
+
+}  // namespace
+
+void enter_if_worker(const ActorTypes& types) {
+  const std::optional<Role> role = assigned_role();
+  if (!role) {
+    is_driver() = true;
+    return;
+  }
+  const Channel parent = accept_role();
+  const RankMain rank_main = [&](const std::string& ticket, Fd arena) {
+    return run_rank(types, ticket, std::move(arena));
+  };
+  switch (*role) {
+    case Role::launcher:
+      run_launcher(parent,
+                   {rank_main, [] { return cuda_is_initialised() ? "initialised CUDA" : ""; }});
+    case Role::rank:
+      run_exec_rank(parent, rank_main);
+    case Role::probe:
+      run_probe(parent);
+    case Role::monitor:
+      run_monitor(parent);
+  }
+}
+
+void require_worker_entry() {
+  if (is_driver()) return;
+  throw InvalidInput(
+      "call corral::init(registry) at the start of main(), before making a Cluster; "
+      "inside an actor, use this_actor::cluster()");
+}
+
+}  // namespace corral::detail
