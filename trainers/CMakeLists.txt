@@ -1,0 +1,10 @@
+corral_layer(trainers
+  SOURCES attempt.cpp checkpoint.cpp host_collective.cpp trainable.cpp trial.cpp trial_host.cpp
+  ON corral_actors)
+
+# The exchange of gradients on the CPU is these loops, which -O2 leaves scalar.
+set_source_files_properties(host_collective.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+if(CORRAL_WITH_TORCH)
+  add_subdirectory(torch)
+endif()

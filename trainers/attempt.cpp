@@ -1,0 +1,107 @@
+#include "corral/trainers/attempt.h"
+
+#include <algorithm>
+
+#include "corral/actors/this_actor.h"
+
+namespace corral::detail {
+namespace {
+
+/// Not a std::exception, so that a trainable's own handlers let it pass.
+struct Unwind {};
+
+/// Reading a group counts as reading all that is in it.
+bool covers(const std::set<std::string>& keys_read, const std::string& key) {
+  return std::ranges::any_of(keys_read, [&](const std::string& read) {
+    return key == read || key.starts_with(read + ".");
+  });
+}
+
+}  // namespace
+
+Attempt::Attempt(AttemptSpec spec, Handle<TrialDesk> desk, RankServices& services)
+    : spec_(std::move(spec)),
+      desk_(std::move(desk)),
+      services_(services),
+      device_(this_actor::device()) {
+  open_starting_point();
+}
+
+void Attempt::run(const TrainFunction& train) {
+  Trial trial(*this);
+  do {
+    exit_.reset();
+    tracked_.clear();
+    configure_ = nullptr;
+    try {
+      train(trial);
+    } catch (const Unwind&) {
+      continue;
+    }
+    if (!exit_) collective().meet(HostCollective::Step::finish, iteration_);
+  } while (exit_ == Exit::restart);
+}
+
+void Attempt::track(TrackedState state) {
+  if (restored_) state.load(*restored_);
+  tracked_.push_back(std::move(state));
+}
+
+void Attempt::configure_with(std::function<void(const Config&)> configure) {
+  configure_ = std::move(configure);
+  configured_keys_ = ConfigReads::of(spec_.start.config, configure_);
+}
+
+void Attempt::report(const Metrics& metrics, bool last) {
+  if (exit_) unwind(*exit_);  // The trainable swallowed the last one.
+  restored_.reset();
+  collective().meet(HostCollective::Step::report, iteration_);
+  ++iteration_;
+  Verdict verdict = submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last});
+  if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
+  if (std::holds_alternative<verdict::Leave>(verdict)) unwind(Exit::leave);
+  if (auto* start = std::get_if<StartingPoint>(&verdict)) restore(std::move(*start));
+}
+
+Verdict Attempt::submit(std::variant<RankReport, CheckpointPart> body) const {
+  return desk_
+      .call<&TrialDesk::submit>(
+          Submission{spec_.trial, spec_.attempt, collective().rank(), std::move(body)})
+      .get();
+}
+
+CheckpointPart Attempt::save() const {
+  Checkpoint checkpoint = RawCheckpoint::create(collective().rank());
+  for (const TrackedState& state : tracked_) state.save(checkpoint);
+  return RawCheckpoint::seal(checkpoint, Access::ref_of(desk_)->endpoint());
+}
+
+void Attempt::restore(StartingPoint start) {
+  // A key that `configure` does not read may have shaped the object, which would go on with the
+  // old value in silence. Ranks may read different keys, and must all decide alike.
+  const bool can_stay =
+      configure_ &&
+      std::ranges::all_of(changed_keys(spec_.start.config, start.config),
+                          [&](const std::string& key) { return covers(configured_keys_, key); });
+  double objections = can_stay ? 0 : 1;
+  collective().sum(std::span(&objections, 1));
+
+  spec_.start = std::move(start);
+  open_starting_point();
+  if (objections > 0 || !restored_) unwind(Exit::restart);
+  for (const TrackedState& state : tracked_) state.load(*restored_);
+  configure_with(configure_);
+}
+
+void Attempt::open_starting_point() {
+  iteration_ = spec_.start.iteration;
+  const CheckpointParts state = std::exchange(spec_.start.state, {});
+  if (!state.empty()) restored_ = RawCheckpoint::open(state, collective().rank());
+}
+
+void Attempt::unwind(Exit exit) {
+  exit_ = exit;
+  throw Unwind();
+}
+
+}  // namespace corral::detail

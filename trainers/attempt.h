@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "corral/trainers/host_collective.h"
+#include "corral/trainers/trainable.h"
+#include "corral/trainers/trial_desk.h"
+
+namespace corral::detail {
+
+/// What a rank keeps from one attempt, or one entry into the trainable, to the next.
+struct RankServices {
+  HostCollective collective;
+  std::shared_ptr<void> tensor_collective;  ///< Belongs to trainers/torch. It is slow to set up.
+};
+
+/// One rank's side of an attempt: runs the trainable, and carries out the driver's verdicts.
+class Attempt {
+ public:
+  struct TrackedState {
+    std::function<void(Checkpoint&)> save;
+    std::function<void(const Checkpoint&)> load;
+  };
+
+  Attempt(AttemptSpec spec, Handle<TrialDesk> desk, RankServices& services);
+
+  static Attempt& of(Trial& trial) { return trial.attempt_; }
+
+  /// Enters `train`, and again after each restore that cannot be done in place.
+  void run(const TrainFunction& train);
+
+  const AttemptSpec& spec() const { return spec_; }
+  std::int64_t iteration() const { return iteration_; }
+  std::optional<int> device() const { return device_; }
+  RankServices& services() const { return services_; }
+  HostCollective& collective() const { return services_.collective; }
+
+  void track(TrackedState state);
+
+  /// Calls `configure` now, and after each restore in place, which this allows.
+  void configure_with(std::function<void(const Config&)> configure);
+
+  void report(const Metrics& metrics, bool last);
+
+ private:
+  enum class Exit : std::uint8_t { leave, restart };
+
+  Verdict submit(std::variant<RankReport, CheckpointPart> body) const;
+  CheckpointPart save() const;
+  void restore(StartingPoint start);
+  void open_starting_point();
+  [[noreturn]] void unwind(Exit exit);
+
+  AttemptSpec spec_;
+  Handle<TrialDesk> desk_;
+  RankServices& services_;
+  std::optional<int> device_;
+  std::int64_t iteration_ = 0;
+  std::optional<Checkpoint> restored_;  ///< Until the next report.
+  std::vector<TrackedState> tracked_;
+  std::function<void(const Config&)> configure_;
+  std::set<std::string> configured_keys_;
+  std::optional<Exit> exit_;
+};
+
+}  // namespace corral::detail

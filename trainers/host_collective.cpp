@@ -1,0 +1,162 @@
+#include "corral/trainers/host_collective.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <cstring>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+#include "corral/scheduler/placement/resources.h"
+
+namespace corral::detail {
+namespace {
+
+// The arena is a header, a slot for each rank, and one more slot for results.
+constexpr std::size_t kHeaderBytes = std::size_t{32} << 10U;
+constexpr std::size_t kSlotBytes = std::size_t{2} << 20U;
+
+constexpr std::string_view kRemedy =
+    "every rank must call report(), and make every exchange, the same number of times and in the "
+    "same "
+    "order; do not put them under 'if (rank == 0)'";
+
+std::size_t grow_arena(const Fd& arena, int ranks) {
+  const std::size_t size_bytes = kHeaderBytes + ((ranks + 1) * kSlotBytes);
+  resize_shared_memory(arena, size_bytes);
+  return size_bytes;
+}
+
+// std::atomic::wait uses private futexes, which do not work between processes.
+void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value) {
+  constexpr timespec kLongest{.tv_sec = 0, .tv_nsec = 200'000'000};
+  ::syscall(SYS_futex, &word, FUTEX_WAIT, value, &kLongest);
+}
+
+void wake_all(std::atomic<std::uint32_t>& word) {
+  ::syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX);
+}
+
+}  // namespace
+
+/// All zeros is its initial state.
+struct HostCollective::Header {
+  struct alignas(64) Rank {
+    std::array<Operation, 2> operations;  ///< By the parity of the round: a rank may be one ahead.
+    std::atomic<std::uint64_t> device_operations;
+  };
+
+  std::atomic<std::uint32_t> arrived;
+  std::atomic<std::uint32_t> round;
+  std::array<Rank, kMaxRanks> ranks;
+};
+
+HostCollective::HostCollective(const Fd& arena, int rank, int size)
+    : rank_(rank), size_(size), memory_(arena, grow_arena(arena, size), Mapping::Access::write) {
+  static_assert(sizeof(Header) <= kHeaderBytes);
+}
+
+void HostCollective::meet(Step step, std::int64_t reports) { barrier({step, reports}); }
+
+void HostCollective::sum(std::span<float> values, float scale) { sum_in_chunks(values, scale); }
+
+void HostCollective::sum(std::span<double> values, double scale) { sum_in_chunks(values, scale); }
+
+template <class T>
+void HostCollective::sum_in_chunks(std::span<T> values, T scale) {
+  const Operation operation{Step::sum, static_cast<std::int64_t>(values.size_bytes())};
+  T* const result = slot<T>(size_);
+  while (!values.empty()) {
+    const std::span<T> chunk = values.first(std::min(values.size(), kSlotBytes / sizeof(T)));
+    std::ranges::copy(chunk, slot<T>(rank_));
+    barrier(operation);
+    // Each rank sums one stripe for all.
+    const std::size_t first = chunk.size() * rank_ / size_;
+    const std::size_t last = chunk.size() * (rank_ + 1) / size_;
+    std::copy(slot<T>(0) + first, slot<T>(0) + last, result + first);
+    for (int other = 1; other < size_; ++other) {
+      std::transform(result + first, result + last, slot<T>(other) + first, result + first,
+                     std::plus());
+    }
+    barrier(operation);
+    std::transform(result, result + chunk.size(), chunk.begin(),
+                   [scale](T total) { return total * scale; });
+    values = values.subspan(chunk.size());
+  }
+}
+
+void HostCollective::broadcast(std::span<std::byte> bytes) {
+  const Operation operation{Step::broadcast, std::ssize(bytes)};
+  while (!bytes.empty()) {
+    const std::size_t count = std::min(bytes.size(), kSlotBytes);
+    if (rank_ == 0) std::memcpy(slot<std::byte>(0), bytes.data(), count);
+    barrier(operation);
+    if (rank_ != 0) std::memcpy(bytes.data(), slot<std::byte>(0), count);
+    barrier(operation);
+    bytes = bytes.subspan(count);
+  }
+}
+
+void HostCollective::count_device_operation() { ++header().ranks.at(rank_).device_operations; }
+
+void HostCollective::barrier(Operation operation) {
+  if (size_ == 1) return;
+  Header& shared = header();
+  const std::uint32_t round = shared.round;
+  shared.ranks.at(rank_).operations.at(round % 2) = operation;
+  if (++shared.arrived == static_cast<std::uint32_t>(size_)) {
+    shared.arrived = 0;
+    ++shared.round;
+    wake_all(shared.round);
+  }
+  while (shared.round == round) {
+    sleep_while_equal(shared.round, round);
+    check_device_operations(operation, round);
+  }
+  const Operation expected = shared.ranks[0].operations.at(round % 2);
+  for (int other = 1; other < size_; ++other) {
+    const Operation theirs = shared.ranks.at(other).operations.at(round % 2);
+    if (theirs.step == expected.step && theirs.count == expected.count) continue;
+    throw Error(fmt::format("the ranks are out of step: rank 0 {}, while rank {} {}; {}",
+                            describe(expected), other, describe(theirs), kRemedy));
+  }
+}
+
+void HostCollective::check_device_operations(Operation operation, std::uint32_t round) const {
+  const Header& shared = header();
+  for (int other = 0; other < size_; ++other) {
+    if (shared.ranks.at(other).device_operations <= shared.ranks.at(rank_).device_operations)
+      continue;
+    if (shared.round != round) return;  // It has passed this barrier, and is rightly ahead.
+    throw Error(
+        fmt::format("the ranks are out of step: rank {} {}, while rank {} exchanges tensors; {}",
+                    rank_, describe(operation), other, kRemedy));
+  }
+}
+
+template <class T>
+T* HostCollective::slot(int index) const {
+  return reinterpret_cast<T*>(memory_.bytes().data() + kHeaderBytes + (index * kSlotBytes));
+}
+
+HostCollective::Header& HostCollective::header() const {
+  return *reinterpret_cast<Header*>(memory_.bytes().data());
+}
+
+std::string HostCollective::describe(Operation operation) {
+  if (operation.step == Step::report)
+    return fmt::format("makes report number {}", operation.count + 1);
+  if (operation.step == Step::finish)
+    return fmt::format("has returned after {}", count_of(operation.count, "report"));
+  return fmt::format("{} {}", operation.step == Step::sum ? "averages" : "broadcasts",
+                     format_bytes(operation.count));
+}
+
+}  // namespace corral::detail

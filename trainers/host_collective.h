@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "corral/runtime/shared_memory.h"
+
+namespace corral::detail {
+
+/// Collectives among one group's ranks, through shared memory. Ranks may outnumber cores, so they
+/// sleep on a futex rather than spin. One thread of each rank uses it at a time.
+///
+/// Every operation checks that all ranks are making the same one, and otherwise throws on all of
+/// them. Death is not its concern: the keeper ends the whole group.
+class HostCollective {
+ public:
+  enum class Step : std::uint8_t { report, finish, sum, broadcast };
+
+  HostCollective(const Fd& arena, int rank, int size);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// Waits for all ranks to come to the same `step`. `reports` is how many they have made.
+  void meet(Step step, std::int64_t reports);
+
+  /// Replaces `values` with their sum over the ranks, times `scale`. Each element is summed once,
+  /// in rank order, so all ranks get the same bits.
+  void sum(std::span<float> values, float scale = 1);
+  void sum(std::span<double> values, double scale = 1);
+
+  /// Gives every rank the bytes of rank 0.
+  void broadcast(std::span<std::byte> bytes);
+
+  /// Counts a collective that goes through the GPUs, so that a rank stuck in one is noticed.
+  void count_device_operation();
+
+ private:
+  struct Header;
+  struct Operation {
+    Step step;
+    std::int64_t count;
+  };
+
+  template <class T>
+  void sum_in_chunks(std::span<T> values, T scale);
+  template <class T>
+  T* slot(int index) const;
+  void barrier(Operation operation);
+  void check_device_operations(Operation operation, std::uint32_t round) const;
+  Header& header() const;
+  static std::string describe(Operation operation);
+
+  int rank_;
+  int size_;
+  Mapping memory_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include <ATen/core/Tensor.h>
+
+#include "corral/trainers/host_collective.h"
+
+namespace corral::detail {
+
+/// Exchanges contiguous tensors among a trial's ranks, in the background and in the order asked.
+/// Every rank makes the same calls, and leaves the tensors alone until `wait`.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+
+  /// Replaces a floating-point tensor with its mean over the ranks, the same bits on each.
+  virtual void average(const at::Tensor& tensor) = 0;
+
+  /// Replaces a tensor with rank 0's.
+  virtual void broadcast(const at::Tensor& tensor) = 0;
+
+  /// Work issued after this sees the results. On a GPU the stream waits, and not the host.
+  virtual void wait() = 0;
+};
+
+/// Through `host`, on a thread of its own.
+std::unique_ptr<Collective> make_cpu_collective(HostCollective& host);
+
+/// Through NCCL, on a CUDA stream of its own. `host` carries the communicator's id.
+std::unique_ptr<Collective> make_nccl_collective(HostCollective& host, c10::Device device);
+
+}  // namespace corral::detail

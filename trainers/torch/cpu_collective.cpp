@@ -1,0 +1,87 @@
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "corral/trainers/torch/collective.h"
+
+namespace corral::detail {
+namespace {
+
+template <class T>
+void average_as(const at::Tensor& tensor, HostCollective& host) {
+  host.sum(std::span(tensor.data_ptr<T>(), tensor.numel()), T{1} / static_cast<T>(host.size()));
+}
+
+class CpuCollective final : public Collective {
+ public:
+  explicit CpuCollective(HostCollective& host)
+      : host_(host), thread_([this](const std::stop_token& stop) { work(stop); }) {}
+
+  void average(const at::Tensor& tensor) override {
+    enqueue([this, tensor] {
+      if (tensor.scalar_type() == at::kDouble) {
+        average_as<double>(tensor, host_);
+        return;
+      }
+      const at::Tensor floats = tensor.to(at::kFloat);  // Itself, unless it is narrower.
+      average_as<float>(floats, host_);
+      if (!floats.is_same(tensor)) tensor.copy_(floats);
+    });
+  }
+
+  void broadcast(const at::Tensor& tensor) override {
+    enqueue([this, tensor] {
+      host_.broadcast({static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()});
+    });
+  }
+
+  void wait() override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return jobs_.empty(); });
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void enqueue(std::function<void()> job) {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) jobs_.push_back(std::move(job));
+    changed_.notify_all();
+  }
+
+  void work(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); })) {
+      const std::function<void()> job = std::move(jobs_.front());
+      lock.unlock();
+      try {
+        job();
+        lock.lock();
+        jobs_.pop_front();
+      } catch (...) {
+        lock.lock();
+        failure_ = std::current_exception();
+        jobs_.clear();
+      }
+      changed_.notify_all();
+    }
+  }
+
+  HostCollective& host_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<std::function<void()>> jobs_;  ///< The one in progress stays at the front.
+  std::exception_ptr failure_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Collective> make_cpu_collective(HostCollective& host) {
+  return std::make_unique<CpuCollective>(host);
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,173 @@
+#include "corral/trainers/torch/data_parallel.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "corral/runtime/error.h"
+
+namespace corral::detail {
+namespace {
+
+/// Fires once in a backward pass, after the gradient has been accumulated.
+class GradientHook final : public torch::autograd::PostAccumulateGradHook {
+ public:
+  explicit GradientHook(std::function<void()> callback) : callback_(std::move(callback)) {}
+  void operator()(const at::Tensor& /*parameter*/) override { callback_(); }
+
+ private:
+  std::function<void()> callback_;
+};
+
+/// Shares `flat`'s memory without being a view of it, because zero_grad() refuses views.
+at::Tensor alias_in(const at::Tensor& flat, std::int64_t offset, const at::Tensor& like) {
+  const at::IntArrayRef strides =
+      like.is_non_overlapping_and_dense() ? like.strides() : at::IntArrayRef();
+  return at::empty({0}, flat.options()).set_(flat.storage(), offset, like.sizes(), strides);
+}
+
+}  // namespace
+
+DataParallel::DataParallel(const std::vector<at::Tensor>& parameters,
+                           std::vector<at::Tensor> buffers, Collective& collective,
+                           std::size_t first_bucket_bytes)
+    : collective_(collective), buffers_(std::move(buffers)) {
+  const c10::NoGradGuard no_grad;
+  std::set<const c10::TensorImpl*> seen;  // A shared parameter is listed once for each use.
+  std::vector<at::Tensor> gathered;
+  std::size_t gathered_bytes = 0;
+  // Gradients come roughly in the reverse of the order of declaration.
+  for (const at::Tensor& parameter : std::views::reverse(parameters)) {
+    if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+    const at::Tensor values = parameter.detach().contiguous();
+    collective_.broadcast(values);
+    collective_.wait();
+    parameter.copy_(values);
+    if (!parameter.requires_grad()) {
+      frozen_.push_back(parameter);
+      continue;
+    }
+    const bool full = gathered_bytes >= first_bucket_bytes
+                                            << std::min<std::size_t>(buckets_.size(), 5);
+    if (!gathered.empty() && (full || gathered[0].dtype() != parameter.dtype())) {
+      add_bucket(std::exchange(gathered, {}));
+      gathered_bytes = 0;
+    }
+    gathered.push_back(parameter);
+    gathered_bytes += parameter.nbytes();
+  }
+  if (!gathered.empty()) add_bucket(gathered);
+  broadcast_buffers();
+
+  for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
+    for (std::size_t slot = 0; slot < buckets_[bucket].slots.size(); ++slot) {
+      torch::autograd::impl::set_post_acc_grad_hooks(
+          buckets_[bucket].slots[slot].parameter,
+          std::make_unique<GradientHook>([this, bucket, slot] { on_gradient(bucket, slot); }));
+    }
+  }
+}
+
+DataParallel::~DataParallel() {
+  for (const Bucket& bucket : buckets_) {
+    for (const Slot& slot : bucket.slots)
+      torch::autograd::impl::set_post_acc_grad_hooks(slot.parameter, nullptr);
+  }
+}
+
+void DataParallel::add_bucket(const std::vector<at::Tensor>& parameters) {
+  std::int64_t elements = 0;
+  for (const at::Tensor& parameter : parameters) elements += parameter.numel();
+  Bucket& bucket = buckets_.emplace_back();
+  bucket.flat = at::zeros({elements + std::ssize(parameters)}, parameters[0].options());
+  bucket.used = bucket.flat.narrow(0, elements, std::ssize(parameters));
+  std::int64_t offset = 0;
+  for (const at::Tensor& parameter : parameters) {
+    bucket.slots.push_back({parameter, alias_in(bucket.flat, offset, parameter)});
+    offset += parameter.numel();
+  }
+}
+
+void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(in_pass_, true)) {
+    torch::autograd::Engine::get_default_engine().queue_callback([this] { finish_pass(); });
+  }
+  if (!std::exchange(buckets_[bucket].slots[slot].ready, true)) ++buckets_[bucket].ready;
+  // Always in order, since ranks must agree and their passes may not.
+  while (sent_ < buckets_.size() && buckets_[sent_].ready == buckets_[sent_].slots.size())
+    send(buckets_[sent_++]);
+}
+
+void DataParallel::send(Bucket& bucket) {
+  const c10::NoGradGuard no_grad;
+  bucket.used.fill_(1);
+  for (std::size_t i = 0; i < bucket.slots.size(); ++i) {
+    const Slot& slot = bucket.slots[i];
+    at::Tensor& gradient = slot.parameter.mutable_grad();
+    if (!gradient.defined()) {
+      slot.gradient.zero_();
+      bucket.used[static_cast<std::int64_t>(i)].zero_();
+    } else if (!gradient.is_same(slot.gradient)) {
+      // zero_grad() dropped ours, and autograd made a new one.
+      slot.gradient.copy_(gradient.is_sparse() ? gradient.to_dense() : gradient);
+      gradient = slot.gradient;
+    }
+  }
+  collective_.average(bucket.flat);
+}
+
+void DataParallel::finish_pass() {
+  const std::scoped_lock lock(mutex_);
+  const c10::NoGradGuard no_grad;
+  while (sent_ < buckets_.size()) send(buckets_[sent_++]);
+  broadcast_buffers();
+  for (Bucket& bucket : buckets_) {
+    for (std::size_t i = 0; i < bucket.slots.size(); ++i) {
+      Slot& slot = bucket.slots[i];
+      slot.ready = false;
+      // A parameter that no rank used keeps no gradient, so that optimizers pass over it.
+      if (!slot.parameter.grad().defined() &&
+          bucket.used[static_cast<std::int64_t>(i)].item<double>() > 0) {
+        slot.parameter.mutable_grad() = slot.gradient;
+      }
+    }
+    bucket.ready = 0;
+  }
+  sent_ = 0;
+  in_pass_ = false;
+  if (std::ranges::any_of(frozen_,
+                          [](const at::Tensor& parameter) { return parameter.requires_grad(); })) {
+    throw InvalidInput(
+        "a parameter that was frozen at track() now requires a gradient, which ranks would not "
+        "exchange; freeze it after track() instead");
+  }
+}
+
+/// Also waits for all that was sent before.
+void DataParallel::broadcast_buffers() {
+  std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
+  for (const at::Tensor& buffer : buffers_)
+    by_type[buffer.scalar_type()].push_back(buffer.reshape({-1}));
+  std::map<at::ScalarType, std::pair<at::Tensor, std::int64_t>> flats;
+  for (const auto& [type, pieces] : by_type)
+    collective_.broadcast(flats[type].first = at::cat(pieces));
+  collective_.wait();
+  for (const at::Tensor& buffer : buffers_) {
+    auto& [flat, offset] = flats.at(buffer.scalar_type());
+    // variable_data() leaves the version alone: a retained graph may have saved this buffer.
+    buffer.variable_data().copy_(flat.narrow(0, offset, buffer.numel()).view(buffer.sizes()));
+    offset += buffer.numel();
+  }
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+#include "corral/trainers/torch/collective.h"
+
+namespace corral::detail {
+
+/// Keeps a model the same on every rank (Li et al. 2020, "PyTorch Distributed").
+///
+/// Construction copies rank 0's parameters and buffers to all. From then on every backward pass
+/// leaves each gradient averaged over the ranks, and each buffer as rank 0 has it. Gradients live
+/// in flat buckets, and a bucket is sent as soon as it is whole, while the pass goes on.
+class DataParallel {
+ public:
+  static constexpr std::size_t kBucketBytes = std::size_t{1} << 20U;
+
+  /// The first bucket is about `first_bucket_bytes`, so that sending starts early, and each next
+  /// one twice that of the one before, up to 32 times.
+  DataParallel(const std::vector<at::Tensor>& parameters, std::vector<at::Tensor> buffers,
+               Collective& collective, std::size_t first_bucket_bytes = kBucketBytes);
+  DataParallel(const DataParallel&) = delete;
+  DataParallel& operator=(const DataParallel&) = delete;
+  ~DataParallel();
+
+ private:
+  struct Slot {
+    at::Tensor parameter;
+    at::Tensor gradient;  ///< Its part of the bucket.
+    bool ready = false;
+  };
+  struct Bucket {
+    at::Tensor flat;  ///< The gradients, and then `used`.
+    at::Tensor used;  ///< For each slot, the share of ranks whose pass reached it.
+    std::vector<Slot> slots;
+    std::size_t ready = 0;
+  };
+
+  void add_bucket(const std::vector<at::Tensor>& parameters);
+  void on_gradient(std::size_t bucket, std::size_t slot);
+  void send(Bucket& bucket);
+  void finish_pass();
+  void broadcast_buffers();
+
+  Collective& collective_;
+  std::vector<at::Tensor> buffers_;
+  std::vector<at::Tensor> frozen_;
+  std::vector<Bucket> buckets_;
+  std::mutex mutex_;  ///< Autograd calls from a thread for each device.
+  std::size_t sent_ = 0;
+  bool in_pass_ = false;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "corral/trainers/torch/tensors.h"
+
+namespace torch::optim {
+class Optimizer;
+}
+
+namespace corral::detail {
+
+/// The name under which a parameter's state is stored.
+using ParameterNamer = std::function<std::string(const at::Tensor&)>;
+
+/// Throws InvalidInput unless it is SGD, Adam, AdamW or RMSprop and all its parameters have names.
+void check_optimizer(torch::optim::Optimizer& optimizer, const ParameterNamer& name_of);
+
+/// Its moments and step counts, as "PARAMETER.FIELD". Hyperparameters are left out: LibTorch's own
+/// archives hold them, and so would undo a mutated learning rate.
+NamedTensors optimizer_state(torch::optim::Optimizer& optimizer, const ParameterNamer& name_of);
+
+/// Replaces all of its state with copies of `saved`, on each parameter's device.
+void set_optimizer_state(torch::optim::Optimizer& optimizer, const ParameterNamer& name_of,
+                         const NamedTensors& saved);
+
+}  // namespace corral::detail

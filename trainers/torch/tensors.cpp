@@ -1,0 +1,156 @@
+#include "corral/trainers/torch/tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+
+#include "corral/trainers/torch/safetensors.h"
+
+namespace corral {
+namespace {
+
+using Dtype = std::pair<at::ScalarType, std::string_view>;
+
+/// Under their names in safetensors.
+constexpr std::array<Dtype, 16> kStoredDtypes{{
+    {at::kBool, "BOOL"},
+    {at::kByte, "U8"},
+    {at::kChar, "I8"},
+    {at::kShort, "I16"},
+    {at::kUInt16, "U16"},
+    {at::kInt, "I32"},
+    {at::kUInt32, "U32"},
+    {at::kLong, "I64"},
+    {at::kUInt64, "U64"},
+    {at::kHalf, "F16"},
+    {at::kBFloat16, "BF16"},
+    {at::kFloat, "F32"},
+    {at::kDouble, "F64"},
+    {at::kComplexFloat, "C64"},
+    {at::kFloat8_e4m3fn, "F8_E4M3"},
+    {at::kFloat8_e5m2, "F8_E5M2"},
+}};
+
+void require_dense(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested()) {
+    throw InvalidInput(
+        "only dense tensors can be sent or saved; convert a sparse, nested or quantised one first");
+  }
+}
+
+/// One copy, from any device and strides, to row-major bytes.
+void copy_out(const at::Tensor& tensor, std::span<std::byte> bytes) {
+  if (!bytes.empty())
+    at::from_blob(bytes.data(), tensor.sizes(), at::TensorOptions(tensor.scalar_type()))
+        .copy_(tensor.detach());
+}
+
+at::Tensor view_of(std::span<const std::byte> bytes, const std::vector<std::int64_t>& shape,
+                   at::ScalarType dtype, std::shared_ptr<const void> owner) {
+  auto expected_bytes = static_cast<double>(c10::elementSize(dtype));
+  for (const std::int64_t extent : shape) expected_bytes *= static_cast<double>(extent);
+  if (expected_bytes != static_cast<double>(bytes.size()))
+    throw DecodeError("a tensor's bytes do not match its shape");
+  if (bytes.empty()) return at::empty(shape, at::TensorOptions(dtype));
+  return at::from_blob(
+      const_cast<std::byte*>(bytes.data()), shape, [owner = std::move(owner)](void*) {},
+      at::TensorOptions(dtype));
+}
+
+}  // namespace
+
+void Codec<at::Tensor>::write(Writer& writer, const at::Tensor& tensor) {
+  if (!tensor.defined()) {
+    writer.nil();
+    return;
+  }
+  require_dense(tensor);
+  writer.begin_array(3);
+  writer.write(tensor.scalar_type());
+  writer.write(tensor.sizes().vec());
+  writer.blob(tensor.nbytes(), [&](std::span<std::byte> bytes) { copy_out(tensor, bytes); });
+}
+
+at::Tensor Codec<at::Tensor>::read(const Reader& reader) {
+  if (reader.is_nil()) return {};
+  const std::int64_t dtype = reader[0].integer();
+  if (dtype < 0 || dtype >= static_cast<std::int64_t>(at::ScalarType::Undefined))
+    throw DecodeError("a tensor has an unknown dtype");
+  const SharedBytes bytes = reader[2].shared_blob();
+  return view_of(bytes.span(), reader[1].read<std::vector<std::int64_t>>(),
+                 static_cast<at::ScalarType>(dtype), bytes.owner());
+}
+
+namespace detail {
+
+void put_tensors(Checkpoint& checkpoint, const std::string& name, NamedTensors tensors,
+                 Scope scope) {
+  // Widest elements first, which keeps every tensor aligned though the format allows no gaps.
+  std::vector<const NamedTensors::value_type*> order;
+  for (const auto& entry : tensors) order.push_back(&entry);
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* entry) { return entry->second.element_size(); });
+
+  TensorIndex index;
+  std::size_t end = 0;
+  for (const auto* entry : order) {
+    const auto& [key, tensor] = *entry;
+    require_dense(tensor);
+    const auto* dtype = std::ranges::find(kStoredDtypes, tensor.scalar_type(), &Dtype::first);
+    if (dtype == kStoredDtypes.end()) {
+      throw InvalidInput(c10::str("cannot save tensor '", key, "' of '", name,
+                                  "': safetensors has no type ", tensor.scalar_type()));
+    }
+    index[key] = {std::string(dtype->second), tensor.sizes().vec(), end, tensor.nbytes()};
+    end += tensor.nbytes();
+  }
+  const std::string header = format_safetensors_header(index);
+  RawCheckpoint::put(checkpoint, name + ".safetensors", scope, header.size() + end,
+                     [header, index, tensors = std::move(tensors)](std::span<std::byte> file) {
+                       std::memcpy(file.data(), header.data(), header.size());
+                       for (const auto& [key, stored] : index) {
+                         copy_out(tensors.at(key),
+                                  file.subspan(header.size() + stored.offset, stored.size_bytes));
+                       }
+                     });
+}
+
+NamedTensors get_tensors(const Checkpoint& checkpoint, const std::string& name) {
+  const SafetensorsFile file =
+      parse_safetensors(RawCheckpoint::get(checkpoint, name + ".safetensors").span());
+  NamedTensors tensors;
+  for (const auto& [key, stored] : file.index) {
+    const auto* dtype = std::ranges::find(kStoredDtypes, stored.dtype, &Dtype::second);
+    if (dtype == kStoredDtypes.end())
+      throw Error(c10::str("tensor '", key, "' has the unknown type ", stored.dtype));
+    tensors[key] = view_of(file.data.subspan(stored.offset, stored.size_bytes), stored.shape,
+                           dtype->first, nullptr);
+  }
+  return tensors;
+}
+
+void load_tensors(const Checkpoint& checkpoint, const std::string& name,
+                  const NamedTensors& targets) {
+  constexpr const char* kRemedy =
+      "; under PBT, a parameter that shapes the model must be a constant";
+  NamedTensors saved = get_tensors(checkpoint, name);
+  for (const auto& [key, target] : targets) {
+    const auto source = saved.extract(key);
+    if (!source)
+      throw Error(c10::str("the checkpoint of '", name, "' has no tensor '", key, "'", kRemedy));
+    if (source.mapped().sizes() != target.sizes()) {
+      throw Error(c10::str("tensor '", key, "' of '", name, "' is ", target.sizes(), ", but ",
+                           source.mapped().sizes(), " in the checkpoint", kRemedy));
+    }
+    target.detach().copy_(source.mapped());
+  }
+  if (!saved.empty())
+    throw Error(c10::str("'", name, "' has no tensor '", saved.begin()->first,
+                         "', and its checkpoint does", kRemedy));
+}
+
+}  // namespace detail
+}  // namespace corral

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <ATen/core/Tensor.h>
+
+#include "corral/trainers/checkpoint.h"
+
+namespace corral {
+
+/// Lets dense tensors of any dtype and strides travel in calls and objects. One arrives contiguous,
+/// on the CPU and without a gradient. If it came through shared memory it is a private mapping of
+/// it: nothing is copied, and writing to it changes nobody else's.
+template <>
+struct Codec<at::Tensor> {
+  static void write(Writer& writer, const at::Tensor& tensor);
+  static at::Tensor read(const Reader& reader);
+};
+
+namespace detail {
+
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+/// Stores them as NAME.safetensors. They are read when the checkpoint is sealed.
+void put_tensors(Checkpoint& checkpoint, const std::string& name, NamedTensors tensors,
+                 Scope scope = Scope::shared);
+
+/// Views of the checkpoint's memory, valid while it lives.
+NamedTensors get_tensors(const Checkpoint& checkpoint, const std::string& name);
+
+/// Copies NAME.safetensors into `targets`, in place. Throws Error, naming the tensor, unless names
+/// and shapes match.
+void load_tensors(const Checkpoint& checkpoint, const std::string& name,
+                  const NamedTensors& targets);
+
+}  // namespace detail
+}  // namespace corral

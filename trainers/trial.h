@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "corral/runtime/config.h"
+#include "corral/trainers/checkpoint.h"
+
+namespace corral {
+
+namespace detail {
+class Attempt;
+}
+
+/// One rank's view of its trial. It belongs to the thread that the trainable was started on.
+class Trial {
+ public:
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+
+  int id() const;
+  const Config& config() const;
+  int rank() const;
+  int world_size() const;
+
+  /// This rank's CUDA ordinal. Nothing if the trial has no GPU, or if the node is simulated.
+  std::optional<int> device() const;
+
+  /// Iterations done so far, counting those of the state that was restored.
+  std::int64_t iteration() const;
+
+  /// The same on every rank, and different for each trial of a study.
+  std::uint64_t seed() const;
+
+  /// The trial's own folder, which its ranks share and which outlasts attempts.
+  const std::filesystem::path& folder() const;
+
+  /// Saves `state` in every checkpoint from now on, and loads it now if the trial is being
+  /// restored. It must outlive the trial's reports.
+  template <class T>
+  void track(const std::string& name, T& state, Scope scope = Scope::shared) {
+    track([name, &state, scope](Checkpoint& checkpoint) { checkpoint.put(name, state, scope); },
+          [name, &state](const Checkpoint& checkpoint) { state = checkpoint.get<T>(name); });
+  }
+
+  /// The general form. `load` is called now if the trial is being restored.
+  void track(std::function<void(Checkpoint&)> save, std::function<void(const Checkpoint&)> load);
+
+  /// The sum of `total` over the ranks, divided by the sum of `count`. Every rank must call it.
+  double mean(double total, double count = 1);
+
+  /// Ends an iteration. Every rank must call it, and rank 0's metrics count. To stop, pause or
+  /// restore the trial it unwinds the trainable, by an exception that is not a std::exception.
+  void report(const Metrics& metrics);
+
+ private:
+  friend class detail::Attempt;
+  explicit Trial(detail::Attempt& attempt) : attempt_(attempt) {}
+
+  detail::Attempt& attempt_;
+};
+
+}  // namespace corral

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "corral/actors/handle.h"
+#include "corral/trainers/checkpoint.h"
+
+/// What the driver and a trial's ranks say to each other.
+
+namespace corral::detail {
+
+/// Where a trainable begins, at the start of an attempt or after a restore.
+struct StartingPoint {
+  Config config;
+  std::int64_t iteration = 0;
+  CheckpointParts state;  ///< Empty for a fresh start.
+};
+
+struct AttemptSpec {
+  std::string trainable;
+  int trial = 0;
+  int attempt = 0;
+  std::uint64_t seed = 0;
+  std::filesystem::path folder;
+  StartingPoint start;
+};
+
+/// The one answer that all ranks get.
+namespace verdict {
+struct Continue {};
+struct Save {};
+struct Leave {};
+}  // namespace verdict
+
+/// A StartingPoint means: restore.
+using Verdict = std::variant<verdict::Continue, verdict::Save, verdict::Leave, StartingPoint>;
+
+struct RankReport {
+  Metrics metrics;
+  bool last = false;
+};
+
+/// A rank's report, or its share of the checkpoint that it was told to save.
+struct Submission {
+  int trial = 0;
+  int attempt = 0;
+  int rank = 0;
+  std::variant<RankReport, CheckpointPart> body;
+};
+
+/// The actor in the driver that ranks call. It only queues; the driver answers when all have come.
+class TrialDesk {
+ public:
+  using Waiting = std::pair<Submission, Reply<Verdict>>;
+
+  static constexpr auto interface() {
+    return Actor<TrialDesk()>("TrialDesk").method<&TrialDesk::submit>("submit");
+  }
+
+  void submit(Reply<Verdict> reply, Submission submission) {
+    queue_.emplace_back(std::move(submission), std::move(reply));
+  }
+
+  std::vector<Waiting> take() { return std::exchange(queue_, {}); }
+
+ private:
+  std::vector<Waiting> queue_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,31 @@
+#include "corral/trainers/trial_host.h"
+
+#include <fmt/core.h>
+
+#include "corral/actors/rank.h"
+#include "corral/actors/this_actor.h"
+#include "corral/runtime/text.h"
+
+namespace corral::detail {
+
+TrialHost::TrialHost(const Trainables* trainables)
+    : trainables_(*trainables),
+      services_{HostCollective(current_rank().arena, this_actor::rank(), this_actor::group_size()),
+                nullptr} {}
+
+std::vector<std::string> TrialHost::trainables() const { return keys_of(trainables_); }
+
+void TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
+  try {
+    const TrainFunction& train = trainables_.at(spec.trainable);
+    Attempt(std::move(spec), std::move(desk), services_).run(train);
+  } catch (...) {
+    // The log gets all of it. The study's record does without LibTorch's stack trace.
+    const std::string message = current_exception_message();
+    fmt::print(stderr, "corral: the trainable threw: {}\n", message);
+    throw Error(std::string(
+        trim(std::string_view(message).substr(0, message.find("\nException raised from")))));
+  }
+}
+
+}  // namespace corral::detail

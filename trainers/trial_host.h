@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "corral/trainers/attempt.h"
+
+namespace corral::detail {
+
+/// The actor that a trial's ranks are. Its group owns the GPUs; config and seeds come with `run`.
+class TrialHost {
+ public:
+  static constexpr auto interface() {
+    return Actor<TrialHost()>("TrialHost")
+        .method<&TrialHost::trainables>("trainables")
+        .method<&TrialHost::run>("run");
+  }
+
+  explicit TrialHost(const Trainables* trainables);
+
+  std::vector<std::string> trainables() const;
+
+  /// Returns when the trainable has, or has been told to leave.
+  void run(AttemptSpec spec, Handle<TrialDesk> desk);
+
+ private:
+  const Trainables& trainables_;
+  RankServices services_;
+};
+
+}  // namespace corral::detail
