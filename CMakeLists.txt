@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(corral VERSION 0.1.0 LANGUAGES CXX)
+
+option(CORRAL_WITH_TORCH "Build corral::torch, which needs LibTorch" ON)
+option(CORRAL_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CORRAL_WERROR "Treat warnings as errors" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Dependencies)
+include(Layers)
+
+add_subdirectory(runtime)
+add_subdirectory(scheduler)
+add_subdirectory(actors)
+add_subdirectory(trainers)
+add_subdirectory(study)
+add_subdirectory(app)
+
+if(CORRAL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,37 @@
+#include "corral/registry.h"
+
+#include "corral/actors/worker.h"
+#include "corral/study/commands.h"
+#include "corral/trainers/trial_host.h"
+
+namespace corral {
+
+Registry& Registry::trainable(const std::string& name, std::function<void(Trial&)> train) {
+  if (!trainables_.emplace(name, std::move(train)).second) {
+    throw InvalidInput("two trainables are registered as '" + name + "'; rename one");
+  }
+  return *this;
+}
+
+Registry& Registry::add(const std::string& name, detail::ActorType type) {
+  if (!actors_.emplace(name, std::move(type)).second) {
+    throw InvalidInput("two actors are registered as '" + name +
+                       "'; rename one in its interface()");
+  }
+  return *this;
+}
+
+void init(const Registry& registry) {
+  using detail::TrialHost;
+  detail::ActorTypes types = registry.actors_;
+  types.emplace(detail::TableOf<TrialHost>::kName,
+                detail::make_actor_type<TrialHost>(&registry.trainables_));
+  detail::enter_if_worker(types);
+}
+
+int main(int argc, const char* const* argv, const Registry& registry) {
+  init(registry);
+  return detail::run_command_line(argc, argv);
+}
+
+}  // namespace corral

@@ -1,0 +1,8 @@
+#pragma once
+
+/// corral with LibTorch: data-parallel trainables, the loader, and tensors in calls and objects.
+
+#include <torch/torch.h>
+
+#include "corral/corral.h"
+#include "corral/trainers/torch/torch_trial.h"

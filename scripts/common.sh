@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# What the scripts share: where things are kept, and how missing ones are installed.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/corral
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+  say "$*"
+  exit 1
+}
+
+# Installs those of the Debian packages that are missing. "a|b" means a if apt has it, else b.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu, so nothing is installed. The equivalents of these are needed: $*"
+    return
+  fi
+  local wanted missing=() names=()
+  for wanted in "$@"; do
+    is_installed "${wanted%|*}" || is_installed "${wanted#*|}" || missing+=("$wanted")
+  done
+  ((${#missing[@]})) || return 0
+
+  local as_root=()
+  if ((EUID != 0)); then as_root=(sudo -n); fi
+  if ! "${as_root[@]}" true 2>/dev/null; then
+    for wanted in "${missing[@]}"; do names+=("$(package_name "$wanted")"); done
+    say "Some packages are missing, and installing them needs root. Run this, then try again:"
+    die "  sudo apt-get update && sudo apt-get install -y --no-install-recommends ${names[*]}"
+  fi
+  "${as_root[@]}" apt-get update -qq >&2
+  for wanted in "${missing[@]}"; do names+=("$(package_name "$wanted")"); done
+  say "Installing with apt: ${names[*]}"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${names[@]}" >/dev/null
+}
+
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+package_name() {
+  if [[ -n $(apt-cache show "${1%|*}" 2>/dev/null) ]]; then echo "${1%|*}"; else echo "${1#*|}"; fi
+}
+
+# need_venv NAME PIP_ARGUMENT...: makes the virtual environment $cache/NAME, once for all checkouts.
+need_venv() {
+  local folder=$cache/$1
+  shift
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && exit 0
+    say "Installing from PyPI into $folder: $*"
+    python3 -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet --no-cache-dir "$@" >&2
+    echo "$*" >"$folder/installed"
+  ) 9>"$folder.lock"
+}
+
+# A second checkout reuses the first one's objects.
+export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root

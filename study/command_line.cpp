@@ -1,0 +1,166 @@
+#include <csignal>
+#include <cstdio>
+#include <map>
+
+#include <CLI/CLI.hpp>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+#include "corral/study/commands.h"
+
+namespace corral::detail {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "corral " CORRAL_VERSION);
+    app_.footer(
+        "Exit status: 0 done; 1 the run or a trial failed; 2 bad input; 3 cannot fit; 130 "
+        "interrupted.");
+
+    CLI::App& run = add("run", run_command, "Run a study",
+                        "corral run study.yaml --out results --set trials=8");
+    add_path(run, "study", "The study file, in YAML or JSON")->required();
+    add_text(run, "--out", "DIR", "The study's folder (default: corral-runs/NAME-DATE-TIME)",
+             arguments_.out);
+    add_overrides(run);
+    run.add_flag("--dry-run", arguments_.dry_run, "Do as 'corral plan' does");
+    add_node_options(run);
+    add_busy_option(run);
+    add_text(run, "--store-size", "SIZE",
+             "The most memory that checkpoints may take (default: half)", arguments_.store_size);
+
+    CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
+                         "corral plan --gpus 2 --simulate 8");
+    add_path(plan, "study", "A study file to check and place");
+    add_shorthand(plan, "--gpus", "resources.gpus", "GPUs for each trial");
+    add_shorthand(plan, "--cpus", "resources.cpus", "CPUs for each trial");
+    add_shorthand(plan, "--trials", "trials", "Trials to place (default: as many as fit)");
+    add_overrides(plan);
+    add_node_options(plan);
+    add_busy_option(plan);
+
+    add_node_options(add("topology", topology_command,
+                         "Show the GPUs, links and CPUs that corral may use",
+                         "corral topology --json > node.json"));
+    add_path(add("status", status_command, "Show a study's trials, live or finished",
+                 "corral status results"),
+             "folder", "The study's folder")
+        ->required();
+    add_path(add("best", best_command, "Show a study's best config", "corral best results --json"),
+             "folder", "The study's folder")
+        ->required();
+    add_busy_option(add("doctor", doctor_command, "Check this machine", "corral doctor"));
+  }
+
+  ExitCode run(int argc, const char* const* argv) {
+    const std::vector<std::string> words(argv, argv + argc);
+    if (words.size() > 1 && !words[1].starts_with('-') && !commands_.contains(words[1])) {
+      throw InvalidInput("'" + words[1] + "' is not a command; " +
+                         suggest(words[1], keys_of(commands_)));
+    }
+    try {
+      app_.require_subcommand(0, 1)->parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? ExitCode::done : ExitCode::bad_input;
+    }
+    if (app_.get_subcommands().empty()) {
+      std::fputs(app_.help().c_str(), stderr);
+      return ExitCode::bad_input;
+    }
+    return commands_.at(app_.get_subcommands()[0]->get_name())(arguments_);
+  }
+
+ private:
+  using Command = ExitCode (*)(const Arguments&);
+
+  CLI::App& add(const std::string& name, Command command, const std::string& summary,
+                const std::string& example) {
+    commands_[name] = command;
+    CLI::App& added = *app_.add_subcommand(name, summary)->footer("Example: " + example);
+    added.add_flag("--json", arguments_.json, "Print the result as JSON");
+    return added;
+  }
+
+  static CLI::Option* add_text(CLI::App& command, const std::string& name, const std::string& type,
+                               const std::string& help, auto& target) {
+    return command
+        .add_option_function<std::string>(
+            name, [&target](const std::string& text) { target = text; }, help)
+        ->type_name(type);
+  }
+
+  CLI::Option* add_path(CLI::App& command, const std::string& name, const std::string& help) {
+    return add_text(command, name, "", help, arguments_.path);
+  }
+
+  void add_shorthand(CLI::App& command, const std::string& flag, const std::string& key,
+                     const std::string& help) {
+    command
+        .add_option_function<std::string>(
+            flag,
+            [this, key](const std::string& text) {
+              arguments_.overrides.push_back(key + "=" + text);
+            },
+            help)
+        ->type_name("N");
+  }
+
+  void add_overrides(CLI::App& command) {
+    command.add_option("--set", "Change a key of the study, as in stop.iterations=10")
+        ->type_name("KEY=VALUE")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->each([this](const std::string& text) { arguments_.overrides.push_back(text); });
+  }
+
+  void add_node_options(CLI::App& command) {
+    command
+        .add_option_function<int>(
+            "--simulate", [this](int gpus) { arguments_.simulate = gpus; },
+            "Play a node of N GPUs; training runs on the CPU")
+        ->type_name("N");
+    add_text(command, "--topology", "FILE",
+             "Play the node in hwloc XML, 'nvidia-smi topo -m' or corral's JSON",
+             arguments_.topology);
+    add_text(command, "--devices", "LIST", "Use only these GPUs, by number or UUID, as in 0,1,4-7",
+             arguments_.devices);
+  }
+
+  void add_busy_option(CLI::App& command) {
+    add_text(command, "--busy-above", "SIZE",
+             "Skip a GPU on which others hold more than this (default: 1GiB)",
+             arguments_.busy_above);
+  }
+
+  CLI::App app_{"Runs hyperparameter studies on the GPUs of one node.", "corral"};
+  Arguments arguments_;
+  std::map<std::string, Command> commands_;
+};
+
+ExitCode complain(const std::exception& error, ExitCode code) {
+  std::fflush(stdout);
+  std::fputs(("corral: " + printable(error.what()) + "\n").c_str(), stderr);
+  return code;
+}
+
+ExitCode run_catching(int argc, const char* const* argv) {
+  try {
+    return CommandLine().run(argc, argv);
+  } catch (const InvalidInput& error) {
+    return complain(error, ExitCode::bad_input);
+  } catch (const Infeasible& error) {
+    return complain(error, ExitCode::cannot_fit);
+  } catch (const std::exception& error) {
+    return complain(error, ExitCode::failed);
+  }
+}
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) {
+  std::signal(SIGPIPE, SIG_IGN);  // A study outlives the reader of its progress.
+  return static_cast<int>(run_catching(argc, argv));
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,105 @@
+#include "corral/study/commands.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+#include "corral/scheduler/topology/topology_file.h"
+#include "corral/study/file/study_file.h"
+#include "corral/study/json.h"
+#include "corral/study/view/node_view.h"
+#include "corral/study/view/study_view.h"
+
+namespace corral::detail {
+namespace {
+
+void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
+
+void print_json(const Value& value) { print(to_json(value) + "\n"); }
+
+std::uint64_t size_from(std::string_view flag, const std::string& text) {
+  const std::optional<std::uint64_t> size = text == "0" ? 0 : parse_bytes(text);
+  if (!size)
+    throw InvalidInput(
+        fmt::format("{}: expected a size with a unit, such as 2GiB, and found '{}'", flag, text));
+  return *size;
+}
+
+ClusterOptions cluster_options(const Arguments& arguments) {
+  ClusterOptions options{arguments.simulate, arguments.topology, arguments.devices};
+  if (arguments.busy_above)
+    options.busy_above_bytes = size_from("--busy-above", *arguments.busy_above);
+  if (arguments.store_size) options.store_bytes = size_from("--store-size", *arguments.store_size);
+  return options;
+}
+
+DryRun dry_run_of(const Arguments& arguments) {
+  if (!arguments.path.empty())
+    return dry_run(read_study(arguments.path, arguments.overrides), cluster_options(arguments));
+  const auto [request, trials] = read_request(arguments.overrides);
+  return dry_run(request, cluster_options(arguments), trials);
+}
+
+void print_status(const StudyResult& result, bool json) {
+  json ? print_json(status_json(result)) : print(format_status(result));
+}
+
+}  // namespace
+
+ExitCode topology_command(const Arguments& arguments) {
+  const Topology node = topology_for(cluster_options(arguments));
+  print(arguments.json ? format_topology_json(node) + "\n" : format_topology(node));
+  return ExitCode::done;
+}
+
+ExitCode plan_command(const Arguments& arguments) {
+  try {
+    const DryRun plan = dry_run_of(arguments);
+    arguments.json ? print_json(dry_run_json(plan)) : print(format_dry_run(plan));
+    return ExitCode::done;
+  } catch (const Infeasible& error) {
+    if (arguments.json) print_json(infeasible_json(error.what()));
+    throw;
+  }
+}
+
+ExitCode run_command(const Arguments& arguments) {
+  if (arguments.dry_run) return plan_command(arguments);
+  const StudyResult result = run(read_study(arguments.path, arguments.overrides),
+                                 {arguments.out, cluster_options(arguments)});
+  print_status(result, arguments.json);
+  if (result.interrupted) return ExitCode::interrupted;
+  const bool any_failed =
+      std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0;
+  const bool metric_seen = std::ranges::any_of(result.trials, [&](const TrialResult& trial) {
+    return trial.metrics.contains(result.metric);
+  });
+  if (!any_failed && !metric_seen && arguments.json)
+    std::fputs(format_best(result).c_str(), stderr);
+  return any_failed || !metric_seen ? ExitCode::failed : ExitCode::done;
+}
+
+ExitCode status_command(const Arguments& arguments) {
+  print_status(read_result(arguments.path), arguments.json);
+  return ExitCode::done;
+}
+
+ExitCode best_command(const Arguments& arguments) {
+  const StudyResult result = read_result(arguments.path);
+  if (arguments.json) print_json(best_json(result));
+  if (!result.best) throw Error(std::string(trim(format_best(result))));
+  if (!arguments.json) print(format_best(result));
+  return ExitCode::done;
+}
+
+ExitCode doctor_command(const Arguments& arguments) {
+  const std::vector<Finding> findings = examine_machine(cluster_options(arguments));
+  arguments.json ? print_json(findings_json(findings)) : print(format_findings(findings));
+  return std::ranges::count(findings, Finding::Level::problem, &Finding::level) > 0
+             ? ExitCode::failed
+             : ExitCode::done;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,108 @@
+#include "corral/study/dry_run.h"
+
+#include <algorithm>
+#include <deque>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "corral/actors/head/gpu_watch.h"
+#include "corral/runtime/text.h"
+#include "corral/scheduler/plan.h"
+#include "corral/study/validation.h"
+#include "corral/study/warnings.h"
+
+namespace corral {
+namespace {
+
+using namespace detail;
+
+PlannedTrial describe(const TrialRecord& trial, const Placement& placement) {
+  std::set<int> numa;
+  for (const Gpu& gpu : placement.gpus) {
+    if (gpu.numa) numa.insert(*gpu.numa);
+  }
+  PlannedTrial planned{trial.id,
+                       trial.config,
+                       numbers_of(placement.gpus),
+                       placement.link,
+                       {numa.begin(), numa.end()},
+                       {},
+                       placement.environment};
+  for (const RankPlacement& rank : placement.ranks)
+    planned.ranks.push_back({rank.ordinal, rank.cpus, rank.threads});
+  return planned;
+}
+
+void add_new(const std::vector<std::string>& warnings, DryRun& result) {
+  for (const std::string& warning : warnings) {
+    if (std::ranges::count(result.warnings, warning) == 0) result.warnings.push_back(warning);
+  }
+}
+
+/// Joins a Plan to an Allocator, as a run does, and stops at the first trial that has to wait.
+DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& options) {
+  constexpr std::size_t kMostListed = 1024;  // A file may not say how many CPUs there are.
+  check_fit(spec, node);
+  DryRun result{.simulated = node.simulated, .warnings = warnings_about(spec, node)};
+  Allocator allocator(node, current_environment());
+  for (const auto& [uuid, reason] : busy_gpus(node, options.busy_above_bytes)) {
+    allocator.set_busy(uuid, reason);
+    result.warnings.push_back(fmt::format("GPU {} {}; it is skipped until it is free",
+                                          std::ranges::find(node.gpus, uuid, &Gpu::uuid)->name(),
+                                          reason));
+  }
+
+  Plan plan(spec, node);
+  for (Decisions next = plan.begin();
+       !next.actions.empty() && result.placements.size() < kMostListed;) {
+    const AttemptId attempt = next.actions[0].attempt;
+    allocator.submit(attempt.trial, std::get<action::Start>(next.actions[0].what).resources);
+    const auto outcome = std::move(allocator.decide().at(0).outcome);
+    if (const auto* wait = std::get_if<Allocator::Wait>(&outcome)) {
+      result.waiting_for = wait->reason;
+      break;
+    }
+    const Placement& placement = std::get<Lease>(outcome).placement();
+    result.placements.push_back(describe(plan.trials()[attempt.trial], placement));
+    add_new(placement.warnings, result);
+    next = plan.on(attempt, event::Placed{numbers_of(placement.gpus)});
+  }
+  if (result.waiting_for.empty() && std::ssize(result.placements) < spec.trials &&
+      spec.max_concurrent) {
+    result.waiting_for =
+        fmt::format("needs one of the {} places that max_concurrent allows", *spec.max_concurrent);
+  }
+  result.idle_gpus = numbers_of(allocator.idle_gpus());
+  return result;
+}
+
+}  // namespace
+
+DryRun dry_run(const Study& study, const ClusterOptions& options) {
+  const PlanSpec spec = validated_spec(study);
+  DryRun result = place(spec, topology_for(options), options);
+  if (!options.topology.empty() && !study.program.empty() &&
+      !std::filesystem::exists(study.program)) {
+    result.warnings.push_back(
+        fmt::format("the program {} is not on this machine, so the trainable was not checked",
+                    study.program.string()));
+  } else {
+    check_trainable(study,
+                    Cluster({.simulate = 1}));  // The check needs no GPU, so no second probe.
+  }
+  return result;
+}
+
+DryRun dry_run(const Resources& request, const ClusterOptions& options, std::optional<int> trials) {
+  const Study study{.trainable = "none",
+                    .metric = "none",
+                    .trials = trials.value_or(kMaxTrials),
+                    .resources = request};
+  const PlanSpec spec = validated_spec(study);
+  DryRun result = place(spec, topology_for(options), options);
+  if (!trials && !result.placements.empty()) result.waiting_for.clear();
+  return result;
+}
+
+}  // namespace corral

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "corral/study/study.h"
+
+namespace corral {
+
+struct PlannedRank {
+  std::optional<int> ordinal;  ///< Its CUDA device. Nothing without GPUs.
+  std::vector<int> cpus;       ///< Those that it is bound to. Empty if it is not.
+  int threads = 1;
+};
+
+struct PlannedTrial {
+  int trial = 0;
+  Config config;
+  std::vector<int> gpus;  ///< As nvidia-smi numbers them, in the order of their ordinals.
+  std::string link;       ///< The weakest between two of them. Empty for fewer than two.
+  std::vector<int> numa;  ///< The NUMA nodes that they are on, as far as known.
+  std::vector<PlannedRank> ranks;
+  std::map<std::string, std::string> env;  ///< What every rank gets on top of this process's.
+};
+
+struct DryRun {
+  bool simulated = false;
+  std::vector<PlannedTrial> placements;  ///< The trials that would start at once.
+  std::string waiting_for;               ///< What the next trial would wait for, if there is one.
+  std::vector<int> idle_gpus;
+  std::vector<std::string> warnings;
+};
+
+/// Places a study's first trials with the very code that a run uses, and trains and writes nothing.
+/// Starts the program for a moment to check the trainable. Throws as `run` would.
+DryRun dry_run(const Study& study, const ClusterOptions& options = {});
+
+/// The same for `trials` requests with no study: by default, for as many as fit.
+DryRun dry_run(const Resources& request, const ClusterOptions& options = {},
+               std::optional<int> trials = std::nullopt);
+
+}  // namespace corral

@@ -1,0 +1,60 @@
+#include "corral/study/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/overloaded.h"
+
+namespace corral::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+Json json_of(const Value& value) {
+  return std::visit(Overloaded{[](std::monostate) { return Json(); },
+                               [](const Value::List& items) {
+                                 Json array = Json::array();
+                                 for (const Value& item : items) array.push_back(json_of(item));
+                                 return array;
+                               },
+                               [](const Value::Map& entries) {
+                                 Json object = Json::object();
+                                 for (const auto& [key, item] : entries)
+                                   object[key] = json_of(item);
+                                 return object;
+                               },
+                               [](const auto& scalar) { return Json(scalar); }},
+                    value.variant());
+}
+
+Value value_of(const Json& json) {
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_integer()) return json.get<std::int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_array()) {
+    Value::List items;
+    for (const Json& item : json) items.push_back(value_of(item));
+    return items;
+  }
+  if (json.is_null()) return {};
+  Value::Map entries;
+  for (const auto& [key, item] : json.items()) entries.emplace(key, value_of(item));
+  return entries;
+}
+
+}  // namespace
+
+std::string to_json(const Value& value) {
+  return json_of(value).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Value from_json(std::string_view text) {
+  try {
+    return value_of(Json::parse(text));
+  } catch (const Json::exception& error) {
+    throw Error(error.what());
+  }
+}
+
+}  // namespace corral::detail

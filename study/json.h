@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "corral/runtime/value.h"
+
+namespace corral::detail {
+
+/// On one line, with keys in order. NaN and the infinities become null, and bytes that are not
+/// UTF-8 become U+FFFD.
+std::string to_json(const Value& value);
+
+/// Throws Error.
+Value from_json(std::string_view text);
+
+template <class Range>
+Value list_of(const Range& items) {
+  return Value::List(items.begin(), items.end());
+}
+
+template <class Map>
+Value map_of(const Map& entries) {
+  return Value::Map(entries.begin(), entries.end());
+}
+
+}  // namespace corral::detail

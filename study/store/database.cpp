@@ -1,0 +1,89 @@
+#include "corral/study/store/database.h"
+
+#include <fmt/core.h>
+#include <sqlite3.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/overloaded.h"
+#include "corral/study/json.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr int kBusyTimeoutMs = 10'000;
+
+int bind(sqlite3_stmt* statement, int index, const Value& value) {
+  const auto bind_text = [&](const std::string& text) {
+    return sqlite3_bind_text64(statement, index, text.data(), text.size(), SQLITE_TRANSIENT,
+                               SQLITE_UTF8);
+  };
+  return std::visit(
+      Overloaded{[&](std::monostate) { return sqlite3_bind_null(statement, index); },
+                 [&](bool flag) { return sqlite3_bind_int(statement, index, flag ? 1 : 0); },
+                 [&](std::int64_t number) { return sqlite3_bind_int64(statement, index, number); },
+                 [&](double number) { return sqlite3_bind_double(statement, index, number); },
+                 bind_text, [&](const auto& /*list_or_map*/) { return bind_text(to_json(value)); }},
+      value.variant());
+}
+
+Value column(sqlite3_stmt* statement, int index) {
+  switch (sqlite3_column_type(statement, index)) {
+    case SQLITE_NULL:
+      return {};
+    case SQLITE_INTEGER:
+      return sqlite3_column_int64(statement, index);
+    case SQLITE_FLOAT:
+      return sqlite3_column_double(statement, index);
+    default: {
+      const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement, index));
+      return std::string(text, sqlite3_column_bytes(statement, index));
+    }
+  }
+}
+
+}  // namespace
+
+Database::Database(const std::filesystem::path& file, Access access)
+    : file_(file), connection_(nullptr, sqlite3_close) {
+  sqlite3* opened = nullptr;
+  // Absolute, so that a name that starts with "file:" is not taken for a URI.
+  const int status = sqlite3_open_v2(
+      std::filesystem::absolute(file).c_str(), &opened,
+      access == Access::read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE, nullptr);
+  connection_.reset(opened);
+  if (status != SQLITE_OK) fail();
+  sqlite3_busy_timeout(opened, kBusyTimeoutMs);
+}
+
+std::vector<Database::Row> Database::run(const std::string& sql,
+                                         const std::vector<Value>& parameters) {
+  const Statement statement(prepared(sql), sqlite3_reset);
+  for (int i = 0; i < std::ssize(parameters); ++i) {
+    if (bind(statement.get(), i + 1, parameters[i]) != SQLITE_OK) fail();
+  }
+  std::vector<Row> rows;
+  for (int status = sqlite3_step(statement.get()); status != SQLITE_DONE;
+       status = sqlite3_step(statement.get())) {
+    if (status != SQLITE_ROW) fail();
+    Row& row = rows.emplace_back();
+    for (int i = 0; i < sqlite3_column_count(statement.get()); ++i)
+      row.push_back(column(statement.get(), i));
+  }
+  return rows;
+}
+
+sqlite3_stmt* Database::prepared(const std::string& sql) {
+  if (const auto found = statements_.find(sql); found != statements_.end())
+    return found->second.get();
+  sqlite3_stmt* statement = nullptr;
+  if (sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &statement, nullptr) != SQLITE_OK)
+    fail();
+  statements_.emplace(sql, Statement(statement, sqlite3_finalize));
+  return statement;
+}
+
+void Database::fail() const {
+  throw Error(fmt::format("{}: {}", file_.string(), sqlite3_errmsg(connection_.get())));
+}
+
+}  // namespace corral::detail

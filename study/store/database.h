@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "corral/runtime/value.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace corral::detail {
+
+/// A SQLite connection. Values only ever reach it as bound parameters. Methods throw Error.
+class Database {
+ public:
+  enum class Access : std::uint8_t { read, write };
+  using Row = std::vector<Value>;
+
+  Database(const std::filesystem::path& file, Access access);
+
+  /// Runs one statement, which is prepared once. A list or map is bound as JSON.
+  std::vector<Row> run(const std::string& sql, const std::vector<Value>& parameters = {});
+
+ private:
+  using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+  sqlite3_stmt* prepared(const std::string& sql);
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path file_;
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+  std::map<std::string, Statement> statements_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "corral/scheduler/placement/allocator.h"
+#include "corral/study/study.h"
+
+namespace corral::detail {
+
+inline constexpr int kMaxTrials = 1'000'000;
+
+/// Says which key of the study is wrong, so that a file's reader can add the line.
+class InvalidKey : public InvalidInput {
+ public:
+  InvalidKey(std::string key, const std::string& problem)
+      : InvalidInput(key + ": " + problem), key_(std::move(key)) {}
+
+  const std::string& key() const { return key_; }
+
+ private:
+  std::string key_;
+};
+
+/// The one check of a study's values, whether it came from a file or from code. Throws InvalidKey.
+PlanSpec validated_spec(const Study& study);
+
+/// Throws Infeasible unless every trial that the study could make would fit on the idle node.
+void check_fit(const PlanSpec& spec, const Topology& node);
+
+/// Starts the study's program for a moment, and throws InvalidInput unless it has the trainable.
+void check_trainable(const Study& study, const Cluster& cluster);
+
+}  // namespace corral::detail

@@ -1,0 +1,100 @@
+#include "corral/study/view/study_view.h"
+
+#include <set>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+#include "corral/study/json.h"
+#include "corral/study/store/layout.h"
+#include "corral/study/view/table.h"
+
+namespace corral::detail {
+namespace {
+
+std::string why_no_best(const StudyResult& result) {
+  std::set<std::string> reported;
+  for (const TrialResult& trial : result.trials) {
+    for (const auto& entry : trial.metrics) reported.insert(entry.first);
+  }
+  if (reported.empty()) return "no trial has reported anything";
+  if (reported.contains(result.metric))
+    return fmt::format("no trial that has not failed has a finite '{}'", result.metric);
+  return fmt::format("the metric '{}' is not in any trial's latest report; they have: {}",
+                     result.metric, join(std::vector(reported.begin(), reported.end())));
+}
+
+Value trial_json(const TrialResult& trial) {
+  return Value::Map{{"id", trial.id},
+                    {"state", std::string(to_string(trial.state))},
+                    {"config", trial.config.entries()},
+                    {"metrics", map_of(trial.metrics)},
+                    {"iterations", trial.iterations},
+                    {"attempts", trial.attempts},
+                    {"gpus", list_of(trial.gpus)},
+                    {"waiting_for", trial.waiting_for.empty() ? Value() : trial.waiting_for},
+                    {"error", trial.error ? Value(*trial.error) : Value()}};
+}
+
+}  // namespace
+
+std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric) {
+  std::vector<TableRow> rows{{"trial", "state", "gpus", "iterations", metric, "config"}};
+  for (const TrialResult& trial : trials) {
+    const auto score = trial.metrics.find(metric);
+    rows.push_back({std::to_string(trial.id), std::string(to_string(trial.state)),
+                    trial.gpus.empty() ? "-" : join(trial.gpus), std::to_string(trial.iterations),
+                    score == trial.metrics.end() ? "-" : fmt::format("{:.4g}", score->second),
+                    trial.config.to_string()});
+  }
+  return format_table(std::move(rows));
+}
+
+std::string format_status(const StudyResult& result) {
+  std::string text = fmt::format("{}{}{}\n", result.name,
+                                 result.simulated ? " (simulated node: trained on the CPU)" : "",
+                                 result.interrupted ? ", interrupted" : "");
+  text += format_trials(result.trials, result.metric);
+  for (const TrialResult& trial : result.trials) {
+    if (!trial.waiting_for.empty())
+      text += fmt::format("trial {} waits: {}\n", trial.id, trial.waiting_for);
+    if (trial.error)
+      text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id, *trial.error,
+                          trial_folder(result.folder, trial.id).string());
+  }
+  return printable(text) + "\n" + format_best(result);
+}
+
+std::string format_best(const StudyResult& result) {
+  if (!result.best) return printable("There is no best trial: " + why_no_best(result) + "\n");
+  const BestTrial& best = *result.best;
+  std::string text = fmt::format("Best: trial {}, {} {:.6g}{}\n", best.id, result.metric,
+                                 best.value, result.simulated ? " (simulated node)" : "");
+  for (const auto& [key, value] : best.config.flattened())
+    text += fmt::format("  {}: {}\n", key, to_json(value));
+  if (!best.checkpoint.empty()) text += fmt::format("Checkpoint: {}\n", best.checkpoint.string());
+  return printable(text);
+}
+
+Value status_json(const StudyResult& result) {
+  Value::List trials;
+  for (const TrialResult& trial : result.trials) trials.push_back(trial_json(trial));
+  return Value::Map{{"name", result.name},
+                    {"folder", result.folder.string()},
+                    {"metric", result.metric},
+                    {"mode", result.mode == Mode::min ? "min" : "max"},
+                    {"simulated", result.simulated},
+                    {"best", best_json(result)},
+                    {"trials", trials}};
+}
+
+Value best_json(const StudyResult& result) {
+  if (!result.best) return {};
+  const BestTrial& best = *result.best;
+  return Value::Map{{"id", best.id},
+                    {"config", best.config.entries()},
+                    {"value", best.value},
+                    {"checkpoint", best.checkpoint.empty() ? Value() : best.checkpoint.string()}};
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "corral/study/study.h"
+
+/// A study's results, for people and as JSON.
+
+namespace corral::detail {
+
+std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric);
+
+/// The table, the errors and the best trial.
+std::string format_status(const StudyResult& result);
+
+/// The best trial, or why there is none.
+std::string format_best(const StudyResult& result);
+
+Value status_json(const StudyResult& result);
+Value best_json(const StudyResult& result);
+
+}  // namespace corral::detail

@@ -1,0 +1,41 @@
+#include "corral/study/warnings.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/text.h"
+#include "corral/scheduler/plan.h"
+
+namespace corral::detail {
+
+std::optional<std::string> dev_shm_warning(const Topology& node) {
+  // What is in use comes off the free space, so a mount of just the advised size must pass.
+  if (!node.dev_shm_bytes || *node.dev_shm_bytes >= kLeastDevShmBytes / 2) return std::nullopt;
+  return fmt::format(
+      "/dev/shm has {} free, and NCCL fails to start when it runs short; give it {} or more "
+      "(for Docker, --shm-size=1g)",
+      format_bytes(*node.dev_shm_bytes), format_bytes(kLeastDevShmBytes));
+}
+
+std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& node) {
+  const std::vector<Resources> requests = Plan(spec, node).possible_requests();
+  const int most_gpus = std::ranges::max(requests, {}, &Resources::gpus).gpus;
+  std::vector<std::string> warnings;
+  if (most_gpus > 0) warnings = node.notes;
+  if (auto warning = dev_shm_warning(node); warning && most_gpus > 1)
+    warnings.push_back(std::move(*warning));
+  const auto unsized = [](const Gpu& gpu) { return !gpu.memory_bytes; };
+  if (spec.resources.gpu_memory_bytes > 0 && std::ranges::any_of(node.gpus, unsized)) {
+    warnings.emplace_back("the GPUs' memory is not known, so gpu_memory was not checked");
+  }
+  if (spec.resources.memory_bytes > 0 && !node.memory_bytes)
+    warnings.emplace_back("the node's memory is not known, so memory was not checked");
+  if (spec.resources.cpus && !node.cpu_capacity)
+    warnings.emplace_back("the node's number of CPUs is not known, so cpus was not checked");
+  if (std::holds_alternative<Pbt>(spec.policy) && spec.trials < 2)
+    warnings.emplace_back("PBT needs two trials or more to clone any");
+  return warnings;
+}
+
+}  // namespace corral::detail
