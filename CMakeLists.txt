@@ -16,8 +16,13 @@ add_subdirectory(trainers)
 add_subdirectory(study)
 add_subdirectory(app)
 
+if(PROJECT_IS_TOP_LEVEL)
+  include(Install)
+endif()
+
 if(CORRAL_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(benchmarks)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

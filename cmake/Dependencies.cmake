@@ -1,12 +1,4 @@
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(corral_zmq REQUIRED IMPORTED_TARGET GLOBAL libzmq)
-pkg_check_modules(corral_hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.5)
-pkg_check_modules(corral_sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
-pkg_check_modules(corral_xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-pkg_check_modules(corral_yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-cpp)
-pkg_check_modules(corral_zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
-pkg_check_modules(corral_fmt REQUIRED IMPORTED_TARGET GLOBAL fmt>=8)
+include(Libraries)
 
 # Header-only libraries are found by a header: Debian's msgpack package would demand Boost, and
 # Ubuntu 22.04 has no package file for cppzmq.
@@ -23,4 +15,13 @@ endforeach()
 
 if(CORRAL_WITH_TORCH)
   include(LibTorch)
+  if(CORRAL_TORCH_CUDA)
+    corral_find_cuda_headers(CORRAL_CUDA_INCLUDE_DIRS)
+  elseif(NOT CORRAL_TORCH_ROOT AND PROJECT_IS_TOP_LEVEL)
+    message(FATAL_ERROR "LibTorch was not found. Install PyTorch 2.7 or later, set CORRAL_TORCH_DIR, "
+                        "or build without it: -DCORRAL_WITH_TORCH=OFF.")
+  elseif(NOT CORRAL_TORCH_ROOT)
+    message(STATUS "LibTorch was not found, so corral::torch is left out. CORRAL_TORCH_DIR names one.")
+    set(CORRAL_WITH_TORCH OFF)
+  endif()
 endif()

@@ -3,29 +3,36 @@
 # find_package(Torch) is not used: for a CUDA build it demands nvcc and a whole toolkit, and corral
 # compiles no device code.
 #
-# Reads    CORRAL_TORCH_DIR     the folder with LibTorch's include/ and lib/; by default that of the
-#                               PyTorch that python3 imports, or else one in CMAKE_PREFIX_PATH
+# Reads    CORRAL_TORCH_DIR     the folder with LibTorch's include/ and lib/. By default: the PyTorch
+#                               that python3 imports, one in CMAKE_PREFIX_PATH, or scripts/setup's
 #          CORRAL_CUDA_HEADERS  further folders with CUDA's headers
-# Sets     CORRAL_TORCH_CUDA    whether it is a CUDA build
-#          CORRAL_CUDART, CORRAL_NCCL, CORRAL_CUDA_INCLUDE_DIRS
+# Sets     CORRAL_TORCH_ROOT    false if there is no LibTorch
+#          CORRAL_TORCH_CUDA    whether it is a CUDA build
+#          CORRAL_CUDART, CORRAL_NCCL
 
 set(CORRAL_TORCH_DIR "" CACHE PATH "The folder with LibTorch's include/ and lib/")
 set(CORRAL_CUDA_HEADERS "" CACHE STRING "Further folders with CUDA's headers")
 
+set(corral_cache $ENV{HOME}/.cache/corral)
+if(DEFINED ENV{XDG_CACHE_HOME})
+  set(corral_cache $ENV{XDG_CACHE_HOME}/corral)
+endif()
+
 function(corral_locate_torch result)
-  set(hint ${CORRAL_TORCH_DIR})
-  if(NOT hint)
-    execute_process(
-      COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-      OUTPUT_VARIABLE hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(marker include/torch/csrc/api/include/torch/version.h)
+  if(CORRAL_TORCH_DIR AND NOT EXISTS ${CORRAL_TORCH_DIR}/${marker})
+    message(FATAL_ERROR "CORRAL_TORCH_DIR is ${CORRAL_TORCH_DIR}, which has no ${marker}.")
   endif()
-  find_path(root include/torch/csrc/api/include/torch/version.h HINTS ${hint} PATHS ${CMAKE_PREFIX_PATH} NO_CACHE)
-  if(NOT root)
-    message(FATAL_ERROR "LibTorch was not found. Install PyTorch 2.7 or later, set CORRAL_TORCH_DIR, "
-                        "or build without it: -DCORRAL_WITH_TORCH=OFF.")
+  execute_process(
+    COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE imported OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  file(GLOB cached ${corral_cache}/torch-*/lib/python*/site-packages/torch)
+  find_path(corral_found_root ${marker} NO_CACHE NO_DEFAULT_PATH
+    PATHS ${CORRAL_TORCH_DIR} ${CORRAL_BUILT_WITH_TORCH} ${imported} ${CMAKE_PREFIX_PATH} ${cached})
+  if(corral_found_root)
+    file(REAL_PATH ${corral_found_root} corral_found_root)
   endif()
-  file(REAL_PATH ${root} root)
-  set(${result} ${root} PARENT_SCOPE)
+  set(${result} ${corral_found_root} PARENT_SCOPE)
 endfunction()
 
 function(corral_read_torch_version root result)
@@ -39,55 +46,68 @@ function(corral_read_torch_version root result)
 endfunction()
 
 # A wheel's CUDA libraries lie in ../nvidia/*/, and have no unversioned names.
-function(corral_find_cuda root)
-  file(GLOB homes ${root}/../nvidia/*)
-  list(APPEND homes ${root} $ENV{CUDA_HOME} /usr/local/cuda)
-  file(GLOB bundled_cudart ${root}/lib/libcudart-*)
-  find_library(cudart NAMES libcudart.so.13 libcudart.so.12 ${bundled_cudart} NAMES_PER_DIR HINTS ${homes} PATH_SUFFIXES lib lib64 NO_CACHE)
-  find_library(nccl NAMES libnccl.so.2 HINTS ${homes} PATH_SUFFIXES lib lib64 NO_CACHE)
-  set(include_dirs "")
-  foreach(header cuda_runtime_api.h crt/host_defines.h nccl.h)
-    unset(folder)
-    find_path(folder ${header} HINTS ${CORRAL_CUDA_HEADERS} ${homes} PATH_SUFFIXES include NO_CACHE)
-    if(NOT folder OR NOT cudart OR NOT nccl)
-      message(FATAL_ERROR "This LibTorch is a CUDA build, but libcudart, libnccl or ${header} is missing. "
-                          "A PyTorch wheel lacks only crt/: run 'pip install nvidia-cuda-crt' (for CUDA 12, "
-                          "nvidia-cuda-nvcc-cu12) beside it, or name its folder in CORRAL_CUDA_HEADERS.")
-    endif()
-    list(APPEND include_dirs ${folder})
-  endforeach()
-  cmake_path(SET cudart NORMALIZE ${cudart})
-  cmake_path(SET nccl NORMALIZE ${nccl})
-  set(CORRAL_CUDART ${cudart} PARENT_SCOPE)
-  set(CORRAL_NCCL ${nccl} PARENT_SCOPE)
-  set(CORRAL_CUDA_INCLUDE_DIRS ${include_dirs} PARENT_SCOPE)
+function(corral_cuda_homes result)
+  file(GLOB beside ${CORRAL_TORCH_ROOT}/../nvidia/*)
+  file(GLOB cached ${corral_cache}/cuda-headers-*/lib/python*/site-packages/nvidia/*)
+  set(${result} ${beside} ${CORRAL_TORCH_ROOT} ${CORRAL_CUDA_HEADERS} ${cached} $ENV{CUDA_HOME} /usr/local/cuda PARENT_SCOPE)
 endfunction()
 
-corral_locate_torch(corral_torch_root)
-corral_read_torch_version(${corral_torch_root} CORRAL_TORCH_VERSION)
+function(corral_find_cuda_library result)
+  corral_cuda_homes(homes)
+  find_library(corral_found_library NAMES ${ARGN} NAMES_PER_DIR HINTS ${homes} PATH_SUFFIXES lib lib64 NO_CACHE)
+  if(NOT corral_found_library)
+    message(FATAL_ERROR "${CORRAL_TORCH_ROOT} is a CUDA build, but ${ARGV1} was not found. Set CUDA_HOME.")
+  endif()
+  cmake_path(SET ${result} NORMALIZE ${corral_found_library})
+  set(${result} ${${result}} PARENT_SCOPE)
+endfunction()
+
+# Only corral's own NCCL code needs these; programs that use corral do not.
+function(corral_find_cuda_headers result)
+  corral_cuda_homes(homes)
+  set(folders "")
+  foreach(header cuda_runtime_api.h crt/host_defines.h nccl.h)
+    unset(corral_found_folder)
+    find_path(corral_found_folder ${header} HINTS ${homes} PATH_SUFFIXES include NO_CACHE)
+    if(NOT corral_found_folder)
+      message(FATAL_ERROR "This LibTorch is a CUDA build, but ${header} is missing. A PyTorch wheel lacks "
+                          "only crt/: run 'pip install nvidia-cuda-crt' (for CUDA 12, nvidia-cuda-nvcc-cu12) "
+                          "beside it, or name its folder in CORRAL_CUDA_HEADERS.")
+    endif()
+    list(APPEND folders ${corral_found_folder})
+  endforeach()
+  set(${result} ${folders} PARENT_SCOPE)
+endfunction()
+
+corral_locate_torch(CORRAL_TORCH_ROOT)
+if(NOT CORRAL_TORCH_ROOT)
+  return()
+endif()
+corral_read_torch_version(${CORRAL_TORCH_ROOT} CORRAL_TORCH_VERSION)
 if(CORRAL_TORCH_VERSION VERSION_LESS 2.7)
-  message(FATAL_ERROR "${corral_torch_root} holds LibTorch ${CORRAL_TORCH_VERSION}. corral needs 2.7 or "
-                      "later: earlier wheels use the old C++ ABI.")
+  message(FATAL_ERROR "${CORRAL_TORCH_ROOT} holds LibTorch ${CORRAL_TORCH_VERSION}. corral needs 2.7 or "
+                      "later, as earlier wheels use the old C++ ABI. Set CORRAL_TORCH_DIR.")
+endif()
+
+set(corral_torch_libraries ${CORRAL_TORCH_ROOT}/lib/libtorch_cpu.so ${CORRAL_TORCH_ROOT}/lib/libc10.so)
+if(EXISTS ${CORRAL_TORCH_ROOT}/lib/libtorch_cuda.so)
+  set(CORRAL_TORCH_CUDA ON)
+  corral_find_cuda_library(CORRAL_CUDART libcudart.so.13 libcudart.so.12)
+  corral_find_cuda_library(CORRAL_NCCL libnccl.so.2)
+  # No symbol of libtorch_cuda is named, yet loading it is what registers the CUDA kernels.
+  list(APPEND corral_torch_libraries
+    "-Wl,--push-state,--no-as-needed,${CORRAL_TORCH_ROOT}/lib/libtorch_cuda.so,--pop-state"
+    ${CORRAL_TORCH_ROOT}/lib/libc10_cuda.so ${CORRAL_CUDART} ${CORRAL_NCCL})
+  message(STATUS "LibTorch ${CORRAL_TORCH_VERSION} with CUDA and NCCL: ${CORRAL_TORCH_ROOT}")
+else()
+  set(CORRAL_TORCH_CUDA OFF)
+  message(STATUS "LibTorch ${CORRAL_TORCH_VERSION}, CPU only: ${CORRAL_TORCH_ROOT}")
+  message(STATUS "Left out: NCCL and training on GPUs. Trials train on the CPU, with --simulate or gpus: 0.")
 endif()
 
 if(NOT TARGET corral::libtorch)
   add_library(corral::libtorch INTERFACE IMPORTED GLOBAL)
   target_include_directories(corral::libtorch INTERFACE
-    ${corral_torch_root}/include ${corral_torch_root}/include/torch/csrc/api/include)
-  target_link_libraries(corral::libtorch INTERFACE
-    ${corral_torch_root}/lib/libtorch_cpu.so ${corral_torch_root}/lib/libc10.so)
-endif()
-
-if(EXISTS ${corral_torch_root}/lib/libtorch_cuda.so)
-  set(CORRAL_TORCH_CUDA ON)
-  corral_find_cuda(${corral_torch_root})
-  # No symbol of libtorch_cuda is named, yet loading it is what registers the CUDA kernels.
-  target_link_libraries(corral::libtorch INTERFACE
-    "-Wl,--push-state,--no-as-needed,${corral_torch_root}/lib/libtorch_cuda.so,--pop-state"
-    ${corral_torch_root}/lib/libc10_cuda.so ${CORRAL_CUDART} ${CORRAL_NCCL})
-  message(STATUS "LibTorch ${CORRAL_TORCH_VERSION} with CUDA and NCCL: ${corral_torch_root}")
-else()
-  set(CORRAL_TORCH_CUDA OFF)
-  message(STATUS "LibTorch ${CORRAL_TORCH_VERSION}, CPU only: ${corral_torch_root}")
-  message(STATUS "Left out: NCCL and training on GPUs. Trials train on the CPU, with --simulate or gpus: 0.")
+    ${CORRAL_TORCH_ROOT}/include ${CORRAL_TORCH_ROOT}/include/torch/csrc/api/include)
+  target_link_libraries(corral::libtorch INTERFACE ${corral_torch_libraries})
 endif()

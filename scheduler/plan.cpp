@@ -135,7 +135,9 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exi
 void Plan::rule_on(TrialRecord& trial, Attempt& attempt) {
   Action answer{{trial.id, attempt.number}, action::Continue{}};
   if (attempt.last_report) {
-    attempt.leaving_as = TrialState::completed;
+    // At once, so that nobody clones a state that has no iterations left.
+    attempt.leaving_as = trial.state = TrialState::completed;
+    trial.error.reset();
   } else {
     Ruling ruling = policy_->judge(trial, trials_);
     if (ruling.clone) {

@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests are not hot code, and compile in half the time unoptimised.
+add_compile_options(-O0)
+
+add_library(test_support STATIC support/fixtures.cpp support/process.cpp support/records.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC corral::corral GTest::gmock)
+target_compile_definitions(test_support PRIVATE CORRAL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# A test program is also the worker program of the clusters and studies that its tests start.
+function(corral_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(${name} corral_program)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+endfunction()
+
+corral_test_program(core_tests
+  main.cpp examples_test.cpp
+  runtime/config_test.cpp runtime/wire_test.cpp
+  scheduler/allocator_test.cpp scheduler/discovery_test.cpp scheduler/pbt_test.cpp
+  scheduler/plan_test.cpp scheduler/topology_file_test.cpp
+  actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
+  trainers/trainable_test.cpp
+  study/dry_run_test.cpp study/gpu_sharing_test.cpp study/run_test.cpp study/study_file_test.cpp)
+add_dependencies(core_tests dry_run line_fit parameter_server)
+
+add_subdirectory(stand_ins)
+
+if(CORRAL_WITH_TORCH)
+  corral_test_program(torch_tests
+    torch/main.cpp torch/data_parallel_test.cpp torch/gpu_test.cpp torch/state_test.cpp)
+  target_link_libraries(torch_tests PRIVATE corral::torch)
+  add_dependencies(torch_tests fashion)
+endif()

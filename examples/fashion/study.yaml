@@ -10,7 +10,7 @@ space:
   lr: {loguniform: [1e-3, 1e-1]}
   momentum: {choice: [0.5, 0.8, 0.9]}
   batch_size: 64            # for each rank
-  steps: 150                # in one iteration
+  steps: 100                # in one iteration
   data: /usr/share/datasets/fashion-mnist
 policy: {pbt: {interval: 1}}
-stop: {iterations: 10}
+stop: {iterations: 7}

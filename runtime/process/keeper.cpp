@@ -74,6 +74,11 @@ class Keeper {
     for (const auto& entry : ranks_) ::kill(entry.first, SIGKILL);
     for (const auto& entry : ranks_) reap(entry.first);
     sweep_children([](const ProcessInfo&) { return true; });
+    if (context_.driver_pidfd.wait_readable(Clock::now())) {
+      std::error_code ignored;
+      std::filesystem::remove_all(context_.drivers_folder,
+                                  ignored);  // The launcher may be dead too.
+    }
   }
 
  private:

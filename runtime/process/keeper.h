@@ -11,6 +11,7 @@ struct KeeperContext {
   const Channel& to_driver;
   const Fd& driver_pidfd;
   const Fd& launcher_pidfd;
+  const std::filesystem::path& drivers_folder;
   const RankMain& rank_main;
   const Command* exec_command;  ///< If set, ranks run this instead of continuing from a fork.
 };

@@ -83,7 +83,7 @@ class Launcher {
     if (keeper == 0) {
       groups_.clear();  // Closes the other groups' locks.
       run_keeper(group, locks,
-                 {to_driver_, driver_pidfd_, own_pidfd_, hooks_.rank_main,
+                 {to_driver_, driver_pidfd_, own_pidfd_, welcome_.folder, hooks_.rank_main,
                   exec_ranks ? &welcome_.command : nullptr});
     }
     if (keeper < 0) {

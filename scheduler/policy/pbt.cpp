@@ -77,9 +77,14 @@ bool PbtPolicy::needs_checkpoint(const TrialRecord& trial) const {
 
 Ruling PbtPolicy::judge(const TrialRecord& trial, std::span<const TrialRecord> all) const {
   if (!needs_checkpoint(trial)) return {};
+  std::size_t population = 0;
   std::vector<Member> ranked;
   for (const TrialRecord& member : all) {
-    if (!member.finished() && member.saved)
+    if (member.finished() || !member.saved) continue;
+    ++population;
+    // A fresh clone has earned nothing yet. If it could donate, two trials could hand one lucky old
+    // checkpoint back and forth for ever.
+    if (member.saved->trial == member.id)
       ranked.push_back({objective_.cost(member.saved->metrics), member.id, &*member.saved});
   }
   std::ranges::stable_sort(ranked, {}, &Member::cost);
@@ -89,14 +94,12 @@ Ruling PbtPolicy::judge(const TrialRecord& trial, std::span<const TrialRecord> a
       std::ranges::lower_bound(ranked, cost, {}, &Member::cost) - ranked.begin());
   const auto worse = static_cast<std::size_t>(
       ranked.end() - std::ranges::upper_bound(ranked, cost, {}, &Member::cost));
-  const std::size_t donors = std::min(better, share_of(ranked.size(), options_.donor_fraction));
-  if (donors == 0 || worse >= share_of(ranked.size(), options_.replaced_fraction))
+  const std::size_t donors = std::min(better, share_of(population, options_.donor_fraction));
+  if (donors == 0 || worse >= share_of(population, options_.replaced_fraction))
     return {.yield = true};
 
   Random random = Random(seed_).branch("pbt").branch(trial.id).branch(trial.clones);
   const Member& donor = ranked[random.index(donors)];
-  // A fresh clone of this very trial has nothing to teach it but its own past.
-  if (donor.saved->trial == trial.id) return {.yield = true};
   return {.clone = Ruling::Clone{donor.id, explore(donor.saved->config, random)}, .yield = true};
 }
 

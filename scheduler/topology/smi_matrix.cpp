@@ -70,6 +70,7 @@ class MatrixParser {
         read_header(words);
       } else if (const std::optional<int> number = gpu_number(words[0])) {
         read_row(*number, words);
+        last_row_line_ = line_;
       }
     }
     line_ = last_line_;
@@ -83,6 +84,7 @@ class MatrixParser {
       fail(fmt::format("the file ends before the row of GPU{}; paste all of it",
                        numbers_[node_.gpus.size()]));
     }
+    check_last_row();
     gather_cpus();
     return node_;
   }
@@ -162,6 +164,20 @@ class MatrixParser {
     if (has_numa_ && cells.size() > 1) gpu.numa = parse_number<int>(cells[1]);
   }
 
+  /// A cut inside the last row's affinity leaves all the links, and shows only beside the other
+  /// rows.
+  void check_last_row() const {
+    if (node_.gpus.size() < 2 || last_row_line_ != last_line_) return;
+    const Gpu& last = node_.gpus.back();
+    const auto knows_more = [&](const Gpu& other) {
+      return (other.numa && !last.numa) ||
+             (other.cpus.size() > last.cpus.size() && std::ranges::includes(other.cpus, last.cpus));
+    };
+    if (knows_more(node_.gpus[node_.gpus.size() - 2])) {
+      fail(fmt::format("the file ends inside the row of GPU{}; paste all of it", last.number));
+    }
+  }
+
   /// The matrix lists only CPUs that are near a GPU. Unless they run from 0 without a gap, the node
   /// has others, and how many is unknown.
   void gather_cpus() {
@@ -175,6 +191,7 @@ class MatrixParser {
   std::string text_;
   std::size_t line_ = 0;
   std::size_t last_line_ = 1;
+  std::size_t last_row_line_ = 0;
   std::vector<int> numbers_;
   std::size_t columns_ = 0;  ///< GPUs and network cards.
   bool has_cpus_ = false;

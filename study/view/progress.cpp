@@ -44,8 +44,12 @@ void Progress::placed(const TrialRecord& trial, const Placement& placement) {
                         placement.ranks.size() == 1 ? "ordinal" : "ordinals",
                         join(placement.ordinals()), one ? "" : "; link ", placement.link);
   }
-  say(fmt::format("trial {} {} on {}: {}", trial.id, trial.attempts == 0 ? "started" : "resumed",
-                  where, trial.config.to_string()));
+  Config drawn;
+  for (const auto& [name, domain] : study_.space) {
+    if (!std::holds_alternative<Value>(domain)) drawn.set(name, trial.config.get<Value>(name));
+  }
+  say(fmt::format("trial {} {} on {} {}", trial.id, trial.attempts == 0 ? "started" : "resumed",
+                  where, drawn.to_string()));
   for (const std::string& warning : placement.warnings) warn_once(warning);
 }
 
@@ -116,7 +120,7 @@ void Progress::warn_once(const std::string& warning) {
 }
 
 void Progress::say(const std::string& line) const {
-  print(fmt::format("[{:7.1f}s] {}\n", Seconds(Clock::now() - started_).count(), line));
+  print(fmt::format("[{:7.1f}s] {}\n", Seconds(Clock::now() - started_).count(), trim(line)));
 }
 
 void Progress::print(const std::string& text) const {

@@ -24,6 +24,15 @@ std::string why_no_best(const StudyResult& result) {
                      result.metric, join(std::vector(reported.begin(), reported.end())));
 }
 
+/// "lr=0.01 momentum=0.9", without the constants that all of several trials share.
+std::string distinguishing_part(const Config& config, const std::set<std::string>& varied) {
+  std::vector<std::string> parts;
+  for (const auto& [key, value] : config.flattened()) {
+    if (varied.empty() || varied.contains(key)) parts.push_back(key + "=" + value.to_string());
+  }
+  return join(parts, " ");
+}
+
 Value trial_json(const TrialResult& trial) {
   return Value::Map{{"id", trial.id},
                     {"state", std::string(to_string(trial.state))},
@@ -39,13 +48,18 @@ Value trial_json(const TrialResult& trial) {
 }  // namespace
 
 std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric) {
+  std::set<std::string> varied;
+  for (const TrialResult& trial : trials) {
+    for (std::string& key : changed_keys(trials[0].config, trial.config))
+      varied.insert(std::move(key));
+  }
   std::vector<TableRow> rows{{"trial", "state", "gpus", "iterations", metric, "config"}};
   for (const TrialResult& trial : trials) {
     const auto score = trial.metrics.find(metric);
     rows.push_back({std::to_string(trial.id), std::string(to_string(trial.state)),
                     trial.gpus.empty() ? "-" : join(trial.gpus), std::to_string(trial.iterations),
                     score == trial.metrics.end() ? "-" : fmt::format("{:.4g}", score->second),
-                    trial.config.to_string()});
+                    distinguishing_part(trial.config, varied)});
   }
   return format_table(std::move(rows));
 }

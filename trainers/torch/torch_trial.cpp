@@ -54,28 +54,56 @@ Collective& collective_for(Trial& trial, [[maybe_unused]] c10::Device device) {
 }
 
 std::map<std::string, at::Generator> generators_for(c10::Device device) {
+  if (device.is_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
   return {{"cpu", at::globalContext().defaultGenerator(c10::kCPU)},
           {c10::DeviceTypeName(device.type(), /*lower_case=*/true),
            at::globalContext().defaultGenerator(device)}};
 }
 
-void track_generators(Trial& trial, c10::Device device) {
-  const std::uint64_t seed = Random(trial.seed()).branch(trial.rank()).next();
-  for (auto [kind, generator] : generators_for(device)) generator.set_current_seed(seed);
-  trial.track(
-      [device](Checkpoint& checkpoint) {
-        NamedTensors states;
-        for (const auto& [kind, generator] : generators_for(device))
-          states[kind] = generator.get_state();
-        put_tensors(checkpoint, "generators", states, Scope::per_rank);
-      },
-      [device](const Checkpoint& checkpoint) {
-        const NamedTensors states = get_tensors(checkpoint, "generators");
-        for (auto [kind, generator] : generators_for(device)) {
-          if (states.contains(kind)) generator.set_state(states.at(kind).clone());
-        }
-      });
-}
+/// Seeds and checkpoints one rank's generators.
+///
+/// Setting up a trainable draws numbers too, as for a model's first weights. So that training
+/// resumes with the very next number, a restored state is applied again after each step of set-up.
+class Generators {
+ public:
+  Generators(Trial& trial, c10::Device device)
+      : trial_(trial), generators_(generators_for(device)) {
+    const std::uint64_t seed = Random(trial.seed()).branch(trial.rank()).next();
+    for (auto& entry : generators_) entry.second.set_current_seed(seed);
+    trial.track([this](Checkpoint& checkpoint) { save(checkpoint); },
+                [this](const Checkpoint& checkpoint) { load(checkpoint); });
+  }
+  Generators(const Generators&) = delete;
+  Generators& operator=(const Generators&) = delete;
+
+  void after_set_up_step() {
+    set_up_begun_ = true;
+    if (trial_.iteration() != restored_at_) return;
+    for (auto& [kind, generator] : generators_) {
+      if (restored_.contains(kind)) generator.set_state(restored_.at(kind));
+    }
+  }
+
+ private:
+  void save(Checkpoint& checkpoint) const {
+    NamedTensors states;
+    for (const auto& [kind, generator] : generators_) states[kind] = generator.get_state();
+    put_tensors(checkpoint, "generators", states, Scope::per_rank);
+  }
+
+  void load(const Checkpoint& checkpoint) {
+    for (const auto& [kind, state] : get_tensors(checkpoint, "generators"))
+      restored_[kind] = state.clone();
+    restored_at_ = trial_.iteration();
+    if (set_up_begun_) after_set_up_step();
+  }
+
+  const Trial& trial_;
+  std::map<std::string, at::Generator> generators_;
+  NamedTensors restored_;
+  std::int64_t restored_at_ = -1;
+  bool set_up_begun_ = false;
+};
 
 void check_batches(const Samples& data, std::int64_t batch_size) {
   if (batch_size < 1)
@@ -92,17 +120,17 @@ struct TorchTrial::State {
   Trial& trial;
   c10::Device device;
   c10::DeviceGuard on_device;
+  Generators generators;
   std::list<DataParallel> models;
   std::map<const c10::TensorImpl*, std::string> parameter_names;
 
-  explicit State(Trial& own) : trial(own), device(device_of(own)), on_device(device) {}
+  explicit State(Trial& own)
+      : trial(own), device(device_of(own)), on_device(device), generators(own, device) {}
 };
 
 TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
   // OpenMP read its variables when the launcher loaded it, long before this rank was placed.
   at::set_num_threads(current_rank().placement.ranks.at(trial.rank()).threads);
-  if (device().is_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
-  track_generators(trial, device());
 }
 
 TorchTrial::~TorchTrial() = default;
@@ -133,6 +161,7 @@ void TorchTrial::track(torch::nn::Module& model, const std::string& name,
   trial().track(
       [name, saved](Checkpoint& checkpoint) { put_tensors(checkpoint, name, saved); },
       [name, saved](const Checkpoint& checkpoint) { load_tensors(checkpoint, name, saved); });
+  state_->generators.after_set_up_step();
 }
 
 void TorchTrial::track(torch::optim::Optimizer& optimizer, const std::string& name) {
@@ -153,6 +182,7 @@ void TorchTrial::track(torch::optim::Optimizer& optimizer, const std::string& na
       [&optimizer, name, name_of](const Checkpoint& checkpoint) {
         set_optimizer_state(optimizer, name_of, get_tensors(checkpoint, name));
       });
+  state_->generators.after_set_up_step();
 }
 
 Loader TorchTrial::loader(const Samples& data, std::int64_t batch_size, const std::string& name) {
@@ -163,6 +193,7 @@ Loader TorchTrial::loader(const Samples& data, std::int64_t batch_size, const st
                 [name, position](const Checkpoint& checkpoint) {
                   *position = checkpoint.get<LoaderPosition>(name);
                 });
+  state_->generators.after_set_up_step();
   return {data, {batch_size, trial().rank(), trial().world_size(), device()}, position};
 }
 

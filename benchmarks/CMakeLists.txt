@@ -1,0 +1,2 @@
+add_executable(placement_benchmark placement.cpp)
+target_link_libraries(placement_benchmark PRIVATE corral_scheduler PkgConfig::corral_fmt)

@@ -1,0 +1,33 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/corral)
+
+function(corral_export set)
+  foreach(name ${ARGN})
+    set_target_properties(corral_${name} PROPERTIES EXPORT_NAME ${name})
+    install(TARGETS corral_${name} EXPORT ${set} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  endforeach()
+  install(EXPORT ${set} NAMESPACE corral:: DESTINATION ${config_folder})
+endfunction()
+
+corral_export(corralTargets ${CORRAL_LAYERS} corral)
+if(CORRAL_WITH_TORCH)
+  corral_export(corralTorchTargets tensor_files torch)
+endif()
+
+install(TARGETS corral_program)
+install(DIRECTORY include/corral/ ${CORRAL_LAYERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/corral
+        FILES_MATCHING PATTERN *.h)
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+configure_file(cmake/corralConfig.cmake.in corralConfig.cmake @ONLY)
+write_basic_package_version_file(corralConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/Libraries.cmake cmake/LibTorch.cmake ${PROJECT_BINARY_DIR}/corralConfig.cmake
+              ${PROJECT_BINARY_DIR}/corralConfigVersion.cmake
+        DESTINATION ${config_folder})
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_STRIP_FILES ON)
+include(CPack)

@@ -1,0 +1,10 @@
+# The libraries that corral links. An installed corral finds them with this same file.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(corral_zmq REQUIRED IMPORTED_TARGET GLOBAL libzmq)
+pkg_check_modules(corral_hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.5)
+pkg_check_modules(corral_sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
+pkg_check_modules(corral_xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+pkg_check_modules(corral_yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-cpp)
+pkg_check_modules(corral_zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
+pkg_check_modules(corral_fmt REQUIRED IMPORTED_TARGET GLOBAL fmt>=8)

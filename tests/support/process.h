@@ -1,0 +1,61 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "corral/runtime/config.h"
+#include "corral/runtime/environment.h"
+#include "corral/runtime/files.h"
+
+namespace corral::test {
+
+using detail::Environment;
+
+/// Waits up to a minute for `condition`.
+bool eventually(const std::function<bool()>& condition);
+
+struct Outcome {
+  int status = 0;  ///< 128 plus the signal, if one killed it.
+  std::string out;
+  std::string err;
+
+  /// Its stdout as JSON, whose values a dotted key reaches.
+  Config json() const;
+};
+
+/// A running program. All that descends from it can be found, however it detaches.
+class Process {
+ public:
+  /// The environment is this process's, without CUDA's and OpenMP's variables, plus `extra`.
+  explicit Process(const std::vector<std::string>& command, const Environment& extra = {});
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  std::string err() const;
+  Outcome wait();
+
+  /// The live processes descended from it, itself included, whose name starts with `name`.
+  std::vector<pid_t> family(const std::string& name = "") const;
+
+ private:
+  detail::PrivateFolder folder_;
+  pid_t pid_ = 0;
+  bool reaped_ = false;
+};
+
+/// A program or library of this build, which lie near the test program.
+std::filesystem::path built(const std::string& name);
+
+std::vector<std::string> corral_command(std::vector<std::string> arguments);
+
+/// Runs the `corral` program, and fails the test if it leaves any process behind.
+Outcome run_corral(const std::vector<std::string>& arguments, const Environment& extra = {});
+
+bool is_alive(pid_t pid);
+
+}  // namespace corral::test

@@ -1,0 +1,233 @@
+#include <fstream>
+
+#include <corral/torch.h>
+
+#include "scenarios.h"
+#include "support/records.h"
+
+namespace corral::test {
+namespace {
+
+namespace nn = torch::nn;
+
+/// A hash of bytes, small enough for a metric to hold exactly.
+class Fingerprint {
+ public:
+  void add(const torch::Tensor& tensor) {
+    const torch::Tensor dense = tensor.detach().cpu().contiguous();
+    bytes_.append(static_cast<const char*>(dense.data_ptr()), dense.nbytes());
+  }
+  double value() const { return static_cast<double>(std::hash<std::string>()(bytes_) >> 24U); }
+
+ private:
+  std::string bytes_;
+};
+
+/// Reports fingerprints that it takes itself, straight from the model and the optimizer.
+class Watched : public TorchTrainable {
+ public:
+  explicit Watched(Trial& trial)
+      : TorchTrainable(trial),
+        loader_(
+            loader({torch::arange(512).mul(0.3).sin().view({64, 8}), torch::ones({64, 1})}, 4)) {
+    track(model_);
+    track(optimizer_);
+    trial.track("owner", owner_);
+  }
+
+  void configure(const Config& config) override {
+    optimizer_.param_groups()[0].options().set_lr(config.get<double>("lr"));
+  }
+
+  Metrics step() override {
+    if (std::exchange(owner_, trial().id()) != trial().id() && trial().rank() == 0)
+      std::ofstream(clones_, std::ios::app) << '.';
+    const double before = fingerprint();
+    const Samples batch = loader_.next();
+    optimizer_.zero_grad();
+    torch::mse_loss(model_->forward(batch.inputs), batch.targets).backward();
+    optimizer_.step();
+    return {{"score", trial().id()},
+            {"before", before},
+            {"after", fingerprint()},
+            {"lr", optimizer_.param_groups()[0].options().get_lr()}};
+  }
+
+  bool done() const override { return detail::try_read_file(clones_).value_or("").size() >= 3; }
+
+ private:
+  double fingerprint() {
+    Fingerprint print;
+    for (const torch::Tensor& buffer : model_->buffers()) print.add(buffer);
+    for (const torch::Tensor& parameter : model_->parameters()) {
+      print.add(parameter);
+      const auto found = optimizer_.state().find(parameter.unsafeGetTensorImpl());
+      if (found == optimizer_.state().end()) continue;
+      const auto& moments = dynamic_cast<const torch::optim::AdamParamState&>(*found->second);
+      print.add(moments.exp_avg());
+      print.add(moments.exp_avg_sq());
+      print.add(torch::tensor(moments.step()));
+    }
+    if (trial().mean(print.value()) != print.value())
+      throw std::runtime_error("the ranks' states differ");
+    return print.value();
+  }
+
+  nn::Sequential model_{nn::Linear(8, 16), nn::BatchNorm1d(16), nn::Dropout(0.2),
+                        nn::Linear(16, 1)};
+  torch::optim::Adam optimizer_{model_->parameters(), torch::optim::AdamOptions(123)};
+  Loader loader_;
+  int owner_ = trial().id();
+  std::filesystem::path clones_ = trial().folder() / "../clones";
+};
+
+template <class Optimizer>
+std::unique_ptr<torch::optim::Optimizer> optimizer_for(const nn::Module& model, auto options) {
+  return std::make_unique<Optimizer>(model.parameters(), options);
+}
+
+/// Two models with an optimizer each, dropout and a frozen layer, in the function form.
+void two_models(Trial& trial) {
+  TorchTrial torch(trial);
+  nn::Sequential body(nn::Linear(4, 8), nn::Dropout(0.3),
+                      nn::Linear(8, trial.config().get("width", 8)));
+  nn::Linear head(trial.config().get("width", 8), 1);
+  body[0]->parameters()[0].requires_grad_(false).fill_(0.25);
+  const auto first =
+      trial.config().get<bool>("sgd")
+          ? optimizer_for<torch::optim::SGD>(*body, torch::optim::SGDOptions(0.01).momentum(0.9))
+          : optimizer_for<torch::optim::RMSprop>(
+                *body, torch::optim::RMSpropOptions(0.01).momentum(0.5).centered(true));
+  const auto second =
+      optimizer_for<torch::optim::AdamW>(*head, torch::optim::AdamWOptions(0.01).amsgrad(true));
+  torch.track(body, "body", {.save_frozen = false});
+  torch.track(head, "head");
+  torch.track(*first, "first");
+  torch.track(*second, "second");
+  Loader loader = torch.loader({torch::arange(40).cos().view({10, 4}), torch::ones({10, 1})}, 2);
+  while (true) {
+    const Samples batch = loader.next();
+    for (const auto* optimizer : {&first, &second}) (*optimizer)->zero_grad();
+    const torch::Tensor loss = torch::mse_loss(head(body->forward(batch.inputs)), batch.targets);
+    loss.backward();
+    for (const auto* optimizer : {&first, &second}) (*optimizer)->step();
+    trial.report({{"score", loss.item<double>()}});
+  }
+}
+
+class Mirror {
+ public:
+  static constexpr auto interface() {
+    return Actor<Mirror()>("Mirror").method<&Mirror::reflect>("reflect").method<&Mirror::scribble>(
+        "scribble");
+  }
+
+  torch::Tensor reflect(const torch::Tensor& tensor) const {
+    return tensor.to(device_).transpose(0, -1);
+  }
+  double scribble(const Object<torch::Tensor>& object) const {
+    return object.get().fill_(7).to(device_).mean().item<double>();
+  }
+
+ private:
+  torch::Device device_ = this_actor::device() ? torch::kCUDA : torch::kCPU;
+};
+
+using TorchState = TorchTest;
+
+TEST_F(TorchState, ACloneInPlaceHasItsDonorsStateAndTheMutatedLearningRate) {
+  expect_exact_clones(4, 2, {.simulate = 8});
+}
+
+TEST_F(TorchState, SoHasACloneThatIsRebuilt) {
+  expect_exact_clones(2, 2, {.simulate = 4}, {{"unread", Uniform{0, 1}}});
+}
+
+TEST_F(TorchState, ATrialThatPausesEveryIterationEndsAsAnUnbrokenOne) {
+  for (const bool sgd : {true, false}) {
+    const Study study{.trainable = "two_models",
+                      .metric = "score",
+                      .trials = 2,
+                      .resources = {.gpus = 2},
+                      .space = {{"sgd", Value(sgd)}},
+                      .policy = Pbt{.replaced_fraction = 0},
+                      .stop = {.iterations = 5}};
+    const StudyResult unbroken = run_study(study, {.simulate = 4});
+    const StudyResult paused = run_study(study, {.simulate = 2});
+    ASSERT_EQ(paused.trials.at(1).error, std::nullopt);
+    EXPECT_GT(paused.trials[1].attempts, 2);
+    for (const char* entry : {"body", "head", "first", "second"}) {
+      const std::string file = std::string("trials/1/checkpoint-5/") + entry + ".safetensors";
+      EXPECT_EQ(detail::try_read_file(paused.folder / file).value_or("missing"),
+                detail::try_read_file(unbroken.folder / file))
+          << entry;
+    }
+    EXPECT_THAT(detail::try_read_file(paused.folder / "trials/1/checkpoint-5/body.safetensors")
+                    .value_or(""),
+                AllOf(HasSubstr("0.bias"), Not(HasSubstr("0.weight"))));
+  }
+}
+
+TEST_F(TorchState, ACloneOfAnotherShapeNamesTheTensor) {
+  const Study study{.trainable = "two_models",
+                    .metric = "score",
+                    .trials = 2,
+                    .space = {{"sgd", Value(true)}, {"width", IntRange{10, 500}}},
+                    .policy = Pbt{.resample_probability = 1},
+                    .stop = {.iterations = 8}};
+  std::string errors;
+  for (const TrialResult& trial : run_study(study, {.simulate = 1}).trials)
+    errors += trial.error.value_or("");
+  EXPECT_THAT(errors, HasSubstr("tensor '2.bias' of 'body' is"));
+}
+
+TEST_F(TorchState, TensorsOfAnyDtypeAndStridesTravel) { expect_tensors_travel(0, {.simulate = 1}); }
+
+}  // namespace
+
+void TorchTest::expect_exact_clones(int trials, int gpus, const ClusterOptions& node, Space space) {
+  space["lr"] = LogUniform{1e-4, 1e-2};
+  const StudyResult result = run_study({.trainable = "watched",
+                                        .metric = "score",
+                                        .trials = trials,
+                                        .resources = {.gpus = gpus},
+                                        .space = space,
+                                        .policy = Pbt{.resample_probability = 1}},
+                                       node);
+  for (const TrialResult& trial : result.trials) {
+    EXPECT_EQ(trial.error, std::nullopt);
+    EXPECT_TRUE(!result.simulated || trial.attempts == 1) << "an exploit restarts nobody";
+  }
+  const std::vector<Report> reports = reports_of(result.folder);
+  EXPECT_GE(expect_unbroken_lineage(reports), 3);
+  for (const Report& report : reports) {
+    EXPECT_TRUE(!report.after_clone || report.metrics.get<double>("lr") !=
+                                           report.after_clone->donor_config.get<double>("lr"));
+  }
+}
+
+void TorchTest::expect_tensors_travel(int gpus, const ClusterOptions& node) {
+  const Cluster cluster(node);
+  const auto mirror = cluster.spawn<Mirror>({.gpus = gpus});
+  const torch::Tensor grid = torch::arange(600 * 400).remainder(97).view({600, 400});
+  for (const auto dtype : {torch::kBool, torch::kUInt8, torch::kInt64, torch::kHalf,
+                           torch::kBFloat16, torch::kDouble, torch::kComplexFloat}) {
+    for (const torch::Tensor& tensor :
+         {grid, grid.slice(0, 1, 9, 3).slice(1, 5, 9), grid[0][1].expand({2, 3}), grid[2][3],
+          grid.slice(0, 0, 0)}) {
+      const torch::Tensor sent = dtype == torch::kInt64 ? tensor : tensor.to(dtype);
+      const torch::Tensor returned = mirror.call<&Mirror::reflect>(sent).get();
+      EXPECT_TRUE(returned.dtype() == dtype && returned.equal(sent.transpose(0, -1)))
+          << dtype << " " << sent.sizes();
+    }
+  }
+  const Object<torch::Tensor> zeros = cluster.put(torch::zeros({100'000}));
+  EXPECT_EQ(mirror.call<&Mirror::scribble>(zeros).get(), 7);
+  EXPECT_EQ(zeros.get().sum().item<double>(), 0) << "an object is immutable";
+}
+
+void register_state_workers(Registry& registry) {
+  registry.trainable<Watched>("watched").trainable("two_models", two_models).actor<Mirror>();
+}
+
+}  // namespace corral::test

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <corral/corral.h>
+
+/// Each test file registers the actors and trainables that its tests start.
+namespace corral::test {
+
+void register_call_actors(Registry& registry);
+void register_lifetime_actors(Registry& registry);
+void register_object_actors(Registry& registry);
+void register_trainable_forms(Registry& registry);
+void register_run_trainables(Registry& registry);
+void register_gpu_sharing_trainables(Registry& registry);
+
+}  // namespace corral::test
