@@ -45,12 +45,39 @@ using SignatureOf = decltype(signature_of(Method));
 template <auto Value>
 struct Constant {};
 
+/// Appends T's name and, the first time, those of the types inside it.
+template <class T>
+void describe_type(std::string& text) {
+  const std::string name = std::string("<") + typeid(T).name() + ">";
+  [[maybe_unused]] const bool seen = text.find(name) != std::string::npos;
+  text += name;
+  if constexpr (requires { typename Codec<T>::Parts; }) {
+    using Parts = Codec<T>::Parts;
+    if (seen) return;
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      (describe_type<std::remove_cvref_t<std::tuple_element_t<I, Parts>>>(text), ...);
+    }(std::make_index_sequence<std::tuple_size_v<Parts>>());
+  }
+}
+
+template <auto Method>
+void describe_method(std::string_view name, std::string& text) {
+  using Result = SignatureOf<Method>::Result;
+  text.append(" ").append(name);
+  describe_type<std::conditional_t<std::is_void_v<Result>, std::tuple<>, Result>>(text);
+  describe_type<typename SignatureOf<Method>::Arguments>(text);
+}
+
 /// Writes `args` as the tuple type `Arguments`, converting each as a direct call would.
 template <class... Params, class... Args>
 void write_arguments(Writer& writer, std::type_identity<std::tuple<Params...>> /*types*/,
                      const Args&... args) {
   static_assert(sizeof...(Params) == sizeof...(Args),
                 "wrong number of arguments for this actor's method or constructor");
+  static_assert((std::is_convertible_v<const Args&, Params> && ...) ||
+                    !(std::is_copy_constructible_v<Params> && ...),
+                "an argument does not convert to its parameter; to pass an Object<T>, declare the "
+                "parameter as one");
   writer.write_array<Params...>(args...);
 }
 
@@ -96,14 +123,9 @@ struct Table<Actor<T(Params...), Methods...>> {
 
   /// Differs between two programs whose constructor or methods differ in name, order or types.
   static std::string signature() {
-    std::string text = std::string(kName) + " " + typeid(Arguments).name();
-    ((text.append(" ")
-          .append(kMethodNames[index_of<Methods>()])
-          .append(":")
-          .append(typeid(typename SignatureOf<Methods>::Result (*)(
-                             typename SignatureOf<Methods>::Arguments))
-                      .name())),
-     ...);
+    std::string text = std::string(kName) + " ";
+    describe_type<Arguments>(text);
+    (describe_method<Methods>(kMethodNames[index_of<Methods>()], text), ...);
     return text;
   }
 };

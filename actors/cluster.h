@@ -47,7 +47,7 @@ struct SpawnOptions {
   /// Times that it is built again, from the same arguments, after a process dies.
   int max_restarts = 0;
 
-  /// If it has no resources after this long, it ends and its calls throw Timeout.
+  /// If it has no resources after this long, it ends and its calls throw NotPlaced.
   std::optional<Duration> timeout{};
 
   /// The program that has registered the actor. By default, this one.
@@ -81,6 +81,11 @@ class Cluster {
       throw InvalidInput("spawn starts one actor; for several ranks use spawn_group");
     options.ranks = 1;
     return spawn_group<T>(options, args...)[0];
+  }
+
+  template <class T>
+  Handle<T> spawn() const {
+    return spawn<T>({});
   }
 
   /// As `spawn`, for `options.ranks` actors (by default one for each GPU), placed all or nothing.

@@ -33,6 +33,13 @@ class ActorDied : public Error {
   std::string cause_;
 };
 
+/// The actor was not placed within its `timeout`, and never will be.
+class NotPlaced : public ActorDied {
+ public:
+  using ActorDied::ActorDied;
+};
+
+/// `get` gave up waiting. The call goes on.
 class Timeout : public Error {
  public:
   using Error::Error;

@@ -7,8 +7,6 @@
 namespace corral::detail {
 namespace {
 
-constexpr Seconds kQuietWait{1};
-
 Endpoint& endpoint_of(std::span<const Call> calls) {
   for (const Call& call : calls) {
     if (!call)

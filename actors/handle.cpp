@@ -14,7 +14,8 @@ const Reference& reference_of(const GroupHold& group) {
 void end_and_wait(const GroupHold& group, const std::string& cause, bool graceful) {
   begin_end(group, cause, graceful);
   const Reference& ref = reference_of(group);
-  ref.endpoint().status_of(ref.id(), Phase::ended, kNever);
+  if (!ref.endpoint().belongs_to(ref.id()))
+    ref.endpoint().status_of(ref.id(), Phase::ended, kNever);
 }
 
 }  // namespace

@@ -24,6 +24,9 @@ Call submit(const Ref& group, int rank, const MethodName& method, Payload argume
 /// What handles and groups have in common: a hold on a group of processes, whatever its type.
 class GroupHold {
  public:
+  /// False if it is empty.
+  explicit operator bool() const { return ref_ != nullptr; }
+
   /// Why it has no resources yet. Empty once it has.
   std::string waiting_for() const;
 
@@ -31,7 +34,8 @@ class GroupHold {
   std::vector<int> gpus() const;
 
   /// Ends all of the group: each rank has 5 seconds to finish its current call and run its
-  /// destructor. Pending calls fail. Returns when its processes are gone and its GPUs are free.
+  /// destructor. Pending calls fail. Returns when its processes are gone and its GPUs are free,
+  /// or at once if the caller is one of them.
   void stop() const;
 
   /// As `stop`, with no time to finish.

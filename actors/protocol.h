@@ -21,6 +21,9 @@ using CallId = std::uint64_t;
 /// Names a group or a buffer. Never reused, so a stale one cannot reach a recycled buffer.
 using RefId = std::uint64_t;
 
+/// How long a stopped actor has to finish its call, run its destructor and deliver its own calls.
+inline constexpr Seconds kGrace{5};
+
 /// An encoded value in transit.
 struct Parcel {
   std::string bytes;  ///< Empty if the value is in the buffer `refs[0]`.

@@ -86,6 +86,12 @@ int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena) {
   while (std::optional<IncomingCall> call = endpoint.next_call(kNever)) {
     serve_call(endpoint, std::move(*call), actor.get(), type->methods, explain);
   }
+  const TimePoint before_the_kill = deadline_after(kGrace * 0.9);
+  actor.reset();
+  if (const std::size_t lost = endpoint.finish_calls(before_the_kill)) {
+    fmt::print(stderr, "corral: {} ends with {} of its own unanswered, which may never run\n",
+               joined.spec.type, count_of(static_cast<std::int64_t>(lost), "call"));
+  }
   return 0;
 }
 

@@ -24,6 +24,18 @@ std::pair<SharedBytes, Attachments> open(const Ref& buffer) {
   return {SharedBytes(held->mapping.bytes(), held), std::move(children)};
 }
 
+/// A store that is full of this process's own arguments holds it back, as a full window does.
+RefId allocate(Endpoint& endpoint, std::size_t size_bytes, Fd& memory) {
+  constexpr Seconds kPatience{30};
+  while (true) {
+    try {
+      return endpoint.head().ask<answer::Created>(request::Allocate{size_bytes}, &memory).ref;
+    } catch (const Error&) {
+      if (!endpoint.finish_a_holding_call(deadline_after(kPatience))) throw;
+    }
+  }
+}
+
 Ref pack_measured(Endpoint& endpoint, std::size_t size_bytes, const Encoder& encode) {
   Attachments children;
   Ref buffer = create_buffer(endpoint, size_bytes, [&](std::span<std::byte> bytes) {
@@ -78,8 +90,8 @@ Document unpack_shared(const Ref& buffer) {
 Ref create_buffer(Endpoint& endpoint, std::size_t size_bytes,
                   const std::function<void(std::span<std::byte>)>& fill) {
   Fd memory;
-  const auto created = endpoint.head().ask<answer::Created>(request::Allocate{size_bytes}, &memory);
-  Ref buffer = std::make_shared<Reference>(endpoint.shared_from_this(), created.ref);
+  const RefId id = allocate(endpoint, size_bytes, memory);
+  Ref buffer = std::make_shared<Reference>(endpoint.shared_from_this(), id);
   fill(Mapping(memory, size_bytes, Mapping::Access::fill).bytes());
   return buffer;
 }

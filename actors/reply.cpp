@@ -24,7 +24,7 @@ void Responder::succeed(const Encoder& encode) {
 void Responder::fail(std::string message) {
   if (std::exchange(answered_, true)) return;
   if (message.size() > Payload::kMostInlineBytes)
-    message.replace(Payload::kMostInlineBytes, std::string::npos, " [cut short]");
+    message = message.substr(0, Payload::kMostInlineBytes) + " [cut short]";
   endpoint_->reply(sender_, {call_, ReplyFrame::Outcome::threw, std::move(message)});
 }
 

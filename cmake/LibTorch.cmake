@@ -66,13 +66,13 @@ endfunction()
 function(corral_find_cuda_headers result)
   corral_cuda_homes(homes)
   set(folders "")
-  foreach(header cuda_runtime_api.h crt/host_defines.h nccl.h)
+  foreach(header cuda_runtime_api.h crt/host_defines.h nv/target nccl.h)
     unset(corral_found_folder)
     find_path(corral_found_folder ${header} HINTS ${homes} PATH_SUFFIXES include NO_CACHE)
     if(NOT corral_found_folder)
-      message(FATAL_ERROR "This LibTorch is a CUDA build, but ${header} is missing. A PyTorch wheel lacks "
-                          "only crt/: run 'pip install nvidia-cuda-crt' (for CUDA 12, nvidia-cuda-nvcc-cu12) "
-                          "beside it, or name its folder in CORRAL_CUDA_HEADERS.")
+      message(FATAL_ERROR "This LibTorch is a CUDA build, but ${header} is missing. Beside a PyTorch "
+                          "wheel, run 'pip install nvidia-cuda-crt nvidia-cuda-cccl' (for CUDA 12: "
+                          "nvidia-cuda-nvcc-cu12 nvidia-cuda-cccl-cu12), or set CORRAL_CUDA_HEADERS.")
     endif()
     list(APPEND folders ${corral_found_folder})
   endforeach()

@@ -38,6 +38,10 @@ class Config {
     return value == nullptr ? std::move(fallback) : convert<T>(key, *value);
   }
 
+  std::string get(std::string_view key, const char* fallback) const {
+    return get<std::string>(key, fallback);
+  }
+
   bool contains(std::string_view key) const { return find(key) != nullptr; }
   void set(std::string_view key, Value value);
 

@@ -11,36 +11,27 @@ die() {
   exit 1
 }
 
-# Installs those of the Debian packages that are missing. "a|b" means a if apt has it, else b.
+# Installs those of the Debian packages that are missing.
 need_packages() {
   if ! command -v dpkg-query >/dev/null; then
     say "This is not Debian or Ubuntu, so nothing is installed. The equivalents of these are needed: $*"
     return
   fi
-  local wanted missing=() names=()
-  for wanted in "$@"; do
-    is_installed "${wanted%|*}" || is_installed "${wanted#*|}" || missing+=("$wanted")
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
 
-  local as_root=()
   if ((EUID != 0)); then as_root=(sudo -n); fi
   if ! "${as_root[@]}" true 2>/dev/null; then
-    for wanted in "${missing[@]}"; do names+=("$(package_name "$wanted")"); done
     say "Some packages are missing, and installing them needs root. Run this, then try again:"
-    die "  sudo apt-get update && sudo apt-get install -y --no-install-recommends ${names[*]}"
+    die "  sudo apt-get update && sudo apt-get install -y --no-install-recommends ${missing[*]}"
   fi
+  say "Installing with apt: ${missing[*]}"
   "${as_root[@]}" apt-get update -qq >&2
-  for wanted in "${missing[@]}"; do names+=("$(package_name "$wanted")"); done
-  say "Installing with apt: ${names[*]}"
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${names[@]}" >/dev/null
-}
-
-is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
-
-package_name() {
-  if [[ -n $(apt-cache show "${1%|*}" 2>/dev/null) ]]; then echo "${1%|*}"; else echo "${1#*|}"; fi
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # need_venv NAME PIP_ARGUMENT...: makes the virtual environment $cache/NAME, once for all checkouts.

@@ -12,7 +12,7 @@ namespace corral {
 struct PlannedRank {
   std::optional<int> ordinal;  ///< Its CUDA device. Nothing without GPUs.
   std::vector<int> cpus;       ///< Those that it is bound to. Empty if it is not.
-  int threads = 1;
+  int threads = 1;             ///< 0 if corral sets no limit.
 };
 
 struct PlannedTrial {

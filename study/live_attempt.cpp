@@ -26,9 +26,15 @@ std::optional<Event> LiveAttempt::poll() {
     return event::Waiting{status.detail};
   }
   if (!ending_) notice_returns();
+  if (Clock::now() > must_leave_by_) {
+    must_leave_by_ = kNever;
+    kill();
+  }
   if (status.phase == GroupStatus::Phase::ended) return event::Exited{failure_};
   return std::nullopt;
 }
+
+bool LiveAttempt::has_ended() const { return status_of(hosts_).phase == GroupStatus::Phase::ended; }
 
 /// Ends the group when every rank has returned, or at the first that has not and never will.
 void LiveAttempt::notice_returns() {
@@ -69,6 +75,9 @@ std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> r
 CheckpointParts LiveAttempt::take_checkpoint() { return std::exchange(parts_, {}); }
 
 void LiveAttempt::answer(const Verdict& verdict) {
+  constexpr Seconds kTimeToLeave{30};
+  if (std::holds_alternative<verdict::Leave>(verdict))
+    must_leave_by_ = deadline_after(kTimeToLeave);
   for (const Reply<Verdict>& reply : std::exchange(replies_, {})) reply.send(verdict);
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "corral/actors/cluster.h"
+#include "corral/runtime/clock.h"
 #include "corral/scheduler/placement/placement.h"
 #include "corral/scheduler/plan.h"
 #include "corral/trainers/trial_desk.h"
@@ -23,6 +24,8 @@ class LiveAttempt {
 
   /// The next thing that has happened to the group, if any.
   std::optional<Event> poll();
+
+  bool has_ended() const;
 
   /// Valid once `poll` has given Placed.
   const Placement& placement() const { return placement_; }
@@ -46,6 +49,7 @@ class LiveAttempt {
   Placement placement_;
   bool placed_ = false;
   bool ending_ = false;
+  TimePoint must_leave_by_ = kNever;
   std::optional<Failure> failure_;
   std::vector<Reply<Verdict>> replies_;
   event::Reported report_;

@@ -86,20 +86,32 @@ class Runner {
   const Topology& node() const { return ClusterState::of(cluster_).topology; }
 
   void poll_attempts() {
-    for (auto next = live_.begin(); next != live_.end();) {
-      LiveAttempt& attempt = next->second;
-      const AttemptId id = attempt.id();
-      const std::optional<Event> event = attempt.poll();
-      if (!event) {
-        ++next;
-        continue;
+    while (auto news = next_news([](const LiveAttempt&) { return true; })) {
+      // Whoever had these GPUs has ended by now, and the records must say so first.
+      if (std::holds_alternative<event::Placed>(news->second)) {
+        const auto ended_other = [&](const LiveAttempt& other) {
+          return other.id() != news->first && other.has_ended();
+        };
+        while (const auto earlier = next_news(ended_other))
+          deliver(earlier->first, earlier->second);
       }
-      if (std::holds_alternative<event::Placed>(*event))
-        progress_.placed(plan_.trials()[id.trial], attempt.placement());
-      if (std::holds_alternative<event::Exited>(*event)) live_.erase(next);
-      tell_plan(id, *event);
-      next = live_.begin();
+      deliver(news->first, news->second);
     }
+  }
+
+  std::optional<std::pair<AttemptId, Event>> next_news(const auto& wanted) {
+    for (auto& [trial, attempt] : live_) {
+      if (auto event = wanted(attempt) ? attempt.poll() : std::nullopt)
+        return std::pair(attempt.id(), std::move(*event));
+    }
+    return std::nullopt;
+  }
+
+  void deliver(AttemptId id, const Event& event) {
+    if (std::holds_alternative<event::Placed>(event))
+      progress_.placed(plan_.trials()[id.trial], live_.at(id.trial).placement());
+    if (std::holds_alternative<event::Exited>(event)) live_.erase(id.trial);
+    tell_plan(id, event);
   }
 
   void accept(Submission submission, Reply<Verdict> reply) {

@@ -3,12 +3,19 @@
 #include <algorithm>
 
 #include "corral/actors/this_actor.h"
+#include "corral/runtime/process/child.h"
+#include "corral/runtime/text.h"
 
 namespace corral::detail {
 namespace {
 
 /// Not a std::exception, so that a trainable's own handlers let it pass.
 struct Unwind {};
+
+Seconds first_report_timeout() {
+  return Seconds(
+      parse_number<double>(get_env("CORRAL_FIRST_REPORT_TIMEOUT").value_or("")).value_or(30));
+}
 
 /// Reading a group counts as reading all that is in it.
 bool covers(const std::set<std::string>& keys_read, const std::string& key) {
@@ -31,6 +38,7 @@ void Attempt::run(const TrainFunction& train) {
   Trial trial(*this);
   do {
     exit_.reset();
+    swallowed_ = 0;
     tracked_.clear();
     configure_ = nullptr;
     try {
@@ -53,9 +61,13 @@ void Attempt::configure_with(std::function<void(const Config&)> configure) {
 }
 
 void Attempt::report(const Metrics& metrics, bool last) {
-  if (exit_) unwind(*exit_);  // The trainable swallowed the last one.
+  if (exit_) unwind_again(*exit_);
   restored_.reset();
-  collective().meet(HostCollective::Step::report, iteration_);
+  // Ranks that never report and never exchange anything look just like slow ones. But it is rank 0
+  // that people let report alone, and that shows at the trial's very first report.
+  const bool may_be_alone = collective().rank() == 0 && iteration_ == 0;
+  collective().meet(HostCollective::Step::report, iteration_,
+                    may_be_alone ? deadline_after(first_report_timeout()) : kNever);
   ++iteration_;
   Verdict verdict = submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last});
   if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
@@ -97,6 +109,16 @@ void Attempt::open_starting_point() {
   iteration_ = spec_.start.iteration;
   const CheckpointParts state = std::exchange(spec_.start.state, {});
   if (!state.empty()) restored_ = RawCheckpoint::open(state, collective().rank());
+}
+
+/// The trainable has swallowed the last Unwind. One that always does can only be ended by force.
+void Attempt::unwind_again(Exit exit) {
+  constexpr int kMostSwallowed = 100;
+  if (++swallowed_ < kMostSwallowed) unwind(exit);
+  std::fputs(
+      "corral: the trainable catches what report() throws to stop it; rethrow from catch (...)\n",
+      stderr);
+  exit_now(1);
 }
 
 void Attempt::unwind(Exit exit) {

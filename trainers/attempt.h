@@ -55,6 +55,7 @@ class Attempt {
   void restore(StartingPoint start);
   void open_starting_point();
   [[noreturn]] void unwind(Exit exit);
+  [[noreturn]] void unwind_again(Exit exit);
 
   AttemptSpec spec_;
   Handle<TrialDesk> desk_;
@@ -66,6 +67,7 @@ class Attempt {
   std::function<void(const Config&)> configure_;
   std::set<std::string> configured_keys_;
   std::optional<Exit> exit_;
+  int swallowed_ = 0;
 };
 
 }  // namespace corral::detail

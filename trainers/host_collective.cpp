@@ -63,7 +63,9 @@ HostCollective::HostCollective(const Fd& arena, int rank, int size)
   static_assert(sizeof(Header) <= kHeaderBytes);
 }
 
-void HostCollective::meet(Step step, std::int64_t reports) { barrier({step, reports}); }
+void HostCollective::meet(Step step, std::int64_t reports, TimePoint deadline) {
+  barrier({step, reports}, deadline);
+}
 
 void HostCollective::sum(std::span<float> values, float scale) { sum_in_chunks(values, scale); }
 
@@ -106,7 +108,7 @@ void HostCollective::broadcast(std::span<std::byte> bytes) {
 
 void HostCollective::count_device_operation() { ++header().ranks.at(rank_).device_operations; }
 
-void HostCollective::barrier(Operation operation) {
+void HostCollective::barrier(Operation operation, TimePoint deadline) {
   if (size_ == 1) return;
   Header& shared = header();
   const std::uint32_t round = shared.round;
@@ -119,6 +121,12 @@ void HostCollective::barrier(Operation operation) {
   while (shared.round == round) {
     sleep_while_equal(shared.round, round);
     check_device_operations(operation, round);
+    if (shared.round == round && Clock::now() > deadline) {
+      throw Error(
+          fmt::format("rank {} {}, and the others have not come; {}. If they are only slow, raise "
+                      "CORRAL_FIRST_REPORT_TIMEOUT",
+                      rank_, describe(operation), kRemedy));
+    }
   }
   const Operation expected = shared.ranks[0].operations.at(round % 2);
   for (int other = 1; other < size_; ++other) {

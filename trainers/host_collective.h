@@ -24,7 +24,8 @@ class HostCollective {
   int size() const { return size_; }
 
   /// Waits for all ranks to come to the same `step`. `reports` is how many they have made.
-  void meet(Step step, std::int64_t reports);
+  /// Throws Error if they have not by the deadline.
+  void meet(Step step, std::int64_t reports, TimePoint deadline = kNever);
 
   /// Replaces `values` with their sum over the ranks, times `scale`. Each element is summed once,
   /// in rank order, so all ranks get the same bits.
@@ -48,7 +49,7 @@ class HostCollective {
   void sum_in_chunks(std::span<T> values, T scale);
   template <class T>
   T* slot(int index) const;
-  void barrier(Operation operation);
+  void barrier(Operation operation, TimePoint deadline = kNever);
   void check_device_operations(Operation operation, std::uint32_t round) const;
   Header& header() const;
   static std::string describe(Operation operation);

@@ -35,4 +35,6 @@ double Trial::mean(double total, double count) {
 
 void Trial::report(const Metrics& metrics) { attempt_.report(metrics, /*last=*/false); }
 
+void Trial::finish(const Metrics& metrics) { attempt_.report(metrics, /*last=*/true); }
+
 }  // namespace corral

@@ -56,6 +56,10 @@ class Trial {
   /// restore the trial it unwinds the trainable, by an exception that is not a std::exception.
   void report(const Metrics& metrics);
 
+  /// As `report`, for a trial's last iteration: it saves the state and does not return. A function
+  /// that just returns completes its trial too, but its state is then gone before it can be saved.
+  void finish(const Metrics& metrics);
+
  private:
   friend class detail::Attempt;
   explicit Trial(detail::Attempt& attempt) : attempt_(attempt) {}

@@ -17,7 +17,9 @@ std::string why_busy(const Gpu& gpu, bool locked, std::uint64_t busy_bytes) {
   if (locked) return "is held by another corral run";
   if (gpu.exclusive && gpu.usage.compute_processes > 0)
     return "is in exclusive mode, and another program has it";
-  if (gpu.usage.used_bytes <= busy_bytes) return "";
+  const bool only_a_desktop = gpu.display && gpu.usage.compute_processes == 0 &&
+                              gpu.usage.used_bytes <= gpu.memory_bytes.value_or(0) / 4;
+  if (only_a_desktop || gpu.usage.used_bytes <= busy_bytes) return "";
   return fmt::format("has more than {} in use by other programs (--busy-above sets that limit)",
                      format_bytes(busy_bytes));
 }

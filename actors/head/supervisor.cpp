@@ -21,11 +21,11 @@ void fit_to_this_machine(Placement& placement, const Topology& node, const Envir
   cpu_set_t mask{};
   ::sched_getaffinity(0, sizeof mask, &mask);
   const int share = std::max(1, CPU_COUNT(&mask) / std::max(1, static_cast<int>(node.gpus.size())));
-  const Environment variables =
-      thread_variables(std::min(share, placement.ranks[0].threads), inherited);
+  const int threads = std::min(share, std::max(1, placement.ranks[0].threads));
+  const Environment variables = thread_variables(threads, inherited);
   for (RankPlacement& rank : placement.ranks) {
     rank.cpus.clear();
-    if (!variables.empty()) rank.threads = std::min(share, rank.threads);
+    if (!variables.empty()) rank.threads = threads;
   }
   for (const auto& [name, value] : variables) placement.environment[name] = value;
 }
@@ -291,7 +291,7 @@ void Supervisor::after_launch(LaunchId launch) {
 
 /// Marks the group ended, and forgets it if nobody can ask about it.
 void Supervisor::finish(RefId id) {
-  Group& group = groups_.at(id);
+  const Group& group = groups_.at(id);
   if (group.status.phase != Phase::ended) publish(id, Phase::ended);
   refs_.set_children(id, {});
   if (group.held) return;

@@ -18,9 +18,6 @@ class Supervisor {
  public:
   using Notify = std::function<void(PeerId, const Notice&)>;
 
-  /// How long a stopped actor has to finish its call and run its destructor.
-  static constexpr Seconds kGrace{5};
-
   Supervisor(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
              const std::filesystem::path& folder, RefCounts& refs, Notify notify);
 

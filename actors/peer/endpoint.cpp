@@ -22,11 +22,12 @@ constexpr const char* kShutDown = "the cluster shut down";
 
 answer::Joined Endpoint::join(const request::Join& request) {
   head_.start({.on_notice = [this](const Notice& notice) { on_notice(notice); },
-               .on_idle =
+               .on_tick =
                    [this] {
-                     // Completes calls that nobody waits for, so that what they hold is let go.
+                     // Completes calls that nobody waits for, and reads cancellations during a long
+                     // call.
                      Lock lock(mutex_);
-                     if (!polling_ && !outbound_.idle()) poll(lock, Clock::now());
+                     if (!polling_) poll(lock, Clock::now());
                    },
                .on_closed =
                    [this] {
@@ -60,7 +61,14 @@ void Endpoint::submit(const std::shared_ptr<PendingCall>& call, std::uint32_t me
   follow(call->group);
   const auto has_room = [&] { return outbound_.has_room(call->group, call->rank); };
   if (!has_room() && is_own_actor(call->group, call->rank)) throw_self_wait(*call);
-  wait_until(lock, kNever, has_room);
+  if (!has_room() && !wait_until(lock, deadline_after(kQuietWait), has_room)) {
+    const GroupStatus* status = outbound_.status_of(call->group);
+    const bool unplaced = status != nullptr && status->phase == GroupStatus::Phase::waiting;
+    if (unplaced)
+      fmt::print(stderr, "corral: {} waits for its actor to be placed: {}\n", call->name(),
+                 status->detail);
+    wait_until(lock, kNever, has_room);
+  }
   frame.id = call->id = ++last_call_;
   call->frame = encode(ToCallee(std::move(frame)));
   outbound_.submit(call);
@@ -93,6 +101,31 @@ std::vector<std::size_t> Endpoint::wait(std::span<const std::shared_ptr<PendingC
     return done.size() >= count || (until_error && failed);
   });
   return done;
+}
+
+std::size_t Endpoint::finish_calls(TimePoint deadline) {
+  Lock lock(mutex_);
+  const auto unanswered = [&] {
+    return outbound_.count(
+        [&](const PendingCall& call) { return call.group != std::get<0>(served_); });
+  };
+  wait_until(lock, deadline, [&] { return unanswered() == 0; });
+  return unanswered();
+}
+
+bool Endpoint::finish_a_holding_call(TimePoint deadline) {
+  Lock lock(mutex_);
+  // Every call holds its callee.
+  const auto holding = [&] {
+    return outbound_.count([](const PendingCall& call) { return call.held.size() > 1; });
+  };
+  const std::size_t before = holding();
+  return before > 0 && wait_until(lock, deadline, [&] { return holding() < before; });
+}
+
+bool Endpoint::belongs_to(RefId group) {
+  const Lock lock(mutex_);
+  return std::get<0>(served_) == group;
 }
 
 std::string Endpoint::why_waiting(const PendingCall& call) {

@@ -14,6 +14,9 @@
 
 namespace corral::detail {
 
+/// A wait for resources that lasts longer than this prints its reason.
+inline constexpr Seconds kQuietWait{1};
+
 struct IncomingCall {
   std::string sender;
   CallFrame frame;
@@ -45,6 +48,16 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// `until_error`) one has failed.
   std::vector<std::size_t> wait(std::span<const std::shared_ptr<PendingCall>> calls,
                                 std::size_t count, TimePoint deadline, bool until_error = false);
+
+  /// Waits for the calls made to other groups, and returns how many are still unanswered.
+  std::size_t finish_calls(TimePoint deadline);
+
+  /// Waits for any call whose arguments hold references. False if there is none, or at the
+  /// deadline.
+  bool finish_a_holding_call(TimePoint deadline);
+
+  /// Whether this process is a rank of `group`.
+  bool belongs_to(RefId group);
 
   /// Empty unless the call is held back until its actor is placed.
   std::string why_waiting(const PendingCall& call);

@@ -56,12 +56,13 @@ AnswerBody HeadLink::exchange(RequestBody body, Fd* fd) {
 }
 
 void HeadLink::receive(const Handlers& handlers) {
-  constexpr Seconds kIdlePeriod{0.25};
-  while (true) {
-    if (!channel_.fd().wait_readable(deadline_after(kIdlePeriod))) {
-      handlers.on_idle();
-      continue;
+  constexpr Seconds kTickPeriod{0.25};
+  for (TimePoint next_tick = deadline_after(kTickPeriod);;) {
+    if (Clock::now() >= next_tick) {
+      handlers.on_tick();
+      next_tick = deadline_after(kTickPeriod);
     }
+    if (!channel_.fd().wait_readable(next_tick)) continue;
     std::optional<Packet> packet = channel_.receive();
     if (!packet) return;
     auto message = decode<FromHead>(packet->bytes);

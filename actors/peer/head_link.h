@@ -18,7 +18,7 @@ class HeadLink {
   /// These run on the link's thread, and so must not `ask`.
   struct Handlers {
     std::function<void(const Notice&)> on_notice;
-    std::function<void()> on_idle;  ///< A few times a second.
+    std::function<void()> on_tick;  ///< A few times a second.
     std::function<void()> on_closed;
   };
 

@@ -1,5 +1,7 @@
 #include "corral/actors/peer/outbound.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "corral/actors/errors.h"
@@ -10,11 +12,10 @@ namespace {
 using Phase = GroupStatus::Phase;
 
 std::exception_ptr error_for(const PendingCall& call, const GroupStatus& status) {
-  const std::string message =
-      fmt::format("{}: the actor was never started: {}", call.name(), status.detail);
   if (status.end == GroupStatus::End::infeasible)
-    return std::make_exception_ptr(Infeasible(message));
-  if (status.end == GroupStatus::End::timed_out) return std::make_exception_ptr(Timeout(message));
+    return std::make_exception_ptr(Infeasible(call.name() + ": its actor " + status.detail));
+  if (status.end == GroupStatus::End::timed_out)
+    return std::make_exception_ptr(NotPlaced(call.name(), status.detail));
   return std::make_exception_ptr(ActorDied(call.name(), status.detail));
 }
 
@@ -44,6 +45,10 @@ bool Outbound::has_room(RefId group, int rank) const {
   const auto& ranks = routes_.at(group).ranks;
   const auto callee = ranks.find(rank);
   return callee == ranks.end() || callee->second.calls.size() < kWindow;
+}
+
+std::size_t Outbound::count(const std::function<bool(const PendingCall&)>& wanted) const {
+  return std::ranges::count_if(calls_, [&](const auto& entry) { return wanted(*entry.second); });
 }
 
 void Outbound::submit(const std::shared_ptr<PendingCall>& call) {

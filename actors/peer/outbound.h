@@ -51,7 +51,7 @@ class Outbound {
 
   std::vector<Switchboard::Line> lines_of(RefId group) const;
   bool has_room(RefId group, int rank) const;
-  bool idle() const { return calls_.empty(); }
+  std::size_t count(const std::function<bool(const PendingCall&)>& wanted) const;
 
   void submit(const std::shared_ptr<PendingCall>& call);
   void cancel(PendingCall& call);

@@ -49,7 +49,14 @@ LauncherClient::LauncherClient(EventLoop& loop, const Command& command,
 }
 
 LauncherClient::~LauncherClient() {
-  if (!alive()) return;
+  try {
+    if (alive()) dismiss();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "corral: cannot stop %s cleanly: %s\n", name_.c_str(), error.what());
+  }
+}
+
+void LauncherClient::dismiss() {
   connection_.send({.bytes = encode(ToLauncher(Dismiss{})), .fds = {}});
   if (!greeted_ || !process_.pidfd().wait_readable(deadline_after(kExitLimit))) process_.kill();
   if (!process_.wait().ok()) sweep();

@@ -36,6 +36,7 @@ class LauncherClient {
 
   void on_packet(const Packet& packet);
   void on_exit();
+  void dismiss();
   void refuse(const std::string& reason);
   void sweep() const;
 

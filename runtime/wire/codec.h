@@ -2,12 +2,14 @@
 
 #include <array>
 #include <chrono>
+#include <complex>
 #include <concepts>
 #include <cstring>
 #include <filesystem>
 #include <limits>
 #include <optional>
 #include <ranges>
+#include <sstream>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -20,13 +22,14 @@
 #include "corral/runtime/wire/reader.h"
 #include "corral/runtime/wire/writer.h"
 
-/// The Codecs of standard types, of corral's plain values, and of structs made of them.
+/// The Codecs of standard types, of corral's plain values, and of structs made of them. One that is
+/// built from other types lists them as `Parts`, from which actors' signatures are made.
 
 namespace corral {
 namespace detail {
 
 template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept TupleLike = requires { typename std::tuple_size<T>::type; };
 
 template <class T>
 concept Container = std::ranges::sized_range<T> &&
@@ -34,6 +37,12 @@ concept Container = std::ranges::sized_range<T> &&
 
 template <class T>
 concept PlainStruct = std::is_class_v<T> && std::is_aggregate_v<T> && !TupleLike<T>;
+
+template <class T>
+concept RandomEngine = requires(T engine) {
+  engine.discard(1);
+  engine.seed();
+};
 
 template <class T>
 concept Numeric = (std::is_arithmetic_v<T> && !std::same_as<T, bool>) || std::same_as<T, std::byte>;
@@ -123,9 +132,41 @@ struct Codec<std::chrono::duration<Rep, Period>> {
   static Duration read(const Reader& reader) { return Duration(reader.read<Rep>()); }
 };
 
+template <class Clock, class Duration>
+struct Codec<std::chrono::time_point<Clock, Duration>> {
+  using Moment = std::chrono::time_point<Clock, Duration>;
+  static void write(Writer& writer, Moment moment) { writer.write(moment.time_since_epoch()); }
+  static Moment read(const Reader& reader) { return Moment(reader.read<Duration>()); }
+};
+
+template <class T>
+struct Codec<std::complex<T>> {
+  static void write(Writer& writer, const std::complex<T>& number) {
+    writer.write_array(number.real(), number.imag());
+  }
+  static std::complex<T> read(const Reader& reader) {
+    return {reader[0].read<T>(), reader[1].read<T>()};
+  }
+};
+
+/// The engines of <random>, whose only portable form is text.
+template <detail::RandomEngine T>
+struct Codec<T> {
+  static void write(Writer& writer, const T& engine) {
+    writer.text((std::ostringstream() << engine).str());
+  }
+  static T read(const Reader& reader) {
+    T engine;
+    if (!(std::istringstream(std::string(reader.text())) >> engine))
+      throw DecodeError("expected a random engine");
+    return engine;
+  }
+};
+
 /// An array of none or one, so that optionals nest.
 template <class T>
 struct Codec<std::optional<T>> {
+  using Parts = std::tuple<T>;
   static void write(Writer& writer, const std::optional<T>& value) {
     value ? writer.write_array(*value) : writer.write_array();
   }
@@ -138,6 +179,7 @@ struct Codec<std::optional<T>> {
 template <class... Ts>
 struct Codec<std::variant<Ts...>> {
   using Variant = std::variant<Ts...>;
+  using Parts = std::tuple<Ts...>;
   static void write(Writer& writer, const Variant& value) {
     std::visit([&](const auto& held) { writer.write_array(value.index(), held); }, value);
   }
@@ -155,6 +197,7 @@ struct Codec<std::variant<Ts...>> {
 
 template <detail::TupleLike T>
 struct Codec<T> {
+  using Parts = T;
   static void write(Writer& writer, const T& tuple) {
     std::apply([&](const auto&... items) { writer.write_array(items...); }, tuple);
   }
@@ -163,14 +206,15 @@ struct Codec<T> {
 
 template <detail::PlainStruct T>
 struct Codec<T> {
+  // An error here means a base class or a C array. Specialise Codec for such a struct.
+  using Parts = decltype(detail::tie_fields(std::declval<T>()));
   static void write(Writer& writer, const T& value) { writer.write(detail::tie_fields(value)); }
-  static T read(const Reader& reader) {
-    return detail::read_items<T, decltype(detail::tie_fields(std::declval<T>()))>(reader);
-  }
+  static T read(const Reader& reader) { return detail::read_items<T, Parts>(reader); }
 };
 
 template <detail::Container T>
 struct Codec<T> {
+  using Parts = std::tuple<typename T::value_type>;
   static void write(Writer& writer, const T& items) {
     writer.begin_array(items.size());
     for (const auto& item : items) writer.write<typename T::value_type>(item);
@@ -186,6 +230,7 @@ struct Codec<T> {
 
 template <class T, std::size_t Size>
 struct Codec<std::array<T, Size>> {
+  using Parts = std::tuple<T>;
   static void write(Writer& writer, const std::array<T, Size>& items) {
     writer.begin_array(Size);
     for (const T& item : items) writer.write(item);

@@ -22,6 +22,7 @@ const msgpack::object& expect(const void* node, Type type, std::string_view want
 
 /// Walks a message without building it. The tree builder allocates for every *declared* item, so
 /// it is given only messages whose items are all there.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): msgpack-cxx dispatches statically.
 struct DepthCheck : msgpack::null_visitor {
   std::size_t depth = 0;
 
@@ -38,6 +39,7 @@ struct DepthCheck : msgpack::null_visitor {
   static bool start_map(std::uint32_t /*count*/) { return false; }  // A Writer makes none.
   static bool visit_ext(const char* /*bytes*/, std::uint32_t /*size*/) { return false; }
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace
 

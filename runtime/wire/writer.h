@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -20,7 +21,11 @@ namespace corral {
 ///
 /// `write` produces exactly one value. It runs twice for a large one, first to measure it.
 template <class T>
-struct Codec;
+struct Codec {
+  static_assert(!std::is_same_v<T, T>,
+                "corral cannot send this type: use an owning standard type or a plain struct, or "
+                "specialise corral::Codec for it");
+};
 
 namespace detail {
 

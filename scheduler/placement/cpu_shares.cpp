@@ -13,13 +13,18 @@ CpuList slice_of(const CpuList& cpus, std::size_t index, std::size_t parts) {
 }
 
 CpuShares::CpuShares(const Topology& node) {
-  for (auto gpu = node.gpus.begin(); gpu != node.gpus.end(); ++gpu) {
-    const std::size_t before = std::ranges::count(node.gpus.begin(), gpu, gpu->cpus, &Gpu::cpus);
-    const std::size_t neighbours = std::ranges::count(node.gpus, gpu->cpus, &Gpu::cpus);
-    shares_.push_back(slice_of(gpu->cpus, before, neighbours));
+  std::vector<Gpu> all = node.gpus;
+  all.insert(all.end(), node.hidden_gpus.begin(), node.hidden_gpus.end());
+  for (const Gpu& gpu : node.gpus) {
+    const std::size_t neighbours = std::ranges::count(all, gpu.cpus, &Gpu::cpus);
+    const std::size_t before = std::ranges::count_if(all, [&](const Gpu& other) {
+      return other.cpus == gpu.cpus &&
+             std::pair(other.number, other.slice) < std::pair(gpu.number, gpu.slice);
+    });
+    shares_.push_back(slice_of(gpu.cpus, before, neighbours));
     CpuList& order = preferences_.emplace_back(shares_.back());
     // From the far end, so as to leave the shares of the next GPUs for last.
-    order.insert(order.end(), gpu->cpus.rbegin(), gpu->cpus.rend());
+    order.insert(order.end(), gpu.cpus.rbegin(), gpu.cpus.rend());
     order.insert(order.end(), node.cpus.rbegin(), node.cpus.rend());
   }
 }

@@ -10,10 +10,14 @@
 namespace corral::detail {
 namespace {
 
+std::string notes_of(const Topology& node) {
+  return node.notes.empty() ? "" : "\n  " + join(node.notes, "\n  ");
+}
+
 std::string too_few_gpus(const Topology& node, const GpuSet& usable, int wanted) {
   std::string text = fmt::format("needs {}, and {} node has {}", count_of(wanted, "GPU"),
                                  node.simulated ? "the simulated" : "this", usable.size());
-  for (const std::string& note : node.notes) text += "\n  " + note;
+  text += notes_of(node);
   if (!usable.empty()) return text + fmt::format("\n  Ask for {} or fewer.", usable.size());
   return text +
          "\n  To try it without GPUs, add --simulate 8: corral then plays an 8-GPU node and trains "
@@ -79,7 +83,8 @@ std::optional<std::string> why_never(const Topology& node, const GpuSet& usable,
     return fmt::format("needs {} of memory, and the node lets corral use {}; lower memory",
                        format_bytes(request.memory_bytes), format_bytes(*node.memory_bytes));
   }
-  return unmet_condition(node, usable, request);
+  const std::optional<std::string> reason = unmet_condition(node, usable, request);
+  return reason ? std::optional(*reason + notes_of(node)) : std::nullopt;
 }
 
 }  // namespace corral::detail

@@ -100,12 +100,13 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
 
   int fewest_threads = kMaxCpuNumber;
   for (int rank = 0; rank < rank_count(request); ++rank) {
-    RankPlacement& placed = placement.ranks.emplace_back(place_rank(rank, node, request, cpus));
+    const RankPlacement& placed =
+        placement.ranks.emplace_back(place_rank(rank, node, request, cpus));
     fewest_threads = std::min(fewest_threads, placed.threads);
   }
   // One count for all: ranks step together, so the slowest sets the pace.
   for (RankPlacement& rank : placement.ranks)
-    rank.threads = users_thread_count(inherited).value_or(fewest_threads);
+    rank.threads = users_thread_count(inherited).value_or(request.bind ? fewest_threads : 0);
   if (request.bind) placement.environment = thread_variables(fewest_threads, inherited);
 
   placement.environment["CUDA_VISIBLE_DEVICES"] = join(uuids, ",");

@@ -12,7 +12,7 @@ namespace corral::detail {
 struct RankPlacement {
   std::optional<int> ordinal;  ///< Its CUDA device: its rank modulo the number of GPUs.
   CpuList cpus;                ///< To bind to. Empty leaves it unbound.
-  int threads = 1;
+  int threads = 1;             ///< 0 sets no limit.
 };
 
 /// Where a group runs, and what its processes are told.

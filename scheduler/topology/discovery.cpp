@@ -1,6 +1,7 @@
 #include "corral/scheduler/topology/discovery.h"
 
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -31,16 +32,20 @@ class Discovery {
  public:
   Topology run() {
     describe_host();
-    explain_visibility();
+    if (!cuda_.by_ordinal.empty()) ask_nvml();
+    if (cuda_shows_a_slice()) {
+      explain_mig();
+    } else {
+      explain_visibility();
+    }
     if (!cuda_.failure.empty()) node_.notes.push_back(cuda_.failure);
-    if (cuda_.by_ordinal.empty()) return node_;
-    ask_nvml();
     for (const CudaDevice& device : cuda_.by_ordinal) add_gpu(device);
     for (const NvmlDevice& device : nvml_) add_slices(device);
     std::ranges::sort(found_, {}, [](const Found& entry) {
       return std::pair(entry.gpu.number, entry.gpu.slice);
     });
     for (const Found& entry : found_) add_to_node(entry);
+    add_hidden_gpus();
     return node_;
   }
 
@@ -64,6 +69,35 @@ class Discovery {
       node_.dev_shm_bytes = shm.f_bavail * shm.f_frsize;
   }
 
+  bool cuda_shows(const NvmlDevice& device) const {
+    return std::ranges::count(cuda_.by_ordinal, device.pci, &CudaDevice::pci) > 0;
+  }
+
+  bool cuda_shows_a_slice() const {
+    return std::ranges::any_of(
+        nvml_, [&](const NvmlDevice& device) { return device.mig && cuda_shows(device); });
+  }
+
+  void explain_mig() {
+    const auto left_out = [&](const NvmlDevice& device) {
+      return !cuda_shows(device) && (!device.mig || visible_);
+    };
+    if (visible_.value_or("").starts_with("MIG-") || std::ranges::none_of(nvml_, left_out)) return;
+    node_.notes.emplace_back(
+        "CUDA shows no other GPU to a process that can see a MIG slice, so some are left out; "
+        "set CUDA_VISIBLE_DEVICES to the UUIDs of whole GPUs, or of slices ('nvidia-smi -L')");
+  }
+
+  /// If only the variable hides them, other runs use those GPUs and the CPUs near them. A job that
+  /// has been given its own CPUs has all of those to itself.
+  void add_hidden_gpus() {
+    if (!visible_ || std::ssize(node_.cpus) < ::sysconf(_SC_NPROCESSORS_ONLN)) return;
+    for (const NvmlDevice& device : nvml_) {
+      if (std::ranges::count(node_.gpus, device.index, &Gpu::number) > 0) continue;
+      machine_.locate(device.pci, node_.hidden_gpus.emplace_back(Gpu{.number = device.index}));
+    }
+  }
+
   /// CUDA has already applied the variable. It ends the list at a bad entry without a word.
   void explain_visibility() {
     if (!visible_) return;
@@ -74,7 +108,7 @@ class Discovery {
           fmt::format("CUDA_VISIBLE_DEVICES is '{}', which hides every GPU; unset it, "
                       "or under Slurm ask for GPUs with --gres=gpu:N",
                       *visible_));
-    } else if (!cuda_.driver_works || shown >= entries.size() || visible_->starts_with("MIG-")) {
+    } else if (!cuda_.driver_works || shown >= entries.size()) {
       return;
     } else if (const auto twice = repeated_in(entries)) {
       node_.notes.push_back(
@@ -136,12 +170,12 @@ class Discovery {
       node_.notes.push_back(
           fmt::format("GPU {} is left out: it is in MIG mode and has no slices", device.index));
     }
-    const bool shown_by_cuda =
-        std::ranges::count(cuda_.by_ordinal, device.pci, &CudaDevice::pci) > 0;
+
     for (const MigSlice& slice : device.slices) {
       const auto selects = [&](std::string_view entry) {
         if (entry.starts_with("MIG-")) return entry.size() > 4 && slice.uuid.starts_with(entry);
-        return shown_by_cuda;
+        return cuda_shows(device) ||
+               (entry.starts_with("GPU-") && entry.size() > 4 && device.uuid.starts_with(entry));
       };
       if (visible_ && std::ranges::none_of(split(*visible_, ','), selects)) continue;
       found_.push_back({{.number = device.index,

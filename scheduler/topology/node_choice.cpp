@@ -52,17 +52,21 @@ void keep_devices(std::string_view list, Topology& node) {
       kept[position] = true;
     }
   }
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (!kept[i]) node.hidden_gpus.push_back(node.gpus[i]);
+  }
   node.keep(kept);
 }
 
-/// A small card that drives a screen beside larger GPUs is not there for training.
+/// A smaller card that drives a screen, or a tiny one, is not there for training.
 void leave_out_display_cards(Topology& node) {
   std::uint64_t largest_bytes = 0;
   for (const Gpu& gpu : node.gpus)
     largest_bytes = std::max(largest_bytes, gpu.memory_bytes.value_or(0));
   std::vector<bool> kept;
   for (const Gpu& gpu : node.gpus) {
-    kept.push_back(!gpu.display || gpu.memory_bytes.value_or(largest_bytes) * 2 >= largest_bytes);
+    kept.push_back(gpu.slice || gpu.memory_bytes.value_or(largest_bytes) * (gpu.display ? 2 : 10) >=
+                                    largest_bytes);
     if (kept.back()) continue;
     node.notes.push_back(
         fmt::format("GPU {} ({}) is left out as a display card; name it in --devices to use it",

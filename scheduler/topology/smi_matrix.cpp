@@ -151,7 +151,8 @@ class MatrixParser {
     return *link;
   }
 
-  void read_affinity(Words cells, Gpu& gpu) const {
+  void read_affinity(Words cells, Gpu& gpu) {
+    cpu_cells_.push_back(cells.empty() ? "" : cells[0]);
     if (cells.empty() || cells[0] == "N/A") return;
     if (has_numa_ && (cells.size() == 1 || cells[1] == "N/A")) unfuse(cells);
     const auto cpus = parse_cpu_list(cells[0]);
@@ -169,11 +170,11 @@ class MatrixParser {
   void check_last_row() const {
     if (node_.gpus.size() < 2 || last_row_line_ != last_line_) return;
     const Gpu& last = node_.gpus.back();
-    const auto knows_more = [&](const Gpu& other) {
-      return (other.numa && !last.numa) ||
-             (other.cpus.size() > last.cpus.size() && std::ranges::includes(other.cpus, last.cpus));
+    const auto extends_the_last = [&](std::string_view cell) {
+      return cell != cpu_cells_.back() && cell.starts_with(cpu_cells_.back());
     };
-    if (knows_more(node_.gpus[node_.gpus.size() - 2])) {
+    if ((node_.gpus[node_.gpus.size() - 2].numa && !last.numa) ||
+        std::ranges::any_of(cpu_cells_, extends_the_last)) {
       fail(fmt::format("the file ends inside the row of GPU{}; paste all of it", last.number));
     }
   }
@@ -193,6 +194,7 @@ class MatrixParser {
   std::size_t last_line_ = 1;
   std::size_t last_row_line_ = 0;
   std::vector<int> numbers_;
+  Words cpu_cells_;
   std::size_t columns_ = 0;  ///< GPUs and network cards.
   bool has_cpus_ = false;
   bool has_numa_ = false;

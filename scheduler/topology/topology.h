@@ -64,6 +64,8 @@ struct Topology {
   std::optional<std::uint64_t> dev_shm_bytes;
   std::vector<std::string> notes;  ///< What was left out or could not be learnt, and why.
 
+  std::vector<Gpu> hidden_gpus;  ///< Left to others, with their share of the CPUs.
+
   /// Removes the GPUs whose entry in `kept` is false.
   void keep(const std::vector<bool>& kept);
 };

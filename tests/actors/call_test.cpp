@@ -56,7 +56,44 @@ struct Unregistered {
   int value = 0;
 };
 
+/// Makes calls and waits for none of them.
+class Sprayer {
+ public:
+  static constexpr auto interface() {
+    return Actor<Sprayer(Handle<Counter>)>("Sprayer").method<&Sprayer::spray_and_stop>(
+        "spray_and_stop");
+  }
+
+  explicit Sprayer(Handle<Counter> counter) : counter_(std::move(counter)) {}
+
+  void spray_and_stop(int calls) const;
+
+ private:
+  Handle<Counter> counter_;
+};
+
+void Sprayer::spray_and_stop(int calls) const {
+  for (int i = 0; i < calls; ++i) counter_.call<&Counter::add>(1);
+  this_actor::handle<Sprayer>().stop();
+}
+
 using Calls = ActorTest;
+
+TEST_F(Calls, ThoseThatAnActorMadeAreDeliveredBeforeItEnds) {
+  const auto counter = cluster.spawn<Counter>({}, 0);
+  cluster.spawn<Sprayer>({}, counter).call<&Sprayer::spray_and_stop>(1000);
+  EXPECT_TRUE(eventually([&] { return counter.call<&Counter::add>(0).get() == 1000; }));
+}
+
+TEST(Signatures, ReachInsideStructsAndSurviveRecursiveOnes) {
+  struct Tree {
+    std::vector<Tree> branches;
+    std::optional<float> leaf;
+  };
+  std::string text;
+  detail::describe_type<std::vector<Tree>>(text);
+  EXPECT_THAT(text, HasSubstr(std::string("<") + typeid(float).name() + ">"));
+}
 
 TEST_F(Calls, RunInOrderInAProcessOfTheirOwn) {
   const auto counter = cluster.spawn<Counter>({}, 10);
@@ -130,13 +167,9 @@ TEST_F(Calls, OnlyACallThatHasNotStartedCanBeCancelled) {
   const auto queued = counter.call<&Counter::add>(100);
   queued.cancel();
   started.cancel();
-  const auto after = counter.call<&Counter::add>(1);
-  // A whole start and round trip elsewhere, so that the cancellation has arrived by the time it is
-  // needed.
-  cluster.spawn<Counter>({}, 0).call<&Counter::pid>().get();
-  unblock();
-  EXPECT_EQ(after.get(), 1);
   EXPECT_THROW(queued.get(), Cancelled);
+  unblock();
+  EXPECT_EQ(counter.call<&Counter::add>(1).get(), 1);
   EXPECT_EQ(started.get(), 0);
 }
 
@@ -226,6 +259,8 @@ TEST_F(Calls, SocketsAreInAFolderThatOnlyTheUserCanEnter) {
 
 }  // namespace
 
-void register_call_actors(Registry& registry) { registry.actor<Counter>().actor<Relay>(); }
+void register_call_actors(Registry& registry) {
+  registry.actor<Counter>().actor<Relay>().actor<Sprayer>();
+}
 
 }  // namespace corral::test

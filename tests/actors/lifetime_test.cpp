@@ -49,7 +49,7 @@ TEST_F(Lifetime, ARequestThatCanNeverFitThrowsAtOnce) {
 TEST_F(Lifetime, AGroupWaitsForAllItNeedsSaysWhyAndMayTimeOut) {
   auto holder = cluster.spawn<Counter>({.gpus = 2}, 0);
   const auto impatient = cluster.spawn<Counter>({.gpus = 3, .timeout = 20ms}, 0);
-  EXPECT_THAT(error_of<Timeout>([&] { impatient.call<&Counter::pid>().get(); }),
+  EXPECT_THAT(error_of<NotPlaced>([&] { impatient.call<&Counter::pid>().get(); }),
               HasSubstr("not placed within 0.02 s: it needs 3 GPUs"));
 
   const auto group = cluster.spawn_group<Counter>({.gpus = 4}, 0);

@@ -114,6 +114,13 @@ TEST_F(Objects, AreFreedWithTheLastReferenceEvenIfItsHolderIsKilled) {
   EXPECT_TRUE(eventually([&] { return has_room(); }));
 }
 
+TEST_F(Objects, AStoreFullOfArgumentsHoldsTheCallerBack) {
+  cluster = Cluster({.simulate = 1, .store_bytes = 8 * kMiB});
+  const auto shelf = cluster.spawn<Shelf>();
+  for (int call = 0; call < 50; ++call) shelf.call<&Shelf::keep>(cluster.put(ones(kMiB)));
+  EXPECT_EQ(shelf.call<&Shelf::sum>().get(), kMiB / 8);
+}
+
 TEST_F(Objects, KeepTheObjectsInsideThemAlive) {
   limit_store();
   auto outer = cluster.put(std::vector{cluster.put(ones(2 * kMiB))});

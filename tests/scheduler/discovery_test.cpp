@@ -121,6 +121,19 @@ TEST_F(Discovery, MigSlicesServeSingleTrialsAndNoGroup) {
   EXPECT_EQ(with_visible("MIG-10abcdef-0000-0000-0000-000000000002").gpus.size(), 1);
 }
 
+TEST_F(Discovery, WholeGpusThatASliceHidesAreMentioned) {
+  install("bus=16 slices=2\nbus=17\nbus=18\n");
+  EXPECT_THAT(corral({"plan", "--gpus", "2"}).err,
+              HasSubstr("set CUDA_VISIBLE_DEVICES to the UUIDs of whole GPUs"));
+  EXPECT_THAT(numbers_of(with_visible(stand_in_uuid(17) + "," + stand_in_uuid(18)).gpus),
+              ElementsAre(1, 2));
+}
+
+TEST_F(Discovery, ADesktopDoesNotBlockItsGpu) {
+  install("bus=16 gib=24 display=1 used_mib=1500\n");
+  EXPECT_EQ(corral({"plan", "--json"}).json().get<int>("concurrent"), 1);
+}
+
 TEST_F(Discovery, AProhibitedGpuIsLeftOutWithTheReason) {
   install("bus=16 mode=2\nbus=17\n");
   EXPECT_THAT(numbers_of(discover().gpus), ElementsAre(1));

@@ -170,8 +170,11 @@ TEST_F(TopologyFile, DamageIsExitTwoWithTheLine) {
 }
 
 TEST_F(TopologyFile, NoCutGivesAWrongNode) {
+  const std::string without_numa =
+      replaced(replaced(replaced(bridged_pairs_matrix(), "\tNUMA Affinity", ""), "\t0\n", "\n"),
+               "\t1\n", "\n");
   for (const std::string& whole :
-       {bridged_pairs_matrix(), format_topology_json(simulated_node(2))}) {
+       {bridged_pairs_matrix(), without_numa, format_topology_json(simulated_node(2))}) {
     const Topology expected = parse_topology(whole);
     for (std::size_t size = 0; size < whole.size(); ++size) {
       error_of<TopologySyntaxError>([&] {

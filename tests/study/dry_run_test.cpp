@@ -74,6 +74,18 @@ TEST_F(DryRunTest, DevicesPicksByNumberRangeOrUuid) {
   EXPECT_EQ(column<std::vector<int>>(json, "placements", "gpus"), (GpuLists{{1, 4, 5, 7}}));
 }
 
+TEST_F(DryRunTest, RunsOnDifferentDevicesGetDifferentCpus) {
+  const auto cpus_for = [](const char* devices) {
+    return detail::format_cpu_list(
+        dry_run(Resources{.gpus = 1}, {.simulate = 8, .devices = devices})
+            .placements.at(0)
+            .ranks.at(0)
+            .cpus);
+  };
+  EXPECT_EQ(cpus_for("0"), "0-7");
+  EXPECT_EQ(cpus_for("2"), "16-23");
+}
+
 TEST_F(DryRunTest, AGpuStudyWithoutGpusGivesCudasReasonAndPointsToSimulate) {
   const Outcome outcome = run_corral({"run", study_file("counts"), "--out", path("out")},
                                      {{"CUDA_VISIBLE_DEVICES", "-1"}});

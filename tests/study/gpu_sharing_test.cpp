@@ -104,7 +104,8 @@ TEST_F(GpuSharing, AHardCodedDeviceFailsWithTheOrdinalsThatItHas) {
 
 TEST_F(GpuSharing, TwoRunsNeverShareAGpu) {
   install(switched_gpus(3));
-  Process first(corral_command(run_of("holds", "resources: {gpus: 2}", "first")), environment());
+  const Process first(corral_command(run_of("holds", "resources: {gpus: 2}", "first")),
+                      environment());
   ASSERT_TRUE(has_reported("first", 0));
   EXPECT_THAT(
       run_corral({"plan"}, environment()).out,

@@ -16,9 +16,9 @@ std::string hex(int number) {
 }
 
 void write_switch(std::ostream& xml, int first_gpu) {
-  const auto bridge = [&](int bus, int device, int first, int last) {
-    xml << R"(<object type="Bridge" bridge_type="1-1" depth="1" bridge_pci="0000:[)" << hex(first)
-        << "-" << hex(last) << R"(]" pci_busid="0000:)" << hex(bus) << ":" << hex(device)
+  const auto bridge = [&](int above, int slot, int lowest, int highest) {
+    xml << R"(<object type="Bridge" bridge_type="1-1" depth="1" bridge_pci="0000:[)" << hex(lowest)
+        << "-" << hex(highest) << R"(]" pci_busid="0000:)" << hex(above) << ":" << hex(slot)
         << R"(.0" pci_type="0604 [10b5:8747] [0000:0000] 00">)" << "\n";
   };
   const int bus = 0x10 + first_gpu;

@@ -82,7 +82,8 @@ class Watched : public TorchTrainable {
 };
 
 template <class Optimizer>
-std::unique_ptr<torch::optim::Optimizer> optimizer_for(const nn::Module& model, auto options) {
+std::unique_ptr<torch::optim::Optimizer> optimizer_for(const nn::Module& model,
+                                                       const auto& options) {
   return std::make_unique<Optimizer>(model.parameters(), options);
 }
 

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <random>
 
 #include "support/fixtures.h"
 #include "support/records.h"
@@ -104,6 +105,18 @@ void reports_alone(Trial& trial) {
   }
 }
 
+void loops_alone(Trial& trial) {
+  while (trial.rank() != 0) ::pause();
+  trial.report({{"score", 1}});
+}
+
+void finishes(Trial& trial) {
+  std::mt19937 engine(static_cast<unsigned>(trial.id()));
+  trial.track("engine", engine);
+  while (trial.iteration() < 2) trial.report({{"score", engine()}});
+  trial.finish({{"score", engine()}});
+}
+
 void keeps_a_folder(Trial& trial) {
   const std::filesystem::path scratch = trial.folder() / ("scratch-" + std::to_string(::getpid()));
   std::filesystem::create_directories(scratch / "nested");
@@ -116,7 +129,7 @@ void keeps_a_folder(Trial& trial) {
 }
 
 void swallows_everything(Trial& trial) {
-  for (int i = 0; i < 10; ++i) {
+  for (int i = 0;; ++i) {
     try {
       trial.report({{"score", i}});
     } catch (...) {
@@ -188,6 +201,28 @@ TEST_F(TrainableForms, ARankThatReportsAloneFailsWithTheRemedy) {
   }
 }
 
+TEST_F(TrainableForms, SoDoesOneWhoseFellowsNeverCome) {
+  const Outcome run = run_corral({"run", study_file("loops_alone", "resources: {gpus: 2}"),
+                                  "--simulate", "2", "--out", path("out")},
+                                 {{"CORRAL_FIRST_REPORT_TIMEOUT", "0.1"}});
+  EXPECT_THAT(run.out, HasSubstr("the others have not come; every rank must call report()"));
+}
+
+TEST_F(TrainableForms, FinishKeepsAFunctionsLastState) {
+  const StudyResult result = run_study({.trainable = "finishes",
+                                        .metric = "score",
+                                        .trials = 2,
+                                        .policy = Pbt{.replaced_fraction = 0}},
+                                       {.simulate = 1});
+  for (const TrialResult& trial : result.trials) {
+    std::mt19937 engine(static_cast<unsigned>(trial.id));
+    engine.discard(2);
+    EXPECT_EQ(trial.metrics.at("score"), engine());
+  }
+  EXPECT_TRUE(
+      std::filesystem::exists(result.best.value_or(BestTrial()).checkpoint / "engine.msgpack"));
+}
+
 TEST_F(TrainableForms, AMissingConfigKeyFailsTheTrialByName) {
   EXPECT_THAT(run_study({.trainable = "rebuilt", .metric = "score", .space = {{"LR", Value(1)}}})
                   .trials.at(0)
@@ -225,6 +260,8 @@ void register_trainable_forms(Registry& registry) {
       .trainable<InPlace>("in_place")
       .trainable<Forgetful>("forgetful")
       .trainable("reports_alone", reports_alone)
+      .trainable("loops_alone", loops_alone)
+      .trainable("finishes", finishes)
       .trainable("keeps_a_folder", keeps_a_folder)
       .trainable("swallows_everything", swallows_everything);
 }

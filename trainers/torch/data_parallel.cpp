@@ -11,6 +11,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function_hook.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include "corral/runtime/error.h"
@@ -99,8 +100,15 @@ void DataParallel::add_bucket(const std::vector<at::Tensor>& parameters) {
 
 void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(in_pass_, true)) {
+  const int pass = torch::autograd::get_current_graph_task_id();
+  if (!pass_) {
+    pass_ = pass;
     torch::autograd::Engine::get_default_engine().queue_callback([this] { finish_pass(); });
+  } else if (pass_ != pass) {
+    throw Error(
+        "a backward pass began before the last one had finished its exchange, so the ranks no "
+        "longer "
+        "agree; do not nest passes, or go on after one has thrown");
   }
   if (!std::exchange(buckets_[bucket].slots[slot].ready, true)) ++buckets_[bucket].ready;
   // Always in order, since ranks must agree and their passes may not.
@@ -144,7 +152,7 @@ void DataParallel::finish_pass() {
     bucket.ready = 0;
   }
   sent_ = 0;
-  in_pass_ = false;
+  pass_.reset();
   if (std::ranges::any_of(frozen_,
                           [](const at::Tensor& parameter) { return parameter.requires_grad(); })) {
     throw InvalidInput(

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "corral/trainers/torch/collective.h"
@@ -50,7 +51,7 @@ class DataParallel {
   std::vector<Bucket> buckets_;
   std::mutex mutex_;  ///< Autograd calls from a thread for each device.
   std::size_t sent_ = 0;
-  bool in_pass_ = false;
+  std::optional<int> pass_;  ///< Autograd's id of the pass in progress.
 };
 
 }  // namespace corral::detail

@@ -38,14 +38,17 @@ at::Tensor read_idx(const std::filesystem::path& path) {
 
 Loader::Loader(const Samples& data, const detail::LoaderOptions& options,
                std::shared_ptr<detail::LoaderPosition> position)
-    : data_{data.inputs.to(options.device), data.targets.to(options.device)},
-      options_(options),
-      position_(std::move(position)) {
+    : data_(data), options_(options), position_(std::move(position)) {
   if (samples_per_step() > data.size()) {
     throw InvalidInput(c10::str("loader: one step takes ", samples_per_step(), " samples (",
                                 options.batch_size, " for each of ", options.world_size,
                                 " ranks), and there are ", data.size(), "; lower the batch size"));
   }
+  constexpr std::size_t kMostResidentBytes = std::size_t{1} << 30U;
+  const c10::Device home = data.inputs.nbytes() + data.targets.nbytes() <= kMostResidentBytes
+                               ? options.device
+                               : data.inputs.device();
+  data_ = {data.inputs.to(home), data.targets.to(home)};
 }
 
 Samples Loader::next() {
@@ -54,14 +57,15 @@ Samples Loader::next() {
   if (!order_.defined() || ordered_for_ != wanted) {
     order_ =
         shuffled_indexes(data_.size(), detail::Random(position_->seed).branch(position_->epoch))
-            .to(options_.device);
+            .to(data_.inputs.device());
     ordered_for_ = wanted;
   }
   const at::Tensor own = order_.narrow(0, position_->offset + (options_.rank * options_.batch_size),
                                        options_.batch_size);
   position_->offset += samples_per_step();
   leave_spent_epoch();
-  return {data_.inputs.index_select(0, own), data_.targets.index_select(0, own)};
+  return {data_.inputs.index_select(0, own).to(options_.device),
+          data_.targets.index_select(0, own).to(options_.device)};
 }
 
 void Loader::leave_spent_epoch() {

@@ -41,7 +41,7 @@ struct LoaderPosition {
 ///
 /// Every epoch is one shuffle that all ranks share. A step takes the next `batch_size` samples for
 /// each rank, so N ranks of batch B/N see exactly what one rank of batch B sees. Samples too few
-/// for a last step are left out of that epoch. A batch is one gather on the device.
+/// for a last step are left out of that epoch. Data of up to 1 GiB is kept on the device.
 class Loader {
  public:
   Samples next();

@@ -130,7 +130,8 @@ struct TorchTrial::State {
 
 TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
   // OpenMP read its variables when the launcher loaded it, long before this rank was placed.
-  at::set_num_threads(current_rank().placement.ranks.at(trial.rank()).threads);
+  const int threads = current_rank().placement.ranks.at(trial.rank()).threads;
+  if (threads > 0) at::set_num_threads(threads);
 }
 
 TorchTrial::~TorchTrial() = default;
