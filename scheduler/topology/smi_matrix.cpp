@@ -11,14 +11,16 @@ namespace {
 
 using Words = std::vector<std::string_view>;
 
-/// Drops the codes that underline the header, with or without their escape byte, and turns the
+/// Drops the codes that underline or colour text, with or without their escape byte, and turns the
 /// no-break spaces of web pages into plain ones.
 std::string without_decoration(std::string_view text) {
   std::string plain;
   while (!text.empty()) {
     std::size_t length = 1;
-    if (text.starts_with("[4m") || text.starts_with("[0m")) {
-      length = 3;
+    const std::size_t code_end =
+        text.starts_with('[') ? text.find_first_not_of("0123456789;", 1) : 0;
+    if (code_end < text.size() && code_end > 0 && text[code_end] == 'm') {
+      length = code_end + 1;
     } else if (text.starts_with("^[") || text.starts_with("\xC2\xA0")) {
       length = 2;
     }
