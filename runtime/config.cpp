@@ -91,11 +91,11 @@ void Config::throw_wrong_type(std::string_view key, const Value& value, std::str
 
 namespace detail {
 
-std::set<std::string> ConfigReads::of(Config config,
+std::set<std::string> ConfigReads::of(Config& config,
                                       const std::function<void(const Config&)>& use) {
   config.keys_read_ = std::make_shared<std::set<std::string>>();
   use(config);
-  return *config.keys_read_;
+  return *std::exchange(config.keys_read_, nullptr);
 }
 
 std::vector<std::string> changed_keys(const Config& before, const Config& after) {

@@ -105,8 +105,8 @@ namespace detail {
 /// Finds out which keys a piece of code depends on.
 class ConfigReads {
  public:
-  /// Calls `use` with a copy of `config`, and returns the keys that it looked up.
-  static std::set<std::string> of(Config config, const std::function<void(const Config&)>& use);
+  /// Calls `use` with `config`, and returns the keys that it looked up.
+  static std::set<std::string> of(Config& config, const std::function<void(const Config&)>& use);
 };
 
 /// The dotted keys whose values differ, or that only one side has.
