@@ -105,6 +105,11 @@ else()
   message(STATUS "Left out: NCCL and training on GPUs. Trials train on the CPU, with --simulate or gpus: 0.")
 endif()
 
+# conda's LibTorch needs the C++ library beside it, which may be newer than the compiler's.
+if(EXISTS ${CORRAL_TORCH_ROOT}/lib/libstdc++.so.6)
+  list(APPEND corral_torch_libraries ${CORRAL_TORCH_ROOT}/lib/libstdc++.so.6)
+endif()
+
 if(NOT TARGET corral::libtorch)
   add_library(corral::libtorch INTERFACE IMPORTED GLOBAL)
   target_include_directories(corral::libtorch INTERFACE
