@@ -4,6 +4,7 @@ project(corral VERSION 0.1.0 LANGUAGES CXX)
 option(CORRAL_WITH_TORCH "Build corral::torch, which needs LibTorch" ON)
 option(CORRAL_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CORRAL_WERROR "Treat warnings as errors" OFF)
+option(CORRAL_FUZZ "Link the fuzz targets with libFuzzer" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Dependencies)

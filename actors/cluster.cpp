@@ -8,6 +8,7 @@
 #include "corral/actors/head/head.h"
 #include "corral/actors/peer/endpoint.h"
 #include "corral/actors/worker.h"
+#include "corral/scheduler/placement/placement.h"
 #include "corral/scheduler/topology/cgroup.h"
 #include "corral/scheduler/topology/node_choice.h"
 
@@ -63,10 +64,9 @@ SpawnOptions spawn_options_for(const Resources& resources) {
 
 Cluster::Cluster(const ClusterOptions& options) : state_(std::make_shared<detail::ClusterState>()) {
   state_->topology = detail::topology_for(options);
+  state_->store_bytes = options.store_bytes.value_or(usable_memory_bytes() / 2);
   state_->head = std::make_unique<detail::Head>(
-      state_->topology,
-      detail::HeadOptions{options.busy_above_bytes,
-                          options.store_bytes.value_or(usable_memory_bytes() / 2)});
+      state_->topology, detail::HeadOptions{options.busy_above_bytes, state_->store_bytes});
   state_->endpoint = std::make_shared<detail::Endpoint>(state_->head->socket_path());
   state_->endpoint->join({});
 }
@@ -88,7 +88,9 @@ std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::str
       .timeout = options.timeout,
       .program = options.program.empty() ? this_program()
                                          : Command{std::filesystem::absolute(options.program)},
-      .logs = options.logs.empty() ? options.logs : std::filesystem::absolute(options.logs)};
+      .logs = options.logs.empty() ? options.logs : std::filesystem::absolute(options.logs),
+      .environment = options.env};
+  for (const auto& [name, value] : options.env) validate_variable(name, value);
   try {
     const auto created = endpoint().head().ask<answer::Created>(request::Spawn{spec});
     return {std::make_shared<Reference>(state_->endpoint, created.ref), rank_count(spec.resources)};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +56,9 @@ struct SpawnOptions {
 
   /// A folder for each rank's output, as rank-N.log. By default it goes where the driver's does.
   std::filesystem::path logs{};
+
+  /// Variables for each rank, on top of the driver's. They are set after its program has loaded.
+  std::map<std::string, std::string> env{};
 };
 
 namespace detail {

@@ -18,8 +18,9 @@ struct ClusterState {
 
   static ClusterState& of(const Cluster& cluster) { return *cluster.state_; }
 
-  Topology topology;           ///< The driver's only.
-  std::unique_ptr<Head> head;  ///< Likewise.
+  Topology topology;              ///< The driver's only.
+  std::unique_ptr<Head> head;     ///< Likewise.
+  std::uint64_t store_bytes = 0;  ///< Likewise.
   std::shared_ptr<Endpoint> endpoint;
 };
 

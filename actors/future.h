@@ -11,11 +11,9 @@
 
 #include "corral/actors/errors.h"
 #include "corral/actors/reference.h"
+#include "corral/runtime/clock.h"
 
 namespace corral {
-
-/// Any std::chrono duration converts to it.
-using Duration = std::chrono::duration<double>;
 
 namespace detail {
 

@@ -11,8 +11,8 @@ const Reference& reference_of(const GroupHold& group) {
   return require(Access::ref_of(group), "handle");
 }
 
-void end_and_wait(const GroupHold& group, const std::string& cause, bool graceful) {
-  begin_end(group, cause, graceful);
+void end_and_wait(const GroupHold& group, const std::string& cause, std::optional<Duration> grace) {
+  begin_end(group, cause, grace);
   const Reference& ref = reference_of(group);
   if (!ref.endpoint().belongs_to(ref.id()))
     ref.endpoint().status_of(ref.id(), Phase::ended, kNever);
@@ -43,18 +43,20 @@ std::vector<int> GroupHold::gpus() const {
                                                             : std::vector<int>();
 }
 
-void GroupHold::stop() const { end_and_wait(*this, "it was stopped", true); }
+void GroupHold::stop() const { end_and_wait(*this, "it was stopped", kGrace); }
 
-void GroupHold::kill() const { end_and_wait(*this, "it was killed by a call to kill()", false); }
+void GroupHold::kill() const {
+  end_and_wait(*this, "it was killed by a call to kill()", std::nullopt);
+}
 
 GroupStatus status_of(const GroupHold& group) {
   const Reference& ref = reference_of(group);
   return ref.endpoint().status_of(ref.id(), Phase::waiting, kNever);
 }
 
-void begin_end(const GroupHold& group, const std::string& cause, bool graceful) {
+void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace) {
   const Reference& ref = reference_of(group);
-  ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::stopped, cause, graceful});
+  ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::stopped, cause, grace});
 }
 
 void blame_gpu(const GroupHold& group, int rank) {

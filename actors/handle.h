@@ -24,6 +24,8 @@ Call submit(const Ref& group, int rank, const MethodName& method, Payload argume
 /// What handles and groups have in common: a hold on a group of processes, whatever its type.
 class GroupHold {
  public:
+  GroupHold() = default;
+
   /// False if it is empty.
   explicit operator bool() const { return ref_ != nullptr; }
 
@@ -42,7 +44,6 @@ class GroupHold {
   void kill() const;
 
  protected:
-  GroupHold() = default;
   explicit GroupHold(Ref ref) : ref_(std::move(ref)) {}
 
   template <class T, auto Method>
@@ -73,7 +74,7 @@ using FutureOf = Future<typename SignatureOf<Method>::Result>;
 // For corral's own layers, which must not block: the group's latest status, and an end that is
 // only asked for.
 GroupStatus status_of(const GroupHold& group);
-void begin_end(const GroupHold& group, const std::string& cause, bool graceful);
+void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace);
 
 /// Counts a hardware error against the GPU of `rank`.
 void blame_gpu(const GroupHold& group, int rank);

@@ -40,6 +40,7 @@ struct GroupSpec {
   std::optional<Seconds> timeout;
   Command program;
   std::filesystem::path logs;
+  Environment environment;
 };
 
 struct GroupStatus {
@@ -51,6 +52,7 @@ struct GroupStatus {
   std::string detail;                  ///< Why it waits, or why it is restarting or has ended.
   std::string address;                 ///< While it runs. A rank listens here, plus its number.
   std::optional<Placement> placement;  ///< The latest, once it has had one.
+  std::optional<int> culprit;          ///< The rank whose death ended it.
 };
 
 /// What a rank is started with.
@@ -86,7 +88,8 @@ struct End {
   RefId group = 0;
   GroupStatus::End end = GroupStatus::End::stopped;
   std::string cause;
-  bool graceful = false;
+  std::optional<Seconds>
+      grace;  ///< Time for the ranks to leave by themselves. Without it they are killed.
 };
 struct BlameGpu {
   RefId group = 0;

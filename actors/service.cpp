@@ -41,11 +41,14 @@ Service::Service(const Cluster& cluster, void* object, std::span<const Invoker> 
   state.endpoint->serve_as(group_->id(), 0);
 }
 
-void Service::poll(Duration timeout) const {
+bool Service::poll(Duration timeout) const {
   Endpoint& endpoint = group_->endpoint();
   std::optional<IncomingCall> call =
       endpoint.next_call(deadline_after(timeout), /*or_any_change=*/true);
   if (call) serve_call(endpoint, std::move(*call), object_, methods_);
+  return call.has_value();
 }
+
+void Service::wake() const { group_->endpoint().nudge(); }
 
 }  // namespace corral::detail

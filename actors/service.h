@@ -27,8 +27,12 @@ class Service {
   }
 
   /// Runs the next call, on this thread. If there is none, first waits until one comes,
-  /// a future of this process becomes ready, a group changes, or the timeout passes.
-  void poll(Duration timeout) const;
+  /// a future of this process becomes ready, a group changes, or the timeout passes. True if it ran
+  /// one.
+  bool poll(Duration timeout) const;
+
+  /// Ends the current or the next wait in `poll`. Any thread may call it.
+  void wake() const;
 
  private:
   Service(const Cluster& cluster, void* object, std::span<const Invoker> methods);

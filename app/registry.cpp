@@ -1,7 +1,8 @@
 #include "corral/registry.h"
 
 #include "corral/actors/worker.h"
-#include "corral/study/commands.h"
+#include "corral/study/cli/commands.h"
+#include "corral/study/command/command_host.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral {
@@ -26,6 +27,8 @@ void init(const Registry& registry) {
   detail::ActorTypes types = registry.actors_;
   types.emplace(detail::TableOf<TrialHost>::kName,
                 detail::make_actor_type<TrialHost>(&registry.trainables_));
+  types.emplace(detail::TableOf<detail::CommandHost>::kName,
+                detail::make_actor_type<detail::CommandHost>());
   detail::enter_if_worker(types);
 }
 

@@ -1,2 +1,4 @@
-add_executable(placement_benchmark placement.cpp)
-target_link_libraries(placement_benchmark PRIVATE corral_scheduler PkgConfig::corral_fmt)
+foreach(name driver_growth placement)
+  add_executable(${name}_benchmark ${name}.cpp)
+  target_link_libraries(${name}_benchmark PRIVATE corral::corral PkgConfig::corral_fmt)
+endforeach()

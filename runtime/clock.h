@@ -2,11 +2,18 @@
 
 #include <chrono>
 
+namespace corral {
+
+/// Any std::chrono duration converts to it.
+using Duration = std::chrono::duration<double>;
+
+}  // namespace corral
+
 namespace corral::detail {
 
 using Clock = std::chrono::steady_clock;
 using TimePoint = Clock::time_point;
-using Seconds = std::chrono::duration<double>;
+using Seconds = Duration;
 
 inline constexpr TimePoint kNever = TimePoint::max();
 

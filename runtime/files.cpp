@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <iconv.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <fstream>
 #include <limits>
 #include <system_error>
 
@@ -92,23 +94,44 @@ std::string read_text_file(const std::filesystem::path& path, std::string_view k
   return plain;
 }
 
+void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes) {
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) throw_errno("cannot read " + path.string());
+  if (!stream.read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes)) ||
+      stream.peek() != std::ifstream::traits_type::eof()) {
+    throw Error(
+        fmt::format("{} does not hold the {} bytes that it should", path.string(), bytes.size()));
+  }
+}
+
+bool write_all(int fd, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  return true;
+}
+
 void write_synced(const std::filesystem::path& path, std::span<const std::byte> bytes) {
   const std::string operation = "cannot write " + path.string();
   const Fd file =
       Fd::checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), operation);
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(file.get(), bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) throw_errno(operation);
-    if (count > 0) bytes = bytes.subspan(count);
-  }
+  if (!write_all(file.get(), bytes) || ::fsync(file.get()) != 0) throw_errno(operation);
+}
+
+void sync_path(const std::filesystem::path& path) {
+  const std::string operation = "cannot sync " + path.string();
+  const Fd file = Fd::checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), operation);
   if (::fsync(file.get()) != 0) throw_errno(operation);
 }
 
-void sync_folder(const std::filesystem::path& path) {
-  const std::string operation = "cannot sync " + path.string();
-  const Fd folder =
-      Fd::checked(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), operation);
-  if (::fsync(folder.get()) != 0) throw_errno(operation);
+bool disk_is_full(const std::filesystem::path& path) {
+  constexpr std::uint64_t kLeastBytes = std::uint64_t{64} << 10U;
+  struct statvfs status{};
+  // Some file systems give no figures at all.
+  if (::statvfs(path.c_str(), &status) != 0 || status.f_blocks == 0) return false;
+  return (::geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize < kLeastBytes;
 }
 
 PrivateFolder::PrivateFolder() {

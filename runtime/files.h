@@ -12,6 +12,12 @@ namespace corral::detail {
 /// The contents of a file, or nothing if it cannot be read. Suits /proc and /sys.
 std::optional<std::string> try_read_file(const std::filesystem::path& path);
 
+/// Fills `bytes` from the file, which must be of just that size. Throws Error.
+void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes);
+
+/// False, with errno set, if not all could be written.
+bool write_all(int fd, std::span<const std::byte> bytes);
+
 /// Reads a text file as people save it: UTF-8 or UTF-16, with or without a byte-order mark, with
 /// any line ends. Returns UTF-8 with "\n". Throws InvalidInput if the file is unreadable, binary
 /// or over the limit; `kind` names it in the message.
@@ -21,7 +27,11 @@ std::string read_text_file(const std::filesystem::path& path, std::string_view k
 /// Creates the file, writes all of `bytes` and syncs it.
 void write_synced(const std::filesystem::path& path, std::span<const std::byte> bytes);
 
-void sync_folder(const std::filesystem::path& path);
+/// Waits until a file's contents, or a folder's names, are on the disk.
+void sync_path(const std::filesystem::path& path);
+
+/// Whether the file system that holds `path` has next to no room left for this user.
+bool disk_is_full(const std::filesystem::path& path);
 
 /// A new folder that only this user can enter, removed with all it holds on destruction.
 class PrivateFolder {

@@ -27,6 +27,19 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+std::optional<double> seconds_in(std::string_view unit) {
+  constexpr std::array<std::pair<std::string_view, double>, 5> kUnits{
+      {{"ms", 1e-3},
+       {"s sec secs second seconds", 1},
+       {"m min mins minute minutes", 60},
+       {"h hr hrs hour hours", 3600},
+       {"d day days", 86400}}};
+  for (const auto& [names, seconds] : kUnits) {
+    if (std::ranges::count(split_words(names), unit) > 0) return seconds;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -96,6 +109,40 @@ std::optional<std::uint64_t> parse_bytes(std::string_view text) {
   return static_cast<std::uint64_t>(bytes);
 }
 
+std::string format_duration(Seconds duration) {
+  const double seconds = duration.count();
+  if (seconds < 120) return fmt::format("{:.3g} s", seconds);
+  return seconds < 7200 ? fmt::format("{:.3g} min", seconds / 60)
+                        : fmt::format("{:.4g} h", seconds / 3600);
+}
+
+std::optional<Seconds> parse_duration(std::string_view text) {
+  std::string lower = lower_case(trim(text));
+  if (const auto clock = split(lower, ':'); clock.size() == 3)
+    lower = fmt::format("{}h{}m{}s", clock[0], clock[1], clock[2]);
+  if (parse_number<double>(lower)) lower += 's';
+  double seconds = 0;
+  std::string_view rest = lower;
+  const auto take_until = [&](std::size_t end) {
+    const std::string_view piece = rest.substr(0, end);
+    rest.remove_prefix(piece.size());
+    return trim(piece);
+  };
+  do {
+    const auto number = parse_number<double>(take_until(rest.find_first_of("smhd")));
+    const auto unit = seconds_in(take_until(rest.find_first_of("0123456789.")));
+    if (!number || !unit || !std::isfinite(*number) || *number < 0) return std::nullopt;
+    seconds += *number * *unit;
+  } while (!rest.empty());
+  return Seconds(seconds);
+}
+
+bool mentions(std::string_view text, std::initializer_list<std::string_view> phrases) {
+  const std::string lower = lower_case(text);
+  return std::ranges::any_of(
+      phrases, [&](std::string_view phrase) { return lower.find(phrase) != std::string::npos; });
+}
+
 std::string suggest(std::string_view word, const std::vector<std::string>& known) {
   if (known.empty()) return "there are none";
   const auto distance = [typed = lower_case(word)](const std::string& candidate) {
@@ -106,6 +153,17 @@ std::string suggest(std::string_view word, const std::vector<std::string>& known
     return fmt::format("did you mean '{}'?", nearest);
   }
   return "choose from: " + join(known);
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+           std::string_view("_-+=/.,:@%").find(letter) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
 }
 
 std::string printable(std::string_view text) {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "corral/runtime/clock.h"
+
 namespace corral::detail {
 
 std::string_view trim(std::string_view text);
@@ -41,8 +43,20 @@ std::string format_bytes(std::uint64_t bytes);
 /// Reads a size with a unit, such as "16GiB", "16 GB" or "512M". A lone letter is a binary unit.
 std::optional<std::uint64_t> parse_bytes(std::string_view text);
 
+/// "0.5 s", "12 min", "1.5 h".
+std::string format_duration(Seconds duration);
+
+/// Reads "90" (seconds), "1.5h", "10 min", "1h30m" or "1:30:00".
+std::optional<Seconds> parse_duration(std::string_view text);
+
+/// Whether `text` holds any of the lower-case `phrases`, in any case.
+bool mentions(std::string_view text, std::initializer_list<std::string_view> phrases);
+
 /// "did you mean 'x'?" if one of `known` is a likely spelling of `word`, else the list of them.
 std::string suggest(std::string_view word, const std::vector<std::string>& known);
+
+/// Quoted if need be, so that a shell reads it back as this one word.
+std::string shell_word(const std::string& text);
 
 /// Replaces control characters other than newline, so that the text cannot steer a terminal.
 std::string printable(std::string_view text);

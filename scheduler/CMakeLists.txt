@@ -1,10 +1,11 @@
 corral_layer(scheduler
   SOURCES
-    plan.cpp trial_record.cpp
+    checkpoint_ledger.cpp early_failures.cpp plan.cpp plan_attempts.cpp plan_spec.cpp
+    time_limits.cpp trial_record.cpp
     placement/allocator.cpp placement/cpu_shares.cpp placement/device_errors.cpp
     placement/feasibility.cpp
     placement/grouping.cpp placement/placement.cpp
-    policy/pbt.cpp
+    policy/pbt.cpp policy/policy.cpp
     search/space.cpp
     topology/cgroup.cpp topology/cuda.cpp topology/discovery.cpp topology/hwloc_xml.cpp
     topology/machine.cpp topology/node_choice.cpp topology/nvml.cpp topology/pci_address.cpp

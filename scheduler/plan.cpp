@@ -3,24 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/overloaded.h"
-
 namespace corral::detail {
 namespace {
 
-std::unique_ptr<Policy> make_policy(const PlanSpec& spec) {
-  if (const auto* pbt = std::get_if<Pbt>(&spec.policy)) {
-    return std::make_unique<PbtPolicy>(*pbt, spec.objective, spec.space, spec.seed);
-  }
-  return std::make_unique<FifoPolicy>();
-}
-
-/// Takes the trial back to its checkpoint, where its next attempt will begin.
-void rewind(TrialRecord& trial) {
-  trial.iterations = trial.saved ? trial.saved->iteration : 0;
-  trial.metrics = trial.saved && trial.saved->trial == trial.id ? trial.saved->metrics : Metrics();
-}
+/// Trials that have left may have this many checkpoints in memory, waiting for the disk.
+constexpr std::size_t kLongestBacklog = 8;
 
 int pop_front(std::deque<int>& queue) {
   const int first = queue.front();
@@ -30,192 +17,154 @@ int pop_front(std::deque<int>& queue) {
 
 }  // namespace
 
-Plan::Plan(PlanSpec spec, const Topology& node)
-    : spec_(std::move(spec)), cpu_capacity_(node.cpu_capacity), policy_(make_policy(spec_)) {}
+Plan::Plan(PlanSpec spec, Topology node, Records earlier)
+    : spec_(std::move(spec)),
+      node_(std::move(node)),
+      policy_(make_policy(spec_)),
+      trials_(std::move(earlier.trials)),
+      exploits_(earlier.exploits),
+      ledger_(trials_, decisions_, spec_.objective, spec_.checkpoint.keep),
+      early_failures_(spec_.give_up_after) {}
 
-Decisions Plan::begin() {
-  request_next();
-  return std::exchange(decisions_, {});
-}
-
-Decisions Plan::on(AttemptId attempt, const Event& event) {
-  const auto live = live_.find(attempt.trial);
-  if (live == live_.end() || live->second.number != attempt.number) return {};
-  decisions_.changed_trials.insert(attempt.trial);
-  std::visit([&](const auto& happened) { handle(trials_[attempt.trial], live->second, happened); },
-             event);
-  request_next();
-  return std::exchange(decisions_, {});
-}
-
-Decisions Plan::interrupt() {
-  for (const auto& [id, attempt] : std::exchange(live_, {})) {
-    TrialRecord& trial = trials_[id];
-    trial.state =
-        attempt.leaving_as.value_or(trial.attempts == 0 ? TrialState::pending : TrialState::paused);
-    trial.waiting_for.clear();
-    decisions_.changed_trials.insert(id);
-  }
-  return std::exchange(decisions_, {});
-}
-
-std::vector<Resources> Plan::possible_requests() const {
-  if (spec_.gpus_parameter.empty()) return {request_for(spec_.resources.gpus)};
-  std::vector<Resources> requests;
-  const auto add = [&](const Value& gpus) {
-    requests.push_back(request_for(Config{{spec_.gpus_parameter, gpus}}));
-  };
-  std::visit(Overloaded{
-                 [&](const Value& constant) { add(constant); },
-                 [&](const Choice& choice) { std::ranges::for_each(choice.values, add); },
-                 [&](const IntRange& range) {
-                   for (std::int64_t gpus = range.low;
-                        gpus < range.high && gpus <= range.low + kMaxGpus; ++gpus)
-                     add(gpus);
-                   add(range.high);
-                 },
-                 [](const auto&) {},
-             },
-             spec_.space.at(spec_.gpus_parameter));
-  return requests;
-}
-
-void Plan::handle(TrialRecord& trial, Attempt& /*attempt*/, const event::Waiting& waiting) {
-  if (unplaced_ == trial.id) trial.waiting_for = waiting.reason;
-}
-
-void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Placed& placed) {
-  unplaced_.reset();
-  trial.state = TrialState::running;
-  trial.attempts = attempt.number;
-  trial.gpus = placed.gpus;
-  trial.waiting_for.clear();
-}
-
-void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& reported) {
-  ++trial.iterations;
-  trial.metrics = reported.metrics;
-  attempt.last_report =
-      reported.last || (spec_.stop.iterations && trial.iterations >= *spec_.stop.iterations);
-  const AttemptId id{trial.id, attempt.number};
-  decisions_.report = {id, trial.iterations, reported.metrics};
-
-  const bool to_disk = attempt.last_report || (spec_.checkpoint.every > 0 &&
-                                               trial.iterations % spec_.checkpoint.every == 0);
-  if (to_disk || policy_->needs_checkpoint(trial)) {
-    decisions_.actions.push_back({id, action::Save{to_disk}});
-  } else {
-    rule_on(trial, attempt);
-  }
-}
-
-void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& /*saved*/) {
-  trial.saved = SavePoint{trial.id, trial.iterations, trial.config, trial.metrics};
-  rule_on(trial, attempt);
-}
-
-void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exited) {
-  const std::optional<TrialState> leaving_as = attempt.leaving_as;
-  live_.erase(trial.id);
-  if (unplaced_ == trial.id) unplaced_.reset();
-  trial.waiting_for.clear();
-  // Once told to leave, a trial has delivered all that it owes, however its processes then end.
-  if (exited.failure && !leaving_as) {
-    fail(trial, *exited.failure);
-    return;
-  }
-  trial.state = leaving_as.value_or(TrialState::completed);
-  trial.error.reset();
-  if (trial.state == TrialState::paused) {
-    trial.waiting_for = "its next turn";
-    paused_.push_back(trial.id);
-  }
-}
-
-void Plan::rule_on(TrialRecord& trial, Attempt& attempt) {
-  Action answer{{trial.id, attempt.number}, action::Continue{}};
-  if (attempt.last_report) {
-    // At once, so that nobody clones a state that has no iterations left.
-    attempt.leaving_as = trial.state = TrialState::completed;
-    trial.error.reset();
-  } else {
-    Ruling ruling = policy_->judge(trial, trials_);
-    if (ruling.clone) {
-      clone(trial, attempt, std::move(*ruling.clone));
-      answer.what = action::Restore{};
+Decisions Plan::reopen(bool retry_failed) {
+  for (TrialRecord& trial : trials_) {
+    const bool retried = retry_failed && trial.state == TrialState::failed;
+    if (trial.finished() && !retried) continue;
+    if (retried) {
+      trial.failures = 0;
+      trial.run_time = {};
     }
-    const bool resized = ruling.clone && request_for(trial.config) != attempt.resources;
-    if (resized || (ruling.yield && someone_waits())) attempt.leaving_as = TrialState::paused;
+    trial.state = trial.saves.empty() ? TrialState::pending : TrialState::paused;
+    trial.waiting_for.clear();
+    trial.failure.reset();
+    if (spec_.can_save) rewind(trial);
+    decisions_.changed_trials.insert(trial.id);
+    ready_.push_back(trial.id);
   }
-  if (attempt.leaving_as) answer.what = action::Leave{};
-  decisions_.actions.push_back(answer);
+  std::ranges::stable_sort(ready_, {}, [&](int id) { return trials_[id].iterations; });
+  return std::exchange(decisions_, {});
 }
 
-void Plan::clone(TrialRecord& trial, const Attempt& attempt, Ruling::Clone order) {
-  const std::optional<SavePoint>& donor = trials_[order.source].saved;
-  if (!donor) abort_on_broken("a donor has a checkpoint", std::source_location::current());
-  decisions_.exploit = {trial.id, trial.iterations, *donor, order.config};
-  decisions_.actions.push_back({{trial.id, attempt.number}, action::Inherit{order.source}});
-  trial.saved = donor;
-  trial.config = std::move(order.config);
-  ++trial.clones;
-  rewind(trial);
+Decisions Plan::begin() { return conclude(); }
+
+Decisions Plan::on(AttemptId id, const Event& event, Seconds now) {
+  const auto live = live_.find(id.trial);
+  if (live == live_.end() || live->second.number != id.number) return {};
+  now_ = now;
+  decisions_.changed_trials.insert(id.trial);
+  std::visit([&](const auto& happened) { handle(trials_[id.trial], live->second, happened); },
+             event);
+  return conclude();
 }
 
-void Plan::fail(TrialRecord& trial, const Failure& failure) {
-  trial.error = failure.message;
-  if (failure.kind != Failure::Kind::hardware) ++trial.failures;
-  if (failure.kind == Failure::Kind::final || trial.failures > spec_.max_failures) {
-    trial.state = TrialState::failed;
-    return;
+Decisions Plan::stored(CheckpointId checkpoint) {
+  for (const int id : ledger_.mark_stored(checkpoint)) {
+    TrialRecord& trial = trials_[id];
+    if (trial.closing_as) close(trial, *trial.closing_as);
   }
-  trial.state = TrialState::pending;
-  rewind(trial);
-  retries_.push_back(trial.id);
+  return conclude();
+}
+
+Decisions Plan::lost(int trial) {
+  for (const int id : ledger_.forget(trials_[trial].saves.back().checkpoint)) {
+    const bool trains_on = id != trial && live_.contains(id);
+    if (!trains_on && !trials_[id].finished() && !trials_[id].closing_as) rewind(trials_[id]);
+  }
+  if (unplaced_ == trial)
+    live_.at(trial).resources = request_for(spec_, node_, trials_[trial].config);
+  return std::exchange(decisions_, {});
+}
+
+Decisions Plan::tick(Seconds now) {
+  now_ = now;
+  if (spec_.timeout.study && now > *spec_.timeout.study) begin_winding_up(StudyState::timed_out);
+  for (auto& [id, attempt] : live_) {
+    TrialRecord& trial = trials_[id];
+    if (auto cause = attempt.clock.overdue(spec_.timeout, trial, now)) {
+      trial.run_time += attempt.clock.stop(now);
+      order(trial, attempt, action::Kill{std::move(*cause)});
+    }
+  }
+  return conclude();
+}
+
+Decisions Plan::wind_up(StudyState why, Seconds now) {
+  now_ = now;
+  begin_winding_up(why);
+  return conclude();
+}
+
+Decisions Plan::abandon() {
+  winding_up_ = winding_up_.value_or(StudyState::interrupted);
+  abandoned_ = true;
+  while (!live_.empty()) {
+    auto& [id, attempt] = *live_.begin();
+    decisions_.changed_trials.insert(id);
+    handle(trials_[id], attempt, event::Exited{Failure{"it was killed"}});
+  }
+  return std::exchange(decisions_, {});
+}
+
+StudyState Plan::state() const {
+  if (!abandoned_ && (!live_.empty() || ledger_.trials_writing() > 0)) return StudyState::running;
+  const bool work_is_left =
+      has_unstarted_trials() || !std::ranges::all_of(trials_, &TrialRecord::finished);
+  return work_is_left ? winding_up_.value_or(StudyState::finished) : StudyState::finished;
+}
+
+void Plan::begin_winding_up(StudyState why) {
+  if (winding_up_) return;
+  winding_up_ = why;
+  for (auto& [id, attempt] : live_) {
+    TrialRecord& trial = trials_[id];
+    ledger_.persist(trial);  // In case it does not come to its next report.
+    if (attempt.dismissed) continue;
+    if (unplaced_ == id) {
+      order(trial, attempt, action::Kill{});
+    } else if (spec_.can_save) {
+      attempt.clock.wind_up(spec_.timeout, now_);
+    } else {
+      attempt.leaving_as = TrialState::paused;
+      order(trial, attempt, action::Terminate{});
+    }
+  }
+}
+
+Decisions Plan::conclude() {
+  request_next();
+  return std::exchange(decisions_, {});
 }
 
 void Plan::request_next() {
-  if (unplaced_ || (spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent)) return;
+  if (winding_up_ || unplaced_ || ledger_.trials_writing() > live_.size() + kLongestBacklog) return;
+  if (spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent) return;
   unplaced_ = take_next_trial();
   if (!unplaced_) return;
-  const TrialRecord& trial = trials_[*unplaced_];
-  const Attempt attempt{.number = trial.attempts + 1, .resources = request_for(trial.config)};
-  live_.emplace(trial.id, attempt);
-  decisions_.changed_trials.insert(trial.id);
-  decisions_.actions.push_back({{trial.id, attempt.number}, action::Start{attempt.resources}});
+  TrialRecord& trial = trials_[*unplaced_];
+  Attempt& attempt = live_[trial.id] = {.number = trial.attempts + 1,
+                                        .resources = request_for(spec_, node_, trial.config)};
+  early_failures_.started(trial.id);
+  order(trial, attempt, action::Start{});
 }
 
 std::optional<int> Plan::take_next_trial() {
-  if (!retries_.empty()) return pop_front(retries_);
+  if (!ready_.empty()) return pop_front(ready_);
   if (std::ssize(trials_) < spec_.trials) {
-    const int id = static_cast<int>(trials_.size());
-    trials_.push_back({.id = id, .config = random_config(spec_.space, spec_.seed, id)});
-    return id;
+    TrialRecord& trial = trials_.emplace_back();
+    trial.id = static_cast<int>(trials_.size()) - 1;
+    trial.config = random_config(spec_.space, spec_.seed, trial.id);
+    return trial.id;
   }
-  if (!paused_.empty()) return pop_front(paused_);
+  if (!yielded_.empty()) return pop_front(yielded_);
   return std::nullopt;
 }
 
 bool Plan::has_unstarted_trials() const {
-  return !retries_.empty() || !paused_.empty() || std::ssize(trials_) < spec_.trials;
+  return !ready_.empty() || !yielded_.empty() || std::ssize(trials_) < spec_.trials;
 }
 
 bool Plan::someone_waits() const {
   return unplaced_ ? !trials_[*unplaced_].waiting_for.empty() : has_unstarted_trials();
-}
-
-Resources Plan::request_for(int gpus) const {
-  Resources request = spec_.resources;
-  request.gpus = gpus;
-  // Nothing else would limit how many run at once.
-  if (gpus == 0 && !request.cpus)
-    request.cpus = std::min(rank_count(request), cpu_capacity_.value_or(kMaxRanks));
-  return request;
-}
-
-Resources Plan::request_for(const Config& config) const {
-  return request_for(spec_.gpus_parameter.empty() ? spec_.resources.gpus
-                                                  : config.get<int>(spec_.gpus_parameter));
 }
 
 }  // namespace corral::detail

@@ -22,14 +22,44 @@ struct StopRules {
 };
 
 struct CheckpointRules {
-  /// Iterations between checkpoints on disk. 0 writes only a trial's last.
-  std::int64_t every = 0;
+  /// Iterations between checkpoints on disk. 0 writes only those that a trial cannot do without.
+  /// By default, one every five minutes and whenever the policy has a trial save.
+  std::optional<std::int64_t> every{};
 
-  /// How many of a trial's checkpoints stay on disk.
+  /// How many of a trial's latest stay on disk, beside its best.
   int keep = 1;
 };
 
+/// Hard limits, which need nothing from the trial.
+struct Timeouts {
+  /// An attempt that takes longer for one iteration, or to come to its first report, fails.
+  std::optional<Duration> iteration{};
+
+  /// A trial that has run for longer, over all its attempts, fails for good.
+  std::optional<Duration> trial{};
+
+  /// One run or resume stops after this long, as if it were interrupted.
+  std::optional<Duration> study{};
+
+  /// The time that a trial has to wind up before it is killed.
+  Duration grace{10};
+};
+
+/// How the latest run or resume of a study stands.
+enum class StudyState : std::uint8_t {
+  running,
+  finished,
+  interrupted,
+  timed_out,
+  gave_up,  ///< Its first trials all failed in the same way.
+  died,     ///< Its driver was killed, or could not go on.
+};
+
+std::string_view to_string(StudyState state);
+
 namespace detail {
+
+struct Topology;
 
 /// The part of a study that decisions depend on.
 struct PlanSpec {
@@ -44,7 +74,18 @@ struct PlanSpec {
   StopRules stop;
   CheckpointRules checkpoint;
   int max_failures = 0;
+  Timeouts timeout;
+  int give_up_after = 0;
+  bool can_save = true;  ///< False for command trials.
 };
+
+std::unique_ptr<Policy> make_policy(const PlanSpec& spec);
+
+/// What a trial with this config asks for. `node` only sizes a request without GPUs.
+Resources request_for(const PlanSpec& spec, const Topology& node, const Config& config);
+
+/// Every request that a trial of this study could make.
+std::vector<Resources> possible_requests(const PlanSpec& spec, const Topology& node);
 
 }  // namespace detail
 }  // namespace corral

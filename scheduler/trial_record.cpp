@@ -13,6 +13,12 @@ std::string_view to_string(TrialState state) {
 
 namespace detail {
 
+const SavePoint* TrialRecord::current_save() const {
+  if (saves.empty()) return nullptr;
+  const Standing& saved = saves.back().standing;
+  return saved.origin == origin && saved.iterations == iterations ? &saves.back() : nullptr;
+}
+
 double Objective::cost(const Metrics& metrics) const {
   const auto found = metrics.find(metric);
   if (found == metrics.end() || !std::isfinite(found->second))

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "corral/runtime/clock.h"
 #include "corral/runtime/config.h"
 
 namespace corral {
@@ -20,30 +21,76 @@ enum class Mode : std::uint8_t { min, max };
 
 namespace detail {
 
-/// A checkpoint, and the report that its state earned.
-struct SavePoint {
-  int trial = 0;  ///< Who saved it. A fresh clone holds its donor's.
+/// Names the state that one report of one trial left.
+struct CheckpointId {
+  int trial = 0;
+  int origin = 0;  ///< As in Standing. A clone may pass an iteration more than once.
   std::int64_t iteration = 0;
+
+  auto operator<=>(const CheckpointId&) const = default;
+};
+
+/// How far a trial's training has come: all that goes back when a checkpoint is restored.
+struct Standing {
+  /// The number of the latest exploit that replaced its state, or 0. With `iterations` after it,
+  /// this orders a trial's reports.
+  int origin = 0;
+  std::int64_t iterations = 0;
   Config config;
-  Metrics metrics;
+  Metrics metrics;  ///< The latest report. Empty from a clone until its next.
+};
+
+/// A point that a trial can go back to.
+struct SavePoint {
+  enum class Place : std::uint8_t {
+    memory,
+    writing,  ///< On its way to the disk.
+    disk,
+    nowhere,  ///< The trainable had no state, so the record is all there is.
+  };
+
+  CheckpointId checkpoint;  ///< A clone's first is its donor's.
+  Standing standing;
+  Place place = Place::memory;
+
+  bool inherited() const { return checkpoint.origin != standing.origin; }
+  bool durable() const { return place >= Place::disk; }
+};
+
+struct Failure {
+  enum class Kind : std::uint8_t {
+    ordinary,       ///< Costs one of the trial's retries.
+    hardware,       ///< The GPU's fault: the trial runs again for free.
+    final,          ///< Another try could not help.
+    out_of_memory,  ///< Nor here, and the config is to blame.
+  };
+
+  std::string message;
+  Kind kind = Kind::ordinary;
 };
 
 /// All that is known about one trial.
-struct TrialRecord {
+struct TrialRecord : Standing {
   int id = 0;
   TrialState state = TrialState::pending;
-  Config config;
-  Metrics metrics;  ///< The latest report. Empty from a clone until its next.
-  std::int64_t iterations = 0;
   int attempts = 0;  ///< Times that it has been placed.
   int failures = 0;  ///< Those that counted against `max_failures`.
-  int clones = 0;    ///< Times that it has taken over another trial's state.
+  Seconds run_time{};
   std::vector<int> gpus;
   std::string waiting_for;
-  std::optional<std::string> error;
-  std::optional<SavePoint> saved;
+  std::optional<Failure> failure;
+  std::vector<SavePoint> saves;  ///< Oldest first.
+
+  /// The state that it takes once its last checkpoint is on the disk. Until then a kill would lose
+  /// that checkpoint, so the store must not call the trial finished.
+  std::optional<TrialState> closing_as;
 
   bool finished() const { return state >= TrialState::completed; }
+  bool out_of_memory() const { return failure && failure->kind == Failure::Kind::out_of_memory; }
+  CheckpointId position() const { return {id, origin, iterations}; }
+
+  /// Its latest save, if it has not trained since.
+  const SavePoint* current_save() const;
 };
 
 /// What a study optimises.

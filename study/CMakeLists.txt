@@ -1,14 +1,18 @@
 corral_layer(study
   SOURCES
-    command_line.cpp commands.cpp doctor.cpp dry_run.cpp interrupt.cpp json.cpp live_attempt.cpp
-    runner.cpp validation.cpp warnings.cpp
-    file/setting.cpp file/setting_yaml.cpp file/study_file.cpp
-    store/checkpoint_writer.cpp store/database.cpp store/store.cpp
+    doctor.cpp dry_run.cpp json.cpp study.cpp validation.cpp warnings.cpp
+    cli/command_line.cpp cli/commands.cpp
+    command/command_host.cpp command/command_process.cpp command/invocation.cpp
+    command/placeholders.cpp command/port.cpp command/report_reader.cpp
+    file/setting.cpp file/setting_yaml.cpp file/study_file.cpp file/study_settings.cpp
+    run/diagnosis.cpp run/interrupt.cpp run/live_attempt.cpp run/runner.cpp
+    store/checkpoint_files.cpp store/checkpoint_vault.cpp store/database.cpp store/driver_lock.cpp
+    store/reading.cpp store/rows.cpp store/setup.cpp store/store.cpp
     view/node_view.cpp view/progress.cpp view/study_view.cpp view/table.cpp
   ON corral_trainers
-  USES PkgConfig::corral_sqlite PkgConfig::corral_xxhash PkgConfig::corral_yaml)
+  USES PkgConfig::corral_re2 PkgConfig::corral_sqlite PkgConfig::corral_xxhash PkgConfig::corral_yaml)
 
-set_source_files_properties(command_line.cpp PROPERTIES
+set_source_files_properties(cli/command_line.cpp PROPERTIES
   COMPILE_DEFINITIONS CORRAL_VERSION="${PROJECT_VERSION}")
 if(CORRAL_TORCH_CUDA)
   set_source_files_properties(doctor.cpp PROPERTIES

@@ -9,6 +9,7 @@
 #include "corral/actors/head/gpu_watch.h"
 #include "corral/runtime/text.h"
 #include "corral/scheduler/plan.h"
+#include "corral/study/command/placeholders.h"
 #include "corral/study/validation.h"
 #include "corral/study/warnings.h"
 
@@ -57,7 +58,7 @@ DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& o
   for (Decisions next = plan.begin();
        !next.actions.empty() && result.placements.size() < kMostListed;) {
     const AttemptId attempt = next.actions[0].attempt;
-    allocator.submit(attempt.trial, std::get<action::Start>(next.actions[0].what).resources);
+    allocator.submit(attempt.trial, plan.request_of(attempt.trial));
     const auto outcome = std::move(allocator.decide().at(0).outcome);
     if (const auto* wait = std::get_if<Allocator::Wait>(&outcome)) {
       result.waiting_for = wait->reason;
@@ -66,7 +67,7 @@ DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& o
     const Placement& placement = std::get<Lease>(outcome).placement();
     result.placements.push_back(describe(plan.trials()[attempt.trial], placement));
     add_new(placement.warnings, result);
-    next = plan.on(attempt, event::Placed{numbers_of(placement.gpus)});
+    next = plan.on(attempt, event::Placed{numbers_of(placement.gpus)}, Seconds());
   }
   if (result.waiting_for.empty() && std::ssize(result.placements) < spec.trials &&
       spec.max_concurrent) {
@@ -82,14 +83,23 @@ DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& o
 DryRun dry_run(const Study& study, const ClusterOptions& options) {
   const PlanSpec spec = validated_spec(study);
   DryRun result = place(spec, topology_for(options), options);
-  if (!options.topology.empty() && !study.program.empty() &&
-      !std::filesystem::exists(study.program)) {
+  for (PlannedTrial& planned : result.placements) {
+    const Placeholders values(planned.config, planned.trial, "{trial_dir}");
+    for (const auto& [name, value] : values.fill(study.env)) planned.env[name] = value;
+    planned.command = values.fill(study.command);
+  }
+  try {
+    check_trial_code(study, Cluster({.simulate = 1}));  // It needs no GPU, so no second probe.
+  } catch (const InvalidKey& error) {
+    // The node in the file may have what this machine lacks.
+    const bool absent = !study.command.empty() ||
+                        (!study.program.empty() && !std::filesystem::exists(study.program));
+    if (options.topology.empty() || !absent) throw;
     result.warnings.push_back(
-        fmt::format("the program {} is not on this machine, so the trainable was not checked",
-                    study.program.string()));
-  } else {
-    check_trainable(study,
-                    Cluster({.simulate = 1}));  // The check needs no GPU, so no second probe.
+        study.command.empty()
+            ? fmt::format("the program {} is not on this machine, so the trainable was not checked",
+                          study.program.string())
+            : fmt::format("on this machine, {}", error.what()));
   }
   return result;
 }

@@ -23,6 +23,7 @@ struct PlannedTrial {
   std::vector<int> numa;  ///< The NUMA nodes that they are on, as far as known.
   std::vector<PlannedRank> ranks;
   std::map<std::string, std::string> env;  ///< What every rank gets on top of this process's.
+  std::vector<std::string> command{};      ///< A command trial's, with its parameters filled in.
 };
 
 struct DryRun {

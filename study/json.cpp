@@ -1,9 +1,12 @@
 #include "corral/study/json.h"
 
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include "corral/runtime/error.h"
 #include "corral/runtime/overloaded.h"
+#include "corral/runtime/text.h"
 
 namespace corral::detail {
 namespace {
@@ -27,19 +30,21 @@ Json json_of(const Value& value) {
                     value.variant());
 }
 
-Value value_of(const Json& json) {
+Value value_of(const Json& json, int depth) {
+  constexpr int kDeepest = 128;
+  if (depth > kDeepest) throw Error("JSON is nested too deep");
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer()) return json.get<std::int64_t>();
   if (json.is_number()) return json.get<double>();
   if (json.is_string()) return json.get<std::string>();
   if (json.is_array()) {
     Value::List items;
-    for (const Json& item : json) items.push_back(value_of(item));
+    for (const Json& item : json) items.push_back(value_of(item, depth + 1));
     return items;
   }
   if (json.is_null()) return {};
   Value::Map entries;
-  for (const auto& [key, item] : json.items()) entries.emplace(key, value_of(item));
+  for (const auto& [key, item] : json.items()) entries.emplace(key, value_of(item, depth + 1));
   return entries;
 }
 
@@ -49,9 +54,32 @@ std::string to_json(const Value& value) {
   return json_of(value).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+Value exact_metrics(const Metrics& metrics) {
+  Value::Map entries;
+  for (const auto& [name, number] : metrics)
+    entries[name] = std::isfinite(number) ? Value(number) : Value(std::to_string(number));
+  return entries;
+}
+
+Metrics metrics_in(const Config& entries) {
+  Metrics metrics;
+  for (const auto& [name, number] : entries.entries()) {
+    const auto* text = number.get_if<std::string>();
+    metrics[name] =
+        text == nullptr ? entries.get<double>(name) : parse_number<double>(*text).value_or(NAN);
+  }
+  return metrics;
+}
+
+Config object_in(const Value& value) {
+  const auto* entries = value.get_if<Value::Map>();
+  if (entries == nullptr) throw Error("expected a JSON object");
+  return Config(*entries);
+}
+
 Value from_json(std::string_view text) {
   try {
-    return value_of(Json::parse(text));
+    return value_of(Json::parse(text), 0);
   } catch (const Json::exception& error) {
     throw Error(error.what());
   }

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "corral/runtime/value.h"
+#include "corral/runtime/config.h"
 
 namespace corral::detail {
 
@@ -13,6 +13,13 @@ std::string to_json(const Value& value);
 
 /// Throws Error.
 Value from_json(std::string_view text);
+
+/// Throws Error unless `value` is a map.
+Config object_in(const Value& value);
+
+/// A form that survives JSON, with NaN and the infinities as text; and its inverse.
+Value exact_metrics(const Metrics& metrics);
+Metrics metrics_in(const Config& entries);
 
 template <class Range>
 Value list_of(const Range& items) {

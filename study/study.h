@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,10 @@ struct Study {
   std::string name = "study";
   std::filesystem::path program{};  ///< By default, the running one.
   std::string trainable{};
+  std::vector<std::string> command{};  ///< In place of `program` and `trainable`.
+  std::filesystem::path directory{};   ///< Where the command runs. By default, the current one.
+  std::map<std::string, std::string> env{};
+  std::string metric_pattern{};
   std::string metric{};
   Mode mode = Mode::min;
   int trials = 1;
@@ -28,6 +33,8 @@ struct Study {
   StopRules stop{};
   CheckpointRules checkpoint{};
   int max_failures = 0;
+  Timeouts timeout{};
+  int give_up_after = 5;
 };
 
 /// Reads a study file. Each override is "key=value", as for --set. Throws InvalidInput with the
@@ -44,6 +51,7 @@ struct TrialResult {
   std::vector<int> gpus;  ///< Where it runs, or last ran.
   std::string waiting_for;
   std::optional<std::string> error;
+  bool out_of_memory = false;  ///< Whether `error` is a lack of GPU memory.
 };
 
 struct BestTrial {
@@ -59,7 +67,7 @@ struct StudyResult {
   std::string metric;
   Mode mode = Mode::min;
   bool simulated = false;
-  bool interrupted = false;
+  StudyState state = StudyState::running;
   std::vector<TrialResult> trials;
 
   /// By each trial's latest report. Nothing if no trial that has not failed has a finite score.
@@ -78,6 +86,24 @@ struct RunOptions {
 /// Runs the study to its end, or until SIGINT or SIGTERM. Failed trials are in the result. Throws
 /// InvalidInput or Infeasible, before anything is written, if the study cannot run.
 StudyResult run(const Study& study, const RunOptions& options = {});
+
+struct ResumeOptions {
+  /// Replaces the stored study. Its metric and mode must be the same.
+  std::optional<Study> study{};
+
+  /// Changes to that one or to the stored one, each "key=value" as for --set.
+  std::vector<std::string> overrides{};
+
+  bool retry_failed = false;
+
+  /// What it leaves at the default is as in the study's last run.
+  ClusterOptions cluster{};
+  bool quiet = false;
+};
+
+/// As `run`, for the study in `folder`: unfinished trials go on from their checkpoints, and new
+/// ones start until there are `trials`. Throws InvalidInput if another driver has the folder.
+StudyResult resume(const std::filesystem::path& folder, const ResumeOptions& options = {});
 
 /// Reads a study's folder, while it runs or afterwards.
 StudyResult read_result(const std::filesystem::path& folder);

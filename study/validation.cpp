@@ -8,7 +8,9 @@
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
 #include "corral/scheduler/placement/feasibility.h"
-#include "corral/scheduler/plan.h"
+#include "corral/study/command/invocation.h"
+#include "corral/study/command/placeholders.h"
+#include "corral/study/command/report_reader.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
@@ -18,12 +20,49 @@ void require(bool holds, const std::string& key, const std::string& problem) {
   if (!holds) throw InvalidKey(key, problem);
 }
 
-void validate_as(const std::string& key, const auto& value) {
+void check_as(const std::string& key, const std::function<void()>& check) {
   try {
-    validate(value);
+    check();
   } catch (const InvalidInput& error) {
     throw InvalidKey(key, error.what());
   }
+}
+
+void validate_as(const std::string& key, const auto& value) {
+  check_as(key, [&] { validate(value); });
+}
+
+void validate_timeouts(const Timeouts& timeout) {
+  for (const auto& [name, limit] :
+       {std::pair("iteration", timeout.iteration), std::pair("trial", timeout.trial),
+        std::pair("study", timeout.study)}) {
+    require(!limit || *limit > Seconds(), std::string("timeout.") + name,
+            "must be above 0; leave it out for no limit");
+  }
+  require(timeout.grace >= Seconds(), "timeout.grace", "must be 0 or more");
+}
+
+void validate_env(const Study& study) {
+  for (const auto& variable : study.env) {
+    check_as("env." + variable.first, [&] {
+      validate_variable(variable.first, variable.second);
+      if (is_set_for_trials(variable.first))
+        throw InvalidInput("corral sets this for each rank of each trial; remove it");
+      check_placeholders(variable.second, study.space);
+    });
+  }
+}
+
+void validate_command(const Study& study, const Policy& policy) {
+  require(study.trainable.empty() && study.program.empty(), "command",
+          "give either a command, or a program and its trainable");
+  require(!study.command[0].empty(), "command", "its first word must name a program");
+  for (const std::string& word : study.command)
+    check_as("command", [&] { check_placeholders(word, study.space); });
+  check_as("metric_pattern", [&] { ReportReader(study.metric, study.metric_pattern); });
+  require(!policy.uses_checkpoints(), "policy",
+          "it pauses or clones trials, which needs checkpoints, and corral cannot checkpoint a "
+          "command; use a policy that only stops trials, or write a trainable");
 }
 
 void validate_space(const Space& space) {
@@ -61,8 +100,8 @@ void validate_gpus_parameter(const Study& study) {
 }  // namespace
 
 PlanSpec validated_spec(const Study& study) {
-  require(!study.trainable.empty(), "trainable",
-          "missing; name the trainable that the program registers");
+  require(!study.trainable.empty() || !study.command.empty(), "trainable",
+          "missing; name the trainable that the program registers, or give a command");
   require(!study.metric.empty(), "metric",
           "missing; name the reported value to optimise, such as loss");
   require(study.trials >= 1 && study.trials <= kMaxTrials, "trials",
@@ -70,29 +109,64 @@ PlanSpec validated_spec(const Study& study) {
   require(study.max_concurrent.value_or(1) >= 1, "max_concurrent",
           "must be 1 or more; leave it out to run as many as fit");
   require(study.stop.iterations.value_or(1) >= 1, "stop.iterations", "must be 1 or more");
-  require(study.checkpoint.every >= 0, "checkpoint.every", "must be 0 (only the last) or more");
+  require(study.checkpoint.every.value_or(0) >= 0, "checkpoint.every",
+          "must be 0 (only the last) or more");
   require(study.checkpoint.keep >= 1, "checkpoint.keep", "must be 1 or more");
   require(study.max_failures >= 0, "max_failures", "must be 0 or more");
+  require(study.give_up_after >= 0, "give_up_after", "must be 0 (never) or more");
+  validate_timeouts(study.timeout);
   validate_as("resources", study.resources);
   validate_space(study.space);
   if (const auto* pbt = std::get_if<Pbt>(&study.policy)) validate_as("policy", *pbt);
   if (!study.gpus_parameter.empty()) validate_gpus_parameter(study);
-  return {
-      {study.metric, study.mode}, study.trials, study.seed,   study.resources, study.gpus_parameter,
-      study.max_concurrent,       study.space,  study.policy, study.stop,      study.checkpoint,
-      study.max_failures};
+  validate_env(study);
+  PlanSpec spec{.objective = {study.metric, study.mode},
+                .trials = study.trials,
+                .seed = study.seed,
+                .resources = study.resources,
+                .gpus_parameter = study.gpus_parameter,
+                .max_concurrent = study.max_concurrent,
+                .space = study.space,
+                .policy = study.policy,
+                .stop = study.stop,
+                .checkpoint = study.checkpoint,
+                .max_failures = study.max_failures,
+                .timeout = study.timeout,
+                .give_up_after = study.give_up_after,
+                .can_save = study.command.empty()};
+  if (study.command.empty()) {
+    require(study.metric_pattern.empty(), "metric_pattern",
+            "only a command's output is matched; remove it");
+    require(study.directory.empty(), "directory", "only a command has one; remove it");
+  } else {
+    validate_command(study, *make_policy(spec));
+  }
+  return spec;
 }
 
 void check_fit(const PlanSpec& spec, const Topology& node) {
   const Allocator allocator(node);
   try {
-    for (const Resources& request : Plan(spec, node).possible_requests()) allocator.check(request);
+    for (const Resources& request : possible_requests(spec, node)) allocator.check(request);
   } catch (const Infeasible& error) {
     throw Infeasible(fmt::format("a trial {}", error.what()));
   }
 }
 
-void check_trainable(const Study& study, const Cluster& cluster) {
+void check_fit(const PlanSpec& spec, const Topology& node, const TrialRecord& trial) {
+  if (spec.gpus_parameter.empty()) return;
+  try {
+    Allocator(node).check(request_for(spec, node, trial.config));
+  } catch (const Infeasible& error) {
+    throw Infeasible(fmt::format("trial {} {}", trial.id, error.what()));
+  }
+}
+
+void check_trial_code(const Study& study, const Cluster& cluster) {
+  if (!study.command.empty()) {
+    check_as("command", [&] { check_runnable(study); });
+    return;
+  }
   std::vector<std::string> registered;
   try {
     registered =

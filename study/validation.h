@@ -28,7 +28,11 @@ PlanSpec validated_spec(const Study& study);
 /// Throws Infeasible unless every trial that the study could make would fit on the idle node.
 void check_fit(const PlanSpec& spec, const Topology& node);
 
-/// Starts the study's program for a moment, and throws InvalidInput unless it has the trainable.
-void check_trainable(const Study& study, const Cluster& cluster);
+/// The same for a trial that an earlier run made.
+void check_fit(const PlanSpec& spec, const Topology& node, const TrialRecord& trial);
+
+/// Throws InvalidKey unless the command can be run, or the program, which it starts for a moment,
+/// has the trainable.
+void check_trial_code(const Study& study, const Cluster& cluster);
 
 }  // namespace corral::detail

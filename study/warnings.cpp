@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/text.h"
-#include "corral/scheduler/plan.h"
 
 namespace corral::detail {
 
@@ -19,7 +18,7 @@ std::optional<std::string> dev_shm_warning(const Topology& node) {
 }
 
 std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& node) {
-  const std::vector<Resources> requests = Plan(spec, node).possible_requests();
+  const std::vector<Resources> requests = possible_requests(spec, node);
   const int most_gpus = std::ranges::max(requests, {}, &Resources::gpus).gpus;
   std::vector<std::string> warnings;
   if (most_gpus > 0) warnings = node.notes;
@@ -35,6 +34,10 @@ std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& no
     warnings.emplace_back("the node's number of CPUs is not known, so cpus was not checked");
   if (std::holds_alternative<Pbt>(spec.policy) && spec.trials < 2)
     warnings.emplace_back("PBT needs two trials or more to clone any");
+  if (!spec.can_save && spec.checkpoint.every.value_or(0) > 0)
+    warnings.emplace_back(
+        "corral cannot checkpoint a command, so 'checkpoint' has no effect; have it save to "
+        "$CORRAL_TRIAL_DIR");
   return warnings;
 }
 

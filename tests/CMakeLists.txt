@@ -4,10 +4,12 @@ include(GoogleTest)
 # Tests are not hot code, and compile in half the time unoptimised.
 add_compile_options(-O0)
 
-add_library(test_support STATIC support/fixtures.cpp support/process.cpp support/records.cpp)
+add_library(test_support STATIC support/fixtures.cpp support/process.cpp support/records.cpp
+  support/simulation.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC corral::corral GTest::gmock)
-target_compile_definitions(test_support PRIVATE CORRAL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(test_support PRIVATE CORRAL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  CORRAL_TORCH_ROOT="${CORRAL_TORCH_ROOT}")
 
 # A test program is also the worker program of the clusters and studies that its tests start.
 function(corral_test_program name)
@@ -24,9 +26,11 @@ corral_test_program(core_tests
   scheduler/plan_test.cpp scheduler/topology_file_test.cpp
   actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   trainers/trainable_test.cpp
-  study/dry_run_test.cpp study/gpu_sharing_test.cpp study/run_test.cpp study/study_file_test.cpp)
+  study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp study/failure_test.cpp
+  study/gpu_sharing_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp)
 add_dependencies(core_tests dry_run line_fit parameter_server)
 
+add_subdirectory(fuzz)
 add_subdirectory(stand_ins)
 
 if(CORRAL_WITH_TORCH)

@@ -46,7 +46,7 @@ void Attempt::run(const TrainFunction& train) {
     } catch (const Unwind&) {
       continue;
     }
-    if (!exit_) collective().meet(HostCollective::Step::finish, iteration_);
+    if (!exit_) collective().meet(HostCollective::Step::finish);
   } while (exit_ == Exit::restart);
 }
 
@@ -66,16 +66,16 @@ void Attempt::report(const Metrics& metrics, bool last) {
   // Ranks that never report and never exchange anything look just like slow ones. But it is rank 0
   // that people let report alone, and that shows at the trial's very first report.
   const bool may_be_alone = collective().rank() == 0 && iteration_ == 0;
-  collective().meet(HostCollective::Step::report, iteration_,
+  collective().meet(HostCollective::Step::report,
                     may_be_alone ? deadline_after(first_report_timeout()) : kNever);
-  ++iteration_;
+  collective().set_reports(++iteration_);
   Verdict verdict = submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last});
   if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
   if (std::holds_alternative<verdict::Leave>(verdict)) unwind(Exit::leave);
   if (auto* start = std::get_if<StartingPoint>(&verdict)) restore(std::move(*start));
 }
 
-Verdict Attempt::submit(std::variant<RankReport, CheckpointPart> body) const {
+Verdict Attempt::submit(decltype(Submission::body) body) const {
   return desk_
       .call<&TrialDesk::submit>(
           Submission{spec_.trial, spec_.attempt, collective().rank(), std::move(body)})
@@ -106,7 +106,7 @@ void Attempt::restore(StartingPoint start) {
 }
 
 void Attempt::open_starting_point() {
-  iteration_ = spec_.start.iteration;
+  collective().set_reports(iteration_ = spec_.start.iteration);
   const CheckpointParts state = std::exchange(spec_.start.state, {});
   if (!state.empty()) restored_ = RawCheckpoint::open(state, collective().rank());
 }

@@ -50,7 +50,7 @@ class Attempt {
  private:
   enum class Exit : std::uint8_t { leave, restart };
 
-  Verdict submit(std::variant<RankReport, CheckpointPart> body) const;
+  Verdict submit(decltype(Submission::body) body) const;
   CheckpointPart save() const;
   void restore(StartingPoint start);
   void open_starting_point();

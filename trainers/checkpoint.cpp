@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/runtime/files.h"
 #include "corral/runtime/text.h"
 
 namespace corral {
@@ -15,21 +16,17 @@ constexpr std::string_view kRanksFolder = "ranks/";
 
 std::string folder_of_rank(std::size_t rank) { return fmt::format("{}{}/", kRanksFolder, rank); }
 
-void validate_path(const std::string& path) {
+bool is_plain(std::string_view path) {
   const auto is_odd = [](std::string_view step) {
-    return step.empty() || step == "." || step == "..";
+    return step.empty() || step == "." || step == ".." || step.find('\0') != std::string_view::npos;
   };
-  if (std::ranges::any_of(detail::split(path, '/'), is_odd) || path.starts_with(kRanksFolder) ||
-      path.starts_with("manifest.json")) {
-    throw InvalidInput(fmt::format(
-        "'{}' cannot name a checkpoint entry; use a plain relative path, outside 'ranks/'", path));
-  }
+  return std::ranges::none_of(detail::split(path, '/'), is_odd);
 }
 
-void read_into(const std::filesystem::path& file, std::span<std::byte> bytes) {
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream.read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) {
-    throw Error(fmt::format("cannot read all of {} into the checkpoint", file.string()));
+void validate_path(const std::string& path) {
+  if (!is_plain(path) || path.starts_with(kRanksFolder) || path.starts_with("manifest.json")) {
+    throw InvalidInput(fmt::format(
+        "'{}' cannot name a checkpoint entry; use a plain relative path, outside 'ranks/'", path));
   }
 }
 
@@ -41,8 +38,9 @@ void Checkpoint::put_folder(const std::string& name, const std::filesystem::path
   for (const auto& file : std::filesystem::recursive_directory_iterator(folder)) {
     if (!file.is_regular_file()) continue;
     put_raw(name + "/" + file.path().lexically_relative(folder).string(), scope,
-            {file.file_size(),
-             [path = file.path()](std::span<std::byte> bytes) { read_into(path, bytes); }});
+            {file.file_size(), [path = file.path()](std::span<std::byte> bytes) {
+               detail::read_exactly(path, bytes);
+             }});
   }
 }
 
@@ -116,20 +114,33 @@ Checkpoint RawCheckpoint::open(const CheckpointParts& parts, int rank) {
 }
 
 CheckpointPart RawCheckpoint::seal(const Checkpoint& checkpoint, Endpoint& endpoint) {
-  CheckpointPart part;
-  std::uint64_t end = 0;
-  for (const auto& [path, pending] : checkpoint.pending_) {
-    end += -end % kBlobAlignment;
-    part.entries.push_back({path, end, pending.size_bytes});
-    end += pending.size_bytes;
-  }
-  if (part.entries.empty()) return part;
-  part.buffer = create_buffer(endpoint, end, [&](std::span<std::byte> bytes) {
-    for (const CheckpointPart::Entry& entry : part.entries) {
-      checkpoint.pending_.at(entry.path).fill(bytes.subspan(entry.offset, entry.size_bytes));
-    }
+  std::vector<CheckpointPart::Entry> entries;
+  for (const auto& [path, pending] : checkpoint.pending_)
+    entries.push_back({.path = path, .size_bytes = pending.size_bytes});
+  return make_part(std::move(entries), endpoint, [&](const std::string& path, auto bytes) {
+    checkpoint.pending_.at(path).fill(bytes);
   });
-  return part;
+}
+
+CheckpointPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint,
+                         const FillEntry& fill) {
+  if (entries.empty()) return {};
+  std::uint64_t end = 0;
+  for (CheckpointPart::Entry& entry : entries) {
+    entry.offset = end + (-end % kBlobAlignment);
+    end = entry.offset + entry.size_bytes;
+  }
+  Ref buffer = create_buffer(endpoint, end, [&](std::span<std::byte> bytes) {
+    for (const CheckpointPart::Entry& entry : entries)
+      fill(entry.path, bytes.subspan(entry.offset, entry.size_bytes));
+  });
+  return {std::move(entries), std::move(buffer)};
+}
+
+std::optional<std::size_t> rank_storing(std::string_view path) {
+  if (!is_plain(path)) return std::nullopt;
+  if (!path.starts_with(kRanksFolder)) return 0;
+  return parse_number<std::size_t>(split(path, '/')[1]);
 }
 
 }  // namespace detail

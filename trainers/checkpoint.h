@@ -35,6 +35,15 @@ struct CheckpointPart {
 /// By rank.
 using CheckpointParts = std::vector<CheckpointPart>;
 
+using FillEntry = std::function<void(const std::string& path, std::span<std::byte>)>;
+
+/// Lays `entries` out in a new shared buffer, and has `fill` write each.
+CheckpointPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint,
+                         const FillEntry& fill);
+
+/// The rank whose part holds the entry at `path`. Nothing if no entry can have that path.
+std::optional<std::size_t> rank_storing(std::string_view path);
+
 class RawCheckpoint;
 
 }  // namespace detail

@@ -63,9 +63,7 @@ HostCollective::HostCollective(const Fd& arena, int rank, int size)
   static_assert(sizeof(Header) <= kHeaderBytes);
 }
 
-void HostCollective::meet(Step step, std::int64_t reports, TimePoint deadline) {
-  barrier({step, reports}, deadline);
-}
+void HostCollective::meet(Step step, TimePoint deadline) { barrier({step, 0}, deadline); }
 
 void HostCollective::sum(std::span<float> values, float scale) { sum_in_chunks(values, scale); }
 
@@ -110,6 +108,7 @@ void HostCollective::count_device_operation() { ++header().ranks.at(rank_).devic
 
 void HostCollective::barrier(Operation operation, TimePoint deadline) {
   if (size_ == 1) return;
+  operation.reports = reports_;
   Header& shared = header();
   const std::uint32_t round = shared.round;
   shared.ranks.at(rank_).operations.at(round % 2) = operation;
@@ -131,7 +130,9 @@ void HostCollective::barrier(Operation operation, TimePoint deadline) {
   const Operation expected = shared.ranks[0].operations.at(round % 2);
   for (int other = 1; other < size_; ++other) {
     const Operation theirs = shared.ranks.at(other).operations.at(round % 2);
-    if (theirs.step == expected.step && theirs.count == expected.count) continue;
+    if (theirs.step == expected.step && theirs.size_bytes == expected.size_bytes &&
+        theirs.reports == expected.reports)
+      continue;
     throw Error(fmt::format("the ranks are out of step: rank 0 {}, while rank {} {}; {}",
                             describe(expected), other, describe(theirs), kRemedy));
   }
@@ -160,11 +161,11 @@ HostCollective::Header& HostCollective::header() const {
 
 std::string HostCollective::describe(Operation operation) {
   if (operation.step == Step::report)
-    return fmt::format("makes report number {}", operation.count + 1);
+    return fmt::format("makes report number {}", operation.reports + 1);
   if (operation.step == Step::finish)
-    return fmt::format("has returned after {}", count_of(operation.count, "report"));
-  return fmt::format("{} {}", operation.step == Step::sum ? "averages" : "broadcasts",
-                     format_bytes(operation.count));
+    return fmt::format("has returned after {}", count_of(operation.reports, "report"));
+  return fmt::format("{} {} after {}", operation.step == Step::sum ? "averages" : "broadcasts",
+                     format_bytes(operation.size_bytes), count_of(operation.reports, "report"));
 }
 
 }  // namespace corral::detail

@@ -23,9 +23,12 @@ class HostCollective {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// Waits for all ranks to come to the same `step`. `reports` is how many they have made.
+  /// How many reports this rank has made, which an error gives.
+  void set_reports(std::int64_t reports) { reports_ = reports; }
+
+  /// Waits for all ranks to come to the same `step`.
   /// Throws Error if they have not by the deadline.
-  void meet(Step step, std::int64_t reports, TimePoint deadline = kNever);
+  void meet(Step step, TimePoint deadline = kNever);
 
   /// Replaces `values` with their sum over the ranks, times `scale`. Each element is summed once,
   /// in rank order, so all ranks get the same bits.
@@ -42,7 +45,8 @@ class HostCollective {
   struct Header;
   struct Operation {
     Step step;
-    std::int64_t count;
+    std::int64_t size_bytes;
+    std::int64_t reports = 0;  ///< That the rank has made. `barrier` fills it in.
   };
 
   template <class T>
@@ -56,6 +60,7 @@ class HostCollective {
 
   int rank_;
   int size_;
+  std::int64_t reports_ = 0;
   Mapping memory_;
 };
 

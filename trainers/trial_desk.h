@@ -45,12 +45,17 @@ struct RankReport {
   bool last = false;
 };
 
-/// A rank's report, or its share of the checkpoint that it was told to save.
+/// Something that the user should hear of. It is answered at once.
+struct Remark {
+  std::string text;
+};
+
+/// A rank's report, its share of the checkpoint that it was told to save, or a remark.
 struct Submission {
   int trial = 0;
   int attempt = 0;
   int rank = 0;
-  std::variant<RankReport, CheckpointPart> body;
+  std::variant<RankReport, CheckpointPart, Remark> body;
 };
 
 /// The actor in the driver that ranks call. It only queues; the driver answers when all have come.

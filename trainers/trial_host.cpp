@@ -22,7 +22,7 @@ void TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
   } catch (...) {
     // The log gets all of it. The study's record does without LibTorch's stack trace.
     const std::string message = current_exception_message();
-    fmt::print(stderr, "corral: the trainable threw: {}\n", message);
+    fmt::print(stderr, "{}{}\n", kThrowMark, message);
     throw Error(std::string(
         trim(std::string_view(message).substr(0, message.find("\nException raised from")))));
   }

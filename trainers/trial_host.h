@@ -8,6 +8,9 @@
 
 namespace corral::detail {
 
+/// In a rank's log, this comes before the exception that ended its trainable.
+inline constexpr std::string_view kThrowMark = "corral: the trainable threw: ";
+
 /// The actor that a trial's ranks are. Its group owns the GPUs; config and seeds come with `run`.
 class TrialHost {
  public:

@@ -103,7 +103,7 @@ void Supervisor::end(const request::End& order) {
   if (found == groups_.end()) return;
   Group& group = found->second;
   const Phase before = group.status.phase;
-  if (before == Phase::ended || (before == Phase::ending && order.graceful)) return;
+  if (before == Phase::ended || (before == Phase::ending && order.grace)) return;
   if (before != Phase::ending) {
     group.status.end = order.end;
     group.status.detail = order.cause;
@@ -113,9 +113,9 @@ void Supervisor::end(const request::End& order) {
     allocator_.withdraw(order.group);
     finish(order.group);
     schedule();
-  } else if (order.graceful && before == Phase::running) {
+  } else if (order.grace && before == Phase::running) {
     for (const PeerId rank : group.joined) notify_(rank, notice::Quit{});
-    loop_.after(kGrace, [this, launch = group.launch] { node_.kill(launch); });
+    loop_.after(*order.grace, [this, launch = group.launch] { node_.kill(launch); });
   } else {
     node_.kill(group.launch);
   }
@@ -142,7 +142,7 @@ void Supervisor::on_unheld(RefId id) {
     if (group.status.phase == Phase::ended) {
       finish(id);
     } else {
-      end({id, End::stopped, "its last handle was dropped", true});
+      end({id, End::stopped, "its last handle was dropped", kGrace});
     }
   });
 }
@@ -155,7 +155,7 @@ void Supervisor::shut_down() {
   shutting_down_ = true;
   std::vector<RefId> ids;
   for (const auto& entry : groups_) ids.push_back(entry.first);
-  for (const RefId id : ids) end({id, End::stopped, "the cluster shut down", true});
+  for (const RefId id : ids) end({id, End::stopped, "the cluster shut down", kGrace});
 }
 
 void Supervisor::handle(const LaunchAccepted& accepted) {
@@ -165,6 +165,7 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   group.status.placement = group.placement;
   group.status.address = address_of(accepted.id);
   group.status.detail.clear();
+  group.status.culprit.reset();
   publish(id, Phase::starting);
 }
 
@@ -172,9 +173,10 @@ void Supervisor::handle(const LaunchRefused& refused) { after_launch(refused.id)
 
 void Supervisor::handle(const RankExited& exited) {
   const RefId id = launches_.at(exited.id);
-  const Group& group = groups_.at(id);
+  Group& group = groups_.at(id);
   // Ranks that were told to quit leave one by one, and the slower ones are owed their grace.
   if (group.status.phase == Phase::ending) return;
+  if (group.status.phase < Phase::restarting) group.status.culprit = exited.rank;
   fail(id, fmt::format("rank {} {}", exited.rank, exited.status.describe()));
   node_.kill(exited.id);
 }
@@ -234,6 +236,7 @@ std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
     const RankTicket ticket{folder_ / "head", group.launch, rank, address_of(group.launch)};
     RankSpec spec{
         .environment = placement.environment, .cpus = placed.cpus, .payload = encode(ticket)};
+    for (const auto& [name, value] : group.spec.environment) spec.environment[name] = value;
     spec.environment["CORRAL_DEVICE"] =
         placed.ordinal && !placement.simulated ? fmt::format("cuda:{}", *placed.ordinal) : "cpu";
     if (!group.spec.logs.empty()) spec.log = group.spec.logs / fmt::format("rank-{}.log", rank);

@@ -178,6 +178,16 @@ void Endpoint::reply(const std::string& sender, const ReplyFrame& frame) {
   if (polling_) lines_.poller().wake();
 }
 
+bool Endpoint::told_to_quit() {
+  const Lock lock(mutex_);
+  return quitting_;
+}
+
+void Endpoint::nudge() {
+  const Lock lock(mutex_);
+  announce_change();
+}
+
 template <class Condition>
 bool Endpoint::wait_until(Lock& lock, TimePoint deadline, Condition condition) {
   for (bool expired = false; !condition();) {

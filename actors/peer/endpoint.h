@@ -75,6 +75,12 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   std::optional<IncomingCall> next_call(TimePoint deadline, bool or_any_change = false);
   void reply(const std::string& sender, const ReplyFrame& frame);
 
+  /// Whether this rank has been told to finish its call and exit.
+  bool told_to_quit();
+
+  /// Counts as a change for `next_call`.
+  void nudge();
+
  private:
   using Lock = std::unique_lock<std::mutex>;
 

@@ -1,7 +1,6 @@
 #include "corral/runtime/process/child.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 #include <cstdio>
 #include <cstring>
 #include <iostream>
-#include <system_error>
 
 #include <fmt/core.h>
 
@@ -28,48 +26,6 @@ constexpr std::array<std::string_view, 4> kRoleNames{"launcher", "rank", "probe"
 
 std::string name_of(Role role) {
   return std::string(kRoleNames.at(static_cast<std::size_t>(role)));
-}
-
-std::vector<char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-/// Returns the pid, with `channel` as descriptor `child_fd` and no other beyond the standard three.
-pid_t spawn_detached(const Command& command, const Environment& environment, int channel,
-                     int child_fd) {
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, channel, child_fd);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, child_fd + 1);
-
-  posix_spawnattr_t attributes;
-  ::posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  ::posix_spawnattr_setsigmask(&attributes, &signals);
-  ::sigfillset(&signals);
-  ::posix_spawnattr_setsigdefault(&attributes, &signals);
-  ::posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : environment)
-    variables.push_back(fmt::format("{}={}", name, value));
-  pid_t pid = 0;
-  const int error = ::posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes,
-                                   c_strings(command).data(), c_strings(variables).data());
-  ::posix_spawnattr_destroy(&attributes);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    throw InvalidInput(
-        fmt::format("cannot run {}: {}", command[0], std::generic_category().message(error)));
-  }
-  return pid;
 }
 
 }  // namespace
@@ -136,7 +92,9 @@ Child::Child(const Command& command, Role role, Environment extra) {
   extra.merge(current_environment());
   const auto [ours, theirs] = Channel::pair();
   channel_ = ours.fd().duplicate();
-  pid_ = spawn_detached(command, extra, theirs.fd().get(), kChildFd);
+  pid_ = spawn(
+      command,
+      {.environment = extra, .descriptors = {{theirs.fd().get(), kChildFd}}, .own_session = true});
   pidfd_ = open_pidfd(pid_);
 }
 

@@ -9,12 +9,9 @@
 #include <vector>
 
 #include "corral/runtime/channel.h"
-#include "corral/runtime/environment.h"
+#include "corral/runtime/process/spawn.h"
 
 namespace corral::detail {
-
-/// A program and its arguments. It never meets a shell.
-using Command = std::vector<std::string>;
 
 Command this_program();
 

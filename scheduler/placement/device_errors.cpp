@@ -1,27 +1,24 @@
 #include "corral/scheduler/placement/device_errors.h"
 
-#include <algorithm>
-#include <initializer_list>
-
 #include <fmt/core.h>
 
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
-namespace {
-
-bool mentions(std::string_view message, std::initializer_list<std::string_view> phrases) {
-  const std::string lower = lower_case(message);
-  return std::ranges::any_of(
-      phrases, [&](std::string_view phrase) { return lower.find(phrase) != std::string::npos; });
-}
-
-}  // namespace
 
 bool is_hardware_error(std::string_view message) {
   return mentions(message, {"uncorrectable ecc error", "uncorrectable nvlink error",
                             "fallen off the bus", "gpu is lost", "devices are busy or unavailable",
                             "device(s) is/are busy or unavailable"});
+}
+
+bool is_out_of_gpu_memory(std::string_view message) {
+  return mentions(
+      message, {"cuda out of memory", "cuda error: out of memory", "cuda failure 2 'out of memory'",
+                "cuda failure 'out of memory'", "torch.outofmemoryerror", "cuda.outofmemoryerror",
+                "cudaerrormemoryallocation", "cuda_error_out_of_memory",
+                "cublas_status_alloc_failed", "cudnn_status_alloc_failed",
+                "resource_exhausted: out of memory", "oom when allocating tensor"});
 }
 
 std::string with_ordinal_note(std::string message, const Placement& placement, int rank) {

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/runtime/error.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
@@ -124,6 +125,17 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
         rank_count(request), count_of(request.gpus, "GPU")));
   }
   return placement;
+}
+
+void validate_variable(const std::string& name, const std::string& value) {
+  if (name.empty() || name.find('=') != std::string::npos ||
+      (name + value).find('\0') != std::string::npos)
+    throw InvalidInput(
+        fmt::format("'{}' cannot be an environment variable; write NAME: value", name));
+  if (name == "CUDA_VISIBLE_DEVICES")
+    throw InvalidInput(
+        "corral sets CUDA_VISIBLE_DEVICES to the GPUs that it gives out; choose among them with "
+        "--devices");
 }
 
 Environment thread_variables(int threads, const Environment& inherited) {

@@ -33,6 +33,9 @@ struct Placement {
 Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
                   const std::vector<CpuList>& cpus, const Environment& inherited);
 
+/// Throws InvalidInput unless a user may give a rank this variable.
+void validate_variable(const std::string& name, const std::string& value);
+
 /// The variables that set a rank's thread count, unless the user has set their own.
 Environment thread_variables(int threads, const Environment& inherited);
 

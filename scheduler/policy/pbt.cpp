@@ -13,7 +13,6 @@ namespace {
 struct Member {
   double cost;
   int id;
-  const SavePoint* saved;
 };
 
 std::size_t share_of(std::size_t population, double fraction) {
@@ -65,42 +64,34 @@ Value perturb(const Domain& domain, const Value& value, double factor) {
       domain);
 }
 
-PbtPolicy::PbtPolicy(Pbt options, Objective objective, Space space, std::uint64_t seed)
-    : options_(std::move(options)),
-      objective_(std::move(objective)),
-      space_(std::move(space)),
-      seed_(seed) {}
+PbtPolicy::PbtPolicy(Pbt options, Space space, std::uint64_t seed)
+    : options_(std::move(options)), space_(std::move(space)), seed_(seed) {}
 
-bool PbtPolicy::needs_checkpoint(const TrialRecord& trial) const {
-  return trial.iterations % options_.interval == 0;
-}
-
-Ruling PbtPolicy::judge(const TrialRecord& trial, std::span<const TrialRecord> all) const {
-  if (!needs_checkpoint(trial)) return {};
-  std::size_t population = 0;
+Ruling PbtPolicy::judge(const Report& report, const Trials& trials) {
+  if (report.iteration % options_.interval != 0) return {};
+  std::size_t population = 1;
   std::vector<Member> ranked;
-  for (const TrialRecord& member : all) {
-    if (member.finished() || !member.saved) continue;
+  for (int id = 0; id < trials.size(); ++id) {
+    if (id == report.trial || !trials.has_checkpoint(id)) continue;
     ++population;
-    // A fresh clone has earned nothing yet. If it could donate, two trials could hand one lucky old
-    // checkpoint back and forth for ever.
-    if (member.saved->trial == member.id)
-      ranked.push_back({objective_.cost(member.saved->metrics), member.id, &*member.saved});
+    if (const auto cost = trials.saved_cost(id)) ranked.push_back({*cost, id});
   }
   std::ranges::stable_sort(ranked, {}, &Member::cost);
 
-  const double cost = objective_.cost(trial.metrics);
+  const double cost = report.cost;
   const auto better = static_cast<std::size_t>(
       std::ranges::lower_bound(ranked, cost, {}, &Member::cost) - ranked.begin());
   const auto worse = static_cast<std::size_t>(
       ranked.end() - std::ranges::upper_bound(ranked, cost, {}, &Member::cost));
   const std::size_t donors = std::min(better, share_of(population, options_.donor_fraction));
   if (donors == 0 || worse >= share_of(population, options_.replaced_fraction))
-    return {.yield = true};
+    return {.next = Ruling::Next::yield, .save = true};
 
-  Random random = Random(seed_).branch("pbt").branch(trial.id).branch(trial.clones);
+  Random random =
+      Random(seed_).branch("pbt").branch(report.trial).branch(trials.origin(report.trial));
   const Member& donor = ranked[random.index(donors)];
-  return {.clone = Ruling::Clone{donor.id, explore(donor.saved->config, random)}, .yield = true};
+  return {.next = Ruling::Next::yield,
+          .clone = Ruling::Clone{donor.id, explore(trials.config(donor.id), random)}};
 }
 
 Config PbtPolicy::explore(Config config, Random& random) const {

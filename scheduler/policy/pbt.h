@@ -38,16 +38,16 @@ Value perturb(const Domain& domain, const Value& value, double factor);
 /// gets the very state that earned the score and its donor is never asked for anything.
 class PbtPolicy final : public Policy {
  public:
-  PbtPolicy(Pbt options, Objective objective, Space space, std::uint64_t seed);
+  PbtPolicy(Pbt options, Space space, std::uint64_t seed);
 
-  bool needs_checkpoint(const TrialRecord& trial) const override;
-  Ruling judge(const TrialRecord& trial, std::span<const TrialRecord> all) const override;
+  Ruling judge(const Report& report, const Trials& trials) override;
+  bool uses_checkpoints() const override { return true; }
 
  private:
   Config explore(Config config, Random& random) const;
 
   Pbt options_;
-  Objective objective_;
+
   Space space_;
   std::uint64_t seed_;
 };

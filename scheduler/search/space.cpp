@@ -73,4 +73,14 @@ Config random_config(const Space& space, std::uint64_t seed, int trial) {
   return config;
 }
 
+void carry_over(Config& config, const Space& before, const Config& drawn, const Space& after) {
+  for (const auto& [name, domain] : after) {
+    const auto earlier = before.find(name);
+    const Value* was = earlier == before.end() ? nullptr : std::get_if<Value>(&earlier->second);
+    const Value* is = std::get_if<Value>(&domain);
+    if (!config.contains(name) || (was != nullptr && is != nullptr && *was != *is))
+      config.set(name, drawn.get<Value>(name));
+  }
+}
+
 }  // namespace corral::detail

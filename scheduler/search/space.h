@@ -50,5 +50,9 @@ Value sample(const Domain& domain, Random& random);
 /// number and the parameter's name: not on timing, on other trials, or on the other parameters.
 Config random_config(const Space& space, std::uint64_t seed, int trial);
 
+/// Fits the config of an unfinished trial to a space that has changed. It takes new parameters from
+/// `drawn`, and new values of what was and still is a constant. It keeps the rest.
+void carry_over(Config& config, const Space& before, const Config& drawn, const Space& after);
+
 }  // namespace detail
 }  // namespace corral

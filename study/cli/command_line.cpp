@@ -6,7 +6,7 @@
 
 #include "corral/runtime/error.h"
 #include "corral/runtime/text.h"
-#include "corral/study/commands.h"
+#include "corral/study/cli/commands.h"
 
 namespace corral::detail {
 namespace {
@@ -26,10 +26,17 @@ class CommandLine {
              arguments_.out);
     add_overrides(run);
     run.add_flag("--dry-run", arguments_.dry_run, "Do as 'corral plan' does");
-    add_node_options(run);
-    add_busy_option(run);
-    add_text(run, "--store-size", "SIZE",
-             "The most memory that checkpoints may take (default: half)", arguments_.store_size);
+    add_cluster_options(run);
+
+    CLI::App& resume = add("resume", resume_command, "Carry a study on, or add a round to it",
+                           "corral resume results --trials 20 --retry-failed");
+    add_path(resume, "folder", "The study's folder")->required();
+    add_shorthand(resume, "--trials", "trials", "The new total of trials");
+    add_text(resume, "--study", "FILE", "Replace the stored study by this one", arguments_.study);
+    add_overrides(resume);
+    resume.add_flag("--retry-failed", arguments_.retry_failed,
+                    "Run failed trials again, from their checkpoints");
+    add_cluster_options(resume);
 
     CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
                          "corral plan --gpus 2 --simulate 8");
@@ -125,6 +132,13 @@ class CommandLine {
              arguments_.topology);
     add_text(command, "--devices", "LIST", "Use only these GPUs, by number or UUID, as in 0,1,4-7",
              arguments_.devices);
+  }
+
+  void add_cluster_options(CLI::App& command) {
+    add_node_options(command);
+    add_busy_option(command);
+    add_text(command, "--store-size", "SIZE",
+             "The most memory that checkpoints may take (default: half)", arguments_.store_size);
   }
 
   void add_busy_option(CLI::App& command) {

@@ -1,4 +1,4 @@
-#include "corral/study/commands.h"
+#include "corral/study/cli/commands.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -46,6 +46,20 @@ void print_status(const StudyResult& result, bool json) {
   json ? print_json(status_json(result)) : print(format_status(result));
 }
 
+/// Prints how a run or a resume has ended.
+ExitCode conclude(const StudyResult& result, bool json) {
+  print_status(result, json);
+  if (result.state == StudyState::interrupted) return ExitCode::interrupted;
+  if (std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0)
+    return ExitCode::failed;
+  const bool metric_seen = std::ranges::any_of(result.trials, [&](const TrialResult& trial) {
+    return trial.metrics.contains(result.metric);
+  });
+  if (metric_seen || result.state == StudyState::timed_out) return ExitCode::done;
+  if (json) std::fputs(format_best(result).c_str(), stderr);
+  return ExitCode::failed;
+}
+
 }  // namespace
 
 ExitCode topology_command(const Arguments& arguments) {
@@ -67,18 +81,20 @@ ExitCode plan_command(const Arguments& arguments) {
 
 ExitCode run_command(const Arguments& arguments) {
   if (arguments.dry_run) return plan_command(arguments);
-  const StudyResult result = run(read_study(arguments.path, arguments.overrides),
-                                 {arguments.out, cluster_options(arguments)});
-  print_status(result, arguments.json);
-  if (result.interrupted) return ExitCode::interrupted;
-  const bool any_failed =
-      std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0;
-  const bool metric_seen = std::ranges::any_of(result.trials, [&](const TrialResult& trial) {
-    return trial.metrics.contains(result.metric);
-  });
-  if (!any_failed && !metric_seen && arguments.json)
-    std::fputs(format_best(result).c_str(), stderr);
-  return any_failed || !metric_seen ? ExitCode::failed : ExitCode::done;
+  return conclude(run(read_study(arguments.path, arguments.overrides),
+                      {arguments.out, cluster_options(arguments)}),
+                  arguments.json);
+}
+
+ExitCode resume_command(const Arguments& arguments) {
+  ResumeOptions options{.retry_failed = arguments.retry_failed,
+                        .cluster = cluster_options(arguments)};
+  if (arguments.study.empty()) {
+    options.overrides = arguments.overrides;
+  } else {
+    options.study = read_study(arguments.study, arguments.overrides);
+  }
+  return conclude(resume(arguments.path, options), arguments.json);
 }
 
 ExitCode status_command(const Arguments& arguments) {

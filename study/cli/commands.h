@@ -28,12 +28,15 @@ struct Arguments {
   std::filesystem::path out;
   std::vector<std::string> overrides;  ///< "key=value", from --set and from flags such as --gpus.
   bool dry_run = false;
+  std::filesystem::path study;
+  bool retry_failed = false;
 };
 
 // Each prints its result on stdout, and throws for what `run_command_line` turns into a message.
 ExitCode topology_command(const Arguments& arguments);
 ExitCode plan_command(const Arguments& arguments);
 ExitCode run_command(const Arguments& arguments);
+ExitCode resume_command(const Arguments& arguments);
 ExitCode status_command(const Arguments& arguments);
 ExitCode best_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);

@@ -8,8 +8,33 @@
 
 #include "corral/runtime/error.h"
 #include "corral/runtime/text.h"
+#include "corral/study/json.h"
 
 namespace corral::detail {
+
+Setting Setting::of(const Value& value, const std::string& source) {
+  Setting root;
+  root.origin_ = source;
+  root.assign(value);
+  return root;
+}
+
+void Setting::assign(const Value& value) {
+  if (const auto* entries = value.get_if<Value::Map>()) {
+    kind_ = Kind::map;
+    for (const auto& [name, entry] : *entries) child(name, origin_).assign(entry);
+  } else if (const auto* items = value.get_if<Value::List>()) {
+    kind_ = Kind::list;
+    for (const Value& item : *items) {
+      Setting& element = child("", origin_);
+      element.key_ = key_;
+      element.assign(item);
+    }
+  } else {
+    scalar_ = value;
+    typed_ = is_text() ? value.to_string() : to_json(value);
+  }
+}
 
 const Setting* Setting::find(std::string_view name) const {
   const auto found = std::ranges::find(entries(), name, &Setting::name_);
@@ -79,6 +104,13 @@ std::uint64_t Setting::bytes() const {
   const std::optional<std::uint64_t> size = typed_ == "0" ? 0 : parse_bytes(typed_);
   if (!size) expected("a size with a unit, such as 16GiB");
   return *size;
+}
+
+Seconds Setting::duration() const {
+  const auto read =
+      parse_duration(scalar_.get_if<std::int64_t>() == nullptr ? typed_ : scalar_.to_string());
+  if (!read) expected("a length of time, such as 90s, 10m or 1h30m");
+  return *read;
 }
 
 Value Setting::value() const {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "corral/runtime/clock.h"
 #include "corral/runtime/value.h"
 
 namespace corral::detail {
@@ -21,11 +22,15 @@ class Setting {
   /// Reads YAML or JSON. Unlike in YAML 1.1, `1e-3` and `1_000` are numbers and `no` is text.
   static Setting parse(const std::string& text, const std::string& source);
 
+  /// The same from plain values, which have no lines.
+  static Setting of(const Value& value, const std::string& source);
+
   /// Applies "dotted.key=value".
   void override_with(const std::string& assignment);
 
   const std::string& name() const { return name_; }
   bool is_map() const { return kind_ == Kind::map; }
+  bool is_list() const { return kind_ == Kind::list; }
   bool is_text() const { return scalar_.get_if<std::string>() != nullptr; }
 
   /// Null if this map lacks the key, or has it with no value.
@@ -44,6 +49,7 @@ class Setting {
   std::int64_t integer() const;
   int small_integer() const;
   std::uint64_t bytes() const;
+  Seconds duration() const;
   Value value() const;
 
   /// The text, in lower case, which must be one of `words`.
@@ -59,6 +65,7 @@ class Setting {
   [[noreturn]] void expected(std::string_view wanted) const;
   Setting& child(const std::string& name, const std::string& origin);
   void reset(Kind kind, const std::string& origin);
+  void assign(const Value& value);
 
   Kind kind_ = Kind::scalar;
   std::string origin_;  ///< "study.yaml:12".

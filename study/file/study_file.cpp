@@ -6,7 +6,7 @@
 
 #include "corral/runtime/files.h"
 #include "corral/runtime/text.h"
-#include "corral/study/file/setting.h"
+#include "corral/study/json.h"
 #include "corral/study/validation.h"
 
 namespace corral {
@@ -125,6 +125,16 @@ void read_limits(const Setting& root, Study& study) {
   if (const Setting* given = root.find("max_concurrent"))
     study.max_concurrent = given->small_integer();
   if (const Setting* given = root.find("max_failures")) study.max_failures = given->small_integer();
+  if (const Setting* given = root.find("give_up_after"))
+    study.give_up_after = given->small_integer();
+  if (const Setting* timeout = root.find("timeout")) {
+    timeout->entries({"iteration", "trial", "study", "grace"});
+    if (const Setting* given = timeout->find("iteration"))
+      study.timeout.iteration = given->duration();
+    if (const Setting* given = timeout->find("trial")) study.timeout.trial = given->duration();
+    if (const Setting* given = timeout->find("study")) study.timeout.study = given->duration();
+    if (const Setting* given = timeout->find("grace")) study.timeout.grace = given->duration();
+  }
   if (const Setting* stop = root.find("stop")) {
     stop->entries({"iterations"});
     if (const Setting* given = stop->find("iterations")) study.stop.iterations = given->integer();
@@ -137,15 +147,53 @@ void read_limits(const Setting& root, Study& study) {
   }
 }
 
+/// Words stay as they were typed, so that 1e-3 and 007 reach the command unchanged.
+std::string read_word(const Setting& word) {
+  if (word.is_map() && word.entries().size() == 1)
+    word.fail(fmt::format("YAML reads braces as a map; quote the placeholder, as in \"{{{}}}\"",
+                          word.entries()[0].name()));
+  return word.text();
+}
+
+void read_command(const Setting& command, Study& study) {
+  if (command.is_list()) {
+    for (const Setting& word : command.items()) study.command.push_back(read_word(word));
+    return;
+  }
+  const std::string line = command.text();
+  std::vector<std::string> words;
+  for (const std::string_view word : split_words(line)) words.push_back(to_json(std::string(word)));
+  if (words.size() > 1)
+    command.fail("no shell splits a command, so list its words: [" + join(words) + "]");
+  study.command = {line};
+}
+
+/// The last step may be a link whose name matters, so it is not followed.
+std::filesystem::path resolved(const std::filesystem::path& path) {
+  return std::filesystem::weakly_canonical(path.parent_path()) / path.filename();
+}
+
+void read_trial_code(const Setting& root, const std::filesystem::path& folder, Study& study) {
+  if (const Setting* given = root.find("program")) study.program = resolved(folder / given->text());
+  if (const Setting* given = root.find("trainable")) study.trainable = given->text();
+  if (const Setting* given = root.find("command")) read_command(*given, study);
+  if (!study.command.empty()) study.directory = std::filesystem::weakly_canonical(folder);
+  if (const Setting* given = root.find("directory"))
+    study.directory = std::filesystem::weakly_canonical(folder / given->text());
+  if (const Setting* given = root.find("metric_pattern")) study.metric_pattern = given->text();
+  if (const Setting* env = root.find("env")) {
+    for (const Setting& variable : env->entries()) study.env[variable.name()] = read_word(variable);
+  }
+}
+
 Study read_settings(const Setting& root, const std::filesystem::path& file) {
-  root.entries({"name", "program", "trainable", "metric", "mode", "trials", "seed", "resources",
-                "max_concurrent", "space", "search", "policy", "stop", "checkpoint",
-                "max_failures"});
+  root.entries({"name",           "program", "trainable",      "command", "directory", "env",
+                "metric",         "mode",    "metric_pattern", "trials",  "seed",      "resources",
+                "max_concurrent", "space",   "search",         "policy",  "stop",      "checkpoint",
+                "max_failures",   "timeout", "give_up_after"});
   Study study{.name = file.stem()};
   if (const Setting* given = root.find("name")) study.name = given->text();
-  if (const Setting* given = root.find("program"))
-    study.program = std::filesystem::absolute(file).parent_path() / given->text();
-  if (const Setting* given = root.find("trainable")) study.trainable = given->text();
+  read_trial_code(root, std::filesystem::absolute(file).parent_path(), study);
   if (const Setting* given = root.find("metric")) study.metric = given->text();
   if (const Setting* given = root.find("seed"))
     study.seed = static_cast<std::uint64_t>(given->integer());
@@ -178,23 +226,23 @@ std::pair<Resources, std::optional<int>> detail::read_request(
           trials == nullptr ? std::nullopt : std::optional(trials->small_integer())};
 }
 
-Study read_study(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
-  Setting root =
-      Setting::parse(read_text_file(file, "study file", kMaxStudyFileBytes), file.string());
+Study detail::study_from(Setting root, const std::filesystem::path& file,
+                         const std::vector<std::string>& overrides) {
   if (!root.is_map())
     root.fail("this is no study; one has keys such as trainable, metric, mode and space");
   for (const std::string& assignment : overrides) root.override_with(assignment);
   Study study = read_settings(root, file);
-  study.program = study.program.empty()
-                      ? study.program
-                      : std::filesystem::weakly_canonical(study.program.parent_path()) /
-                            study.program.filename();
   try {
     validated_spec(study);
   } catch (const InvalidKey& error) {
     throw InvalidInput(root.nearest(error.key()).origin() + ": " + error.what());
   }
   return study;
+}
+
+Study read_study(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+  const std::string text = read_text_file(file, "study file", kMaxStudyFileBytes);
+  return study_from(Setting::parse(text, file.string()), file, overrides);
 }
 
 }  // namespace corral

@@ -5,9 +5,17 @@
 #include <utility>
 #include <vector>
 
-#include "corral/scheduler/placement/resources.h"
+#include "corral/study/file/setting.h"
+#include "corral/study/study.h"
 
 namespace corral::detail {
+
+/// The validated study that `root` describes. Its paths are relative to `file`.
+Study study_from(Setting root, const std::filesystem::path& file,
+                 const std::vector<std::string>& overrides = {});
+
+/// The inverse: the study as a study file would give it, with absolute paths.
+Value settings_of(const Study& study);
 
 /// The resources and the number of trials that overrides give when there is no study file.
 std::pair<Resources, std::optional<int>> read_request(const std::vector<std::string>& overrides);

@@ -1,30 +1,43 @@
-#include "corral/study/interrupt.h"
+#include "corral/study/run/interrupt.h"
 
 #include <atomic>
+
+#include "corral/runtime/clock.h"
 
 namespace corral::detail {
 namespace {
 
-std::atomic<bool> signalled = false;
+std::atomic<int> requests = 0;
+std::atomic<TimePoint> last_request;
 
-void on_signal(int /*number*/) { signalled = true; }
+void on_signal(int number) {
+  // timeout(1) and some shells signal a process and then its group, which is one request.
+  constexpr std::chrono::milliseconds kEcho{20};
+  if (number != SIGINT && number != SIGTERM) return;
+  const TimePoint now = Clock::now();
+  if (now - last_request.exchange(now) < kEcho) return;
+  if (++requests < 2) return;
+  std::signal(SIGINT, SIG_DFL);
+  std::signal(SIGTERM, SIG_DFL);
+}
 
 }  // namespace
 
 Interrupt::Interrupt() {
-  signalled = false;
+  requests = 0;
+  last_request = TimePoint();
   struct sigaction action{};
   action.sa_handler = on_signal;
-  action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
-  ::sigaction(SIGINT, &action, &earlier_interrupt_);
-  ::sigaction(SIGTERM, &action, &earlier_terminate_);
+  action.sa_flags = SA_RESTART;
+  for (std::size_t i = 0; i < kSignals.size(); ++i)
+    ::sigaction(kSignals.at(i), &action, &earlier_.at(i));
 }
 
 Interrupt::~Interrupt() {
-  ::sigaction(SIGINT, &earlier_interrupt_, nullptr);
-  ::sigaction(SIGTERM, &earlier_terminate_, nullptr);
+  for (std::size_t i = 0; i < kSignals.size(); ++i)
+    ::sigaction(kSignals.at(i), &earlier_.at(i), nullptr);
 }
 
-bool Interrupt::requested() { return signalled; }
+int Interrupt::count() { return requests; }
 
 }  // namespace corral::detail

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <csignal>
 
 namespace corral::detail {
 
-/// Catches SIGINT and SIGTERM while it lives. A second one has its usual effect.
+/// Counts SIGINT and SIGTERM while it lives; a third has its usual effect. It also keeps a closed
+/// terminal or pipe from ending the process.
 class Interrupt {
  public:
   Interrupt();
@@ -12,11 +14,12 @@ class Interrupt {
   Interrupt& operator=(const Interrupt&) = delete;
   ~Interrupt();
 
-  static bool requested();
+  static int count();
 
  private:
-  struct sigaction earlier_interrupt_{};
-  struct sigaction earlier_terminate_{};
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+
+  std::array<struct sigaction, kSignals.size()> earlier_{};
 };
 
 }  // namespace corral::detail

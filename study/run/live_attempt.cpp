@@ -1,18 +1,55 @@
-#include "corral/study/live_attempt.h"
+#include "corral/study/run/live_attempt.h"
+
+#include <algorithm>
 
 #include <fmt/core.h>
 
 #include "corral/actors/protocol.h"
-#include "corral/scheduler/placement/device_errors.h"
+#include "corral/study/command/command_host.h"
+#include "corral/study/command/placeholders.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
 
-LiveAttempt::LiveAttempt(const Cluster& cluster, const SpawnOptions& options,
+LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
                          const AttemptSpec& spec, const Handle<TrialDesk>& desk)
     : id_{spec.trial, spec.attempt},
-      hosts_(cluster.spawn_group<TrialHost>(options)),
-      runs_(hosts_.call_all<&TrialHost::run>(spec, desk)) {}
+      is_command_(!study.command.empty()),
+      grace_(study.timeout.grace),
+      logs_(spec.folder, rank_count(resources)) {
+  SpawnOptions options = spawn_options_for(resources);
+  options.program = study.program;
+  options.logs = spec.folder;
+  // For a command too, whose host must find it on the study's PATH.
+  options.env = Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env);
+  if (!is_command_) {
+    start<TrialHost>(cluster, options, spec, desk);
+    return;
+  }
+  start<CommandHost>(
+      cluster, options,
+      CommandSpec{study.command, study.env, study.directory, study.metric, study.metric_pattern,
+                  resources.ranks == 1, study.max_failures, spec.trial, spec.attempt, spec.seed,
+                  spec.folder, spec.start.config},
+      desk);
+}
+
+template <class Host>
+void LiveAttempt::start(const Cluster& cluster, const SpawnOptions& options, const auto& spec,
+                        const Handle<TrialDesk>& desk) {
+  const Group<Host> group = cluster.spawn_group<Host>(options);
+  runs_ = group.template call_all<&Host::run>(spec, desk);
+  hosts_ = group;
+}
+
+LiveAttempt::~LiveAttempt() {
+  try {
+    if (!has_ended()) end(std::nullopt);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "corral: trial %d is left for the cluster to end: %s\n", id_.trial,
+                 error.what());
+  }
+}
 
 std::optional<Event> LiveAttempt::poll() {
   const GroupStatus status = status_of(hosts_);
@@ -26,10 +63,7 @@ std::optional<Event> LiveAttempt::poll() {
     return event::Waiting{status.detail};
   }
   if (!ending_) notice_returns();
-  if (Clock::now() > must_leave_by_) {
-    must_leave_by_ = kNever;
-    kill();
-  }
+  if (!ending_ && Clock::now() > must_leave_by_) is_command_ ? terminate() : end(std::nullopt);
   if (status.phase == GroupStatus::Phase::ended) return event::Exited{failure_};
   return std::nullopt;
 }
@@ -38,49 +72,90 @@ bool LiveAttempt::has_ended() const { return status_of(hosts_).phase == GroupSta
 
 /// Ends the group when every rank has returned, or at the first that has not and never will.
 void LiveAttempt::notice_returns() {
+  // A rank that crashes closes its sockets before it is gone, so a peer may be seen to fail first.
+  constexpr Seconds kWaitForFirstCause{0.5};
   const std::vector<std::size_t> ready = wait(runs_, 0);
-  for (const std::size_t rank : ready) {
+  std::vector<Symptom> symptoms;
+  std::optional<Symptom> death;
+  for (const std::size_t index : ready) {
+    const int rank = static_cast<int>(index);
     try {
-      runs_[rank].get();
+      runs_[index].get();
     } catch (const RemoteError& error) {
-      const bool hardware = is_hardware_error(error.message()) && !placement_.gpus.empty();
-      if (hardware) blame_gpu(hosts_, static_cast<int>(rank));
-      failure_ = {fmt::format("rank {}: {}", rank, error.message()),
-                  hardware ? Failure::Kind::hardware : Failure::Kind::ordinary};
-      break;  // Its peers' errors, and their deaths, follow from this one.
+      symptoms.push_back(
+          {rank, fmt::format("rank {}: {}", rank, error.message()), logs_.tail(rank)});
     } catch (const ActorDied& error) {
-      failure_ = {error.cause()};
+      const std::optional<int> culprit = status_of(hosts_).culprit;
+      death = {culprit.value_or(0), error.cause(), culprit ? logs_.tail(*culprit) : ""};
     } catch (const Infeasible&) {
       failure_ = {"it " + status_of(hosts_).detail, Failure::Kind::final};
     }
   }
-  if (!failure_ && ready.size() < runs_.size()) return;
-  ending_ = true;
-  begin_end(hosts_, "its trial ended", /*graceful=*/!failure_);
+  if (death) symptoms.push_back(*death);  // It ends every call, so what has been thrown came first.
+  if (!symptoms.empty()) {
+    auto cause = std::ranges::find_if_not(symptoms, &Symptom::is_echo);
+    if (cause == symptoms.end()) {
+      echo_counts_at_ = std::min(echo_counts_at_, deadline_after(kWaitForFirstCause));
+      if (ready.size() < runs_.size() && Clock::now() < echo_counts_at_) return;
+      cause = symptoms.begin();
+    }
+    failure_ = diagnose(*cause, placement_);
+    if (failure_->kind == Failure::Kind::hardware) blame_gpu(hosts_, cause->rank);
+  }
+  if (failure_) {
+    end(std::nullopt);
+  } else if (ready.size() == runs_.size()) {
+    end(kGrace);
+  }
 }
 
 std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> reply) {
+  if (is_command_ && (dismissed_ || ending_)) {
+    reply.send(verdict::Continue{});
+    terminate();  // It has gone on to an iteration that nobody wants.
+    return std::nullopt;
+  }
   replies_.push_back(std::move(reply));
+  if (ending_) return std::nullopt;
   auto* report = std::get_if<RankReport>(&submission.body);
   if (report == nullptr) {
-    parts_.resize(hosts_.size());
+    parts_.resize(runs_.size());
     parts_.at(submission.rank) = std::get<CheckpointPart>(std::move(submission.body));
   } else if (submission.rank == 0) {
     report_ = {std::move(report->metrics), report->last};
   }
-  if (std::ssize(replies_) < hosts_.size()) return std::nullopt;
-  return report == nullptr ? Event(event::Saved{}) : Event(report_);
+  if (!is_command_ && replies_.size() < runs_.size()) return std::nullopt;
+  if (report != nullptr) return report_;
+  return event::Saved{
+      std::ranges::all_of(parts_, [](const CheckpointPart& part) { return part.entries.empty(); })};
 }
 
 CheckpointParts LiveAttempt::take_checkpoint() { return std::exchange(parts_, {}); }
 
 void LiveAttempt::answer(const Verdict& verdict) {
-  constexpr Seconds kTimeToLeave{30};
-  if (std::holds_alternative<verdict::Leave>(verdict))
-    must_leave_by_ = deadline_after(kTimeToLeave);
   for (const Reply<Verdict>& reply : std::exchange(replies_, {})) reply.send(verdict);
 }
 
-void LiveAttempt::kill() const { begin_end(hosts_, "the study was stopped", /*graceful=*/false); }
+void LiveAttempt::dismiss(bool completed) {
+  dismissed_ = true;
+  answer(verdict::Leave{});
+  must_leave_by_ = deadline_after(grace_);
+  // One that has done all its iterations is likely to save its model next, and exit by itself.
+  if (is_command_ && !completed) terminate();
+}
+
+void LiveAttempt::terminate() {
+  if (!ending_) end(grace_);
+}
+
+void LiveAttempt::kill(const Failure& cause) {
+  if (!ending_) failure_ = {Symptom{0, cause.message, logs_.tail(0)}.text(), cause.kind};
+  end(std::nullopt);
+}
+
+void LiveAttempt::end(std::optional<Seconds> grace) {
+  ending_ = true;
+  begin_end(hosts_, "its trial ended", grace);
+}
 
 }  // namespace corral::detail

@@ -3,22 +3,25 @@
 #include <optional>
 #include <vector>
 
-#include "corral/actors/cluster.h"
-#include "corral/runtime/clock.h"
-#include "corral/scheduler/placement/placement.h"
-#include "corral/scheduler/plan.h"
+#include "corral/scheduler/decisions.h"
+#include "corral/study/run/diagnosis.h"
+#include "corral/study/study.h"
 #include "corral/trainers/trial_desk.h"
 
 namespace corral::detail {
-
-class TrialHost;
 
 /// The driver's side of one attempt: a group of host actors, seen as a source of the Plan's events.
 /// Nothing here blocks.
 class LiveAttempt {
  public:
-  LiveAttempt(const Cluster& cluster, const SpawnOptions& options, const AttemptSpec& spec,
-              const Handle<TrialDesk>& desk);
+  /// Asks for the group. Throws Infeasible if it could never be placed.
+  LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
+              const AttemptSpec& spec, const Handle<TrialDesk>& desk);
+  LiveAttempt(const LiveAttempt&) = delete;
+  LiveAttempt& operator=(const LiveAttempt&) = delete;
+
+  /// Kills what is left of the group.
+  ~LiveAttempt();
 
   AttemptId id() const { return id_; }
 
@@ -37,19 +40,35 @@ class LiveAttempt {
   CheckpointParts take_checkpoint();
 
   void answer(const Verdict& verdict);
-  void kill() const;
+
+  /// Answers that it is to leave, and sees to it that it does.
+  void dismiss(bool completed);
+
+  /// Gives the ranks the grace period to end.
+  void terminate();
+  void kill(const Failure& cause);
 
  private:
+  template <class Host>
+  void start(const Cluster& cluster, const SpawnOptions& options, const auto& spec,
+             const Handle<TrialDesk>& desk);
   void notice_returns();
+  void end(std::optional<Seconds> grace);
 
   AttemptId id_;
-  Group<TrialHost> hosts_;
+  bool is_command_;
+  Seconds grace_;
+  AttemptLogs logs_;
+  GroupHold hosts_;
   std::vector<Future<void>> runs_;
   std::string waiting_for_;
   Placement placement_;
   bool placed_ = false;
+  bool dismissed_ = false;
   bool ending_ = false;
   TimePoint must_leave_by_ = kNever;
+
+  TimePoint echo_counts_at_ = kNever;
   std::optional<Failure> failure_;
   std::vector<Reply<Verdict>> replies_;
   event::Reported report_;

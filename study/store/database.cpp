@@ -1,5 +1,7 @@
 #include "corral/study/store/database.h"
 
+#include <system_error>
+
 #include <fmt/core.h>
 #include <sqlite3.h>
 
@@ -49,27 +51,38 @@ Database::Database(const std::filesystem::path& file, Access access)
   // Absolute, so that a name that starts with "file:" is not taken for a URI.
   const int status = sqlite3_open_v2(
       std::filesystem::absolute(file).c_str(), &opened,
-      access == Access::read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE, nullptr);
+      access == Access::read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+      nullptr);
   connection_.reset(opened);
   if (status != SQLITE_OK) fail();
   sqlite3_busy_timeout(opened, kBusyTimeoutMs);
 }
 
-std::vector<Database::Row> Database::run(const std::string& sql,
-                                         const std::vector<Value>& parameters) {
+void Database::run(const std::string& sql, const std::vector<Value>& parameters) {
+  each(sql, parameters, [](const Config&) {});
+}
+
+Config Database::one(const std::string& sql) {
+  Config last;
+  each(sql, {}, [&](const Config& row) { last = row; });
+  return last;
+}
+
+void Database::each(const std::string& sql, const std::vector<Value>& parameters,
+                    const std::function<void(const Config&)>& take) {
   const Statement statement(prepared(sql), sqlite3_reset);
   for (int i = 0; i < std::ssize(parameters); ++i) {
     if (bind(statement.get(), i + 1, parameters[i]) != SQLITE_OK) fail();
   }
-  std::vector<Row> rows;
+
   for (int status = sqlite3_step(statement.get()); status != SQLITE_DONE;
        status = sqlite3_step(statement.get())) {
     if (status != SQLITE_ROW) fail();
-    Row& row = rows.emplace_back();
+    Value::Map row;
     for (int i = 0; i < sqlite3_column_count(statement.get()); ++i)
-      row.push_back(column(statement.get(), i));
+      row.emplace(sqlite3_column_name(statement.get(), i), column(statement.get(), i));
+    take(Config(std::move(row)));
   }
-  return rows;
 }
 
 sqlite3_stmt* Database::prepared(const std::string& sql) {
@@ -83,7 +96,10 @@ sqlite3_stmt* Database::prepared(const std::string& sql) {
 }
 
 void Database::fail() const {
-  throw Error(fmt::format("{}: {}", file_.string(), sqlite3_errmsg(connection_.get())));
+  std::string message = fmt::format("{}: {}", file_.string(), sqlite3_errmsg(connection_.get()));
+  if (sqlite3_errcode(connection_.get()) == SQLITE_IOERR)
+    message += ": " + std::generic_category().message(sqlite3_system_errno(connection_.get()));
+  throw Error(message);
 }
 
 }  // namespace corral::detail

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/value.h"
+#include "corral/runtime/config.h"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -18,12 +18,18 @@ namespace corral::detail {
 class Database {
  public:
   enum class Access : std::uint8_t { read, write };
-  using Row = std::vector<Value>;
 
   Database(const std::filesystem::path& file, Access access);
 
   /// Runs one statement, which is prepared once. A list or map is bound as JSON.
-  std::vector<Row> run(const std::string& sql, const std::vector<Value>& parameters = {});
+  void run(const std::string& sql, const std::vector<Value>& parameters = {});
+
+  /// As `run`, and hands over each row, by column name.
+  void each(const std::string& sql, const std::vector<Value>& parameters,
+            const std::function<void(const Config&)>& take);
+
+  /// The last row of a query that has one.
+  Config one(const std::string& sql);
 
  private:
   using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;

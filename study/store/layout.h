@@ -1,10 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
 
-/// Where things are in a study's folder.
+#include "corral/scheduler/trial_record.h"
+
+/// Where things are in a study's folder. Nothing in it holds the folder's own path.
 
 namespace corral::detail {
 
@@ -12,13 +13,19 @@ inline std::filesystem::path database_file(const std::filesystem::path& study) {
   return study / "study.db";
 }
 
+/// The trial may put what it likes here, so corral's checkpoints lie elsewhere.
 inline std::filesystem::path trial_folder(const std::filesystem::path& study, int trial) {
   return study / "trials" / std::to_string(trial);
 }
 
-inline std::filesystem::path checkpoint_folder(const std::filesystem::path& study, int trial,
-                                               std::int64_t iteration) {
-  return trial_folder(study, trial) / ("checkpoint-" + std::to_string(iteration));
+inline std::filesystem::path checkpoints_folder(const std::filesystem::path& study, int trial) {
+  return study / "checkpoints" / std::to_string(trial);
+}
+
+inline std::filesystem::path checkpoint_folder(const std::filesystem::path& study,
+                                               CheckpointId id) {
+  const std::string era = id.origin == 0 ? "" : "-exploit-" + std::to_string(id.origin);
+  return checkpoints_folder(study, id.trial) / ("iteration-" + std::to_string(id.iteration) + era);
 }
 
 }  // namespace corral::detail

@@ -1,150 +1,52 @@
 #include "corral/study/store/store.h"
 
-#include <fcntl.h>
-
-#include <array>
-#include <cerrno>
-#include <chrono>
-#include <cmath>
 #include <system_error>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/fd.h"
-#include "corral/runtime/text.h"
-#include "corral/study/json.h"
-#include "corral/study/store/layout.h"
+#include "corral/runtime/files.h"
+#include "corral/study/store/reading.h"
+#include "corral/study/store/rows.h"
 
-namespace corral {
-namespace detail {
+namespace corral::detail {
 namespace {
 
-// Configs, metrics and lists are JSON. Times are seconds since the Unix epoch.
-constexpr std::array kSchema{
-    "CREATE TABLE study (name TEXT, trainable TEXT, metric TEXT, mode TEXT, seed INTEGER, "
-    "simulated INTEGER, interrupted INTEGER, started REAL)",
-    "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, config TEXT, metrics TEXT, "
-    "iterations INTEGER, attempts INTEGER, gpus TEXT, waiting_for TEXT, error TEXT)",
-    "CREATE TABLE reports (trial INTEGER, attempt INTEGER, iteration INTEGER, metrics TEXT, time "
-    "REAL)",
-    "CREATE TABLE exploits (trial INTEGER, iteration INTEGER, donor INTEGER, donor_iteration "
-    "INTEGER, "
-    "donor_config TEXT, config TEXT, time REAL)",
-};
+namespace fs = std::filesystem;
 
-double now() { return Seconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
-
-/// JSON has no NaN or infinity, so they are stored as text.
-Value stored(const Metrics& metrics) {
-  Value::Map entries;
-  for (const auto& [name, number] : metrics)
-    entries[name] = std::isfinite(number) ? Value(number) : Value(fmt::format("{}", number));
-  return entries;
+/// Before anything is written to the folder.
+fs::path checked(fs::path folder, Store::Opening opening) {
+  if (opening == Store::Opening::resume) {
+    require_study(folder);
+  } else if (std::error_code error; !fs::create_directories(folder, error) && error) {
+    throw InvalidInput(fmt::format("cannot write to {}: {}; choose another --out", folder.string(),
+                                   error.message()));
+  }
+  return folder;
 }
 
-/// Creating the file is what claims the folder, also against a run that starts at the same moment.
-std::filesystem::path claim(const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  std::filesystem::path file = database_file(folder);
-  if (!error && Fd(::open(file.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666)))
-    return file;
-  if (!error && errno == EEXIST) {
-    throw InvalidInput(fmt::format(
-        "{} already holds a study, which corral will not overwrite; choose another --out",
-        folder.string()));
+/// A driver that was killed before its first commit leaves a file with nothing in it.
+bool is_blank(Database& database) {
+  try {
+    return format_of(database) == 0;
+  } catch (const Error&) {
+    return false;
   }
-  throw InvalidInput(fmt::format("cannot write to {}: {}; choose another --out", folder.string(),
-                                 error ? error.message() : std::generic_category().message(errno)));
-}
-
-template <class T>
-const T& as(const Value& value) {
-  const T* held = value.get_if<T>();
-  if (held == nullptr) throw Error("a record has a field of the wrong type");
-  return *held;
-}
-
-TrialState state_named(const std::string& name) {
-  for (int state = 0; state <= static_cast<int>(TrialState::failed); ++state) {
-    if (to_string(static_cast<TrialState>(state)) == name) return static_cast<TrialState>(state);
-  }
-  throw Error("a trial has the unknown state " + name);
-}
-
-TrialRecord trial_in(const Database::Row& row) {
-  const auto json_at = [&](std::size_t index) { return from_json(as<std::string>(row[index])); };
-  TrialRecord trial{.id = static_cast<int>(as<std::int64_t>(row[0])),
-                    .state = state_named(as<std::string>(row[1])),
-                    .config = Config(as<Value::Map>(json_at(2))),
-                    .iterations = as<std::int64_t>(row[4]),
-                    .attempts = static_cast<int>(as<std::int64_t>(row[5])),
-                    .waiting_for = as<std::string>(row[7])};
-  const Value metrics = json_at(3);
-  for (const auto& [name, number] : as<Value::Map>(metrics)) {
-    const auto* text = number.get_if<std::string>();
-    trial.metrics[name] =
-        text == nullptr ? as<double>(number) : parse_number<double>(*text).value_or(NAN);
-  }
-  const Value gpus = json_at(6);
-  for (const Value& gpu : as<Value::List>(gpus))
-    trial.gpus.push_back(static_cast<int>(as<std::int64_t>(gpu)));
-  if (const auto* error = row[8].get_if<std::string>()) trial.error = *error;
-  return trial;
-}
-
-StudyResult read_records(const std::filesystem::path& folder) {
-  Database database(database_file(folder), Database::Access::read);
-  database.run("BEGIN");
-  const std::int64_t version = as<std::int64_t>(database.run("PRAGMA user_version").at(0).at(0));
-  if (version != Store::kFormatVersion) {
-    throw Error(
-        version == 0
-            ? "it has no records yet"
-            : fmt::format(
-                  "it has format version {}, and this corral reads version {}; upgrade corral",
-                  version, Store::kFormatVersion));
-  }
-  const Database::Row study =
-      database.run("SELECT name, metric, mode, simulated, interrupted FROM study").at(0);
-  StudyResult result{.folder = folder,
-                     .name = as<std::string>(study[0]),
-                     .metric = as<std::string>(study[1]),
-                     .mode = study[2] == "min" ? Mode::min : Mode::max,
-                     .simulated = study[3] == 1,
-                     .interrupted = study[4] == 1};
-  std::vector<TrialRecord> trials;
-  for (const Database::Row& row : database.run("SELECT * FROM trials ORDER BY id")) {
-    result.trials.push_back(result_of(trials.emplace_back(trial_in(row))));
-  }
-  if (const TrialRecord* best = Objective{result.metric, result.mode}.best(trials)) {
-    // Until a trial ends, a clone may have left it an older folder of the same number.
-    const std::filesystem::path checkpoint = checkpoint_folder(folder, best->id, best->iterations);
-    result.best = {best->id, best->config, best->metrics.at(result.metric),
-                   best->finished() && std::filesystem::exists(checkpoint) ? checkpoint : ""};
-  }
-  return result;
 }
 
 }  // namespace
 
-TrialResult result_of(const TrialRecord& trial) {
-  return {trial.id,       trial.state, trial.config,      trial.metrics, trial.iterations,
-          trial.attempts, trial.gpus,  trial.waiting_for, trial.error};
-}
-
-Store::Store(const std::filesystem::path& folder, const Study& study, bool simulated)
-    : database_(claim(folder), Database::Access::write) {
-  database_.run("PRAGMA journal_mode = WAL");
-  database_.run(
-      "PRAGMA synchronous = NORMAL");  // A commit then survives any kill, though not a power cut.
-  database_.run("BEGIN");
-  for (const char* table : kSchema) database_.run(table);
-  database_.run("INSERT INTO study VALUES (?, ?, ?, ?, ?, ?, 0, ?)",
-                {study.name, study.trainable, study.metric, study.mode == Mode::min ? "min" : "max",
-                 study.seed, simulated, now()});
-  database_.run(fmt::format("PRAGMA user_version = {}", kFormatVersion));
-  database_.run("COMMIT");
+Store::Store(fs::path folder, Opening opening)
+    : folder_(checked(std::move(folder), opening)),
+      lock_(folder_),
+      database_(database_file(folder_), Database::Access::write) {
+  if (opening == Opening::resume) {
+    reading(folder_, [&] { require_records(database_); });
+  } else if (!is_blank(database_)) {
+    throw InvalidInput(
+        fmt::format("{0} already holds a study, which corral will not overwrite; choose another "
+                    "--out, or carry it on with: corral resume {0}",
+                    folder_.string()));
+  }
 }
 
 Store::~Store() {
@@ -156,46 +58,59 @@ Store::~Store() {
   }
 }
 
-void Store::commit(const Decisions& decisions, const std::vector<TrialRecord>& trials) {
-  if (decisions.changed_trials.empty()) return;
-  database_.run("BEGIN");
-  for (const int id : decisions.changed_trials) put(trials[id]);
-  if (const auto& report = decisions.report) {
-    database_.run("INSERT INTO reports VALUES (?, ?, ?, ?, ?)",
-                  {report->attempt.trial, report->attempt.number, report->iteration,
-                   stored(report->metrics), now()});
+Setup Store::setup() {
+  Setup stored;
+  reading(folder_, [&] {
+    stored = recall(json_in(database_.one("SELECT * FROM study"), "setup"), folder_);
+  });
+  return stored;
+}
+
+Records Store::records() {
+  Records stored;
+  reading(folder_, [&] {
+    stored = {get_trials(database_),
+              database_.one("SELECT coalesce(max(number), 0) AS n FROM exploits").get<int>("n")};
+  });
+  return stored;
+}
+
+void Store::begin(const Setup& setup, bool simulated, const std::vector<TrialRecord>& trials) {
+  database_.run("PRAGMA journal_mode = WAL");
+  // A commit then survives any kill, and a power cut takes only the last few.
+  database_.run("PRAGMA synchronous = NORMAL");
+  database_.run("BEGIN IMMEDIATE");
+  if (format_of(database_) == 0) {
+    create_tables(database_);
+    database_.run("INSERT INTO study (simulated) VALUES (0)");
   }
-  if (const auto& exploit = decisions.exploit) {
-    database_.run(
-        "INSERT INTO exploits VALUES (?, ?, ?, ?, ?, ?, ?)",
-        {exploit->trial, exploit->iteration, exploit->donor.trial, exploit->donor.iteration,
-         exploit->donor.config.entries(), exploit->config.entries(), now()});
+  database_.run("UPDATE study SET setup = ?, state = 'running', simulated = max(simulated, ?)",
+                {remember(setup, folder_), simulated});
+  for (const TrialRecord& trial : trials) {
+    if (!trial.finished() || trial.state == TrialState::failed) put_trial(database_, trial);
   }
   database_.run("COMMIT");
 }
 
-void Store::mark_interrupted() { database_.run("UPDATE study SET interrupted = 1"); }
-
-void Store::put(const TrialRecord& trial) {
-  database_.run("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                {trial.id, std::string(to_string(trial.state)), trial.config.entries(),
-                 stored(trial.metrics), trial.iterations, trial.attempts, list_of(trial.gpus),
-                 trial.waiting_for, trial.error ? Value(*trial.error) : Value()});
+void Store::commit(const Decisions& decisions, const std::vector<TrialRecord>& trials) {
+  if (decisions.changed_trials.empty() && decisions.changed_saves.empty()) return;
+  database_.run("BEGIN IMMEDIATE");
+  for (const int id : decisions.changed_trials) put_trial(database_, trials[id]);
+  for (const int id : decisions.changed_saves) put_saves(database_, trials[id]);
+  for (const CheckpointId& position : decisions.rewinds) supersede_after(database_, position);
+  if (decisions.report) put_report(database_, *decisions.report);
+  for (const Exploit& exploit : decisions.exploits) put_exploit(database_, exploit);
+  database_.run("COMMIT");
 }
 
-}  // namespace detail
-
-StudyResult read_result(const std::filesystem::path& folder) {
-  if (std::error_code ignored; !std::filesystem::exists(detail::database_file(folder), ignored)) {
-    throw InvalidInput(fmt::format("{} holds no study; give the folder that 'corral run' printed",
-                                   folder.string()));
-  }
-  try {
-    return detail::read_records(folder);
-  } catch (const std::exception& error) {
-    throw InvalidInput(
-        fmt::format("cannot read the study in {}: {}", folder.string(), error.what()));
-  }
+void Store::end(StudyState state) {
+  database_.run("UPDATE study SET state = ?", {std::string(to_string(state))});
 }
 
-}  // namespace corral
+void sync_commits(const fs::path& folder) {
+  // SQLite holds no lock on this file, so opening and closing it here drops none.
+  const fs::path log = database_file(folder) += "-wal";
+  if (fs::exists(log)) sync_path(log);
+}
+
+}  // namespace corral::detail

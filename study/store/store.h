@@ -5,31 +5,43 @@
 
 #include "corral/scheduler/plan.h"
 #include "corral/study/store/database.h"
-#include "corral/study/study.h"
+#include "corral/study/store/driver_lock.h"
+#include "corral/study/store/setup.h"
 
 namespace corral::detail {
 
-TrialResult result_of(const TrialRecord& trial);
-
-/// Writes a study's records. Any number of readers may use `read_result` meanwhile.
+/// The one writer of a study's records. Any number of readers may use `read_result` meanwhile.
 class Store {
  public:
-  static constexpr int kFormatVersion = 1;
+  enum class Opening : std::uint8_t { create, resume };
 
-  /// Creates the folder and the database. Throws InvalidInput if the folder already has a study.
-  Store(const std::filesystem::path& folder, const Study& study, bool simulated);
+  /// Throws InvalidInput if the folder has a driver; or has a study to `create`, or none to
+  /// `resume`.
+  Store(std::filesystem::path folder, Opening opening);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
   ~Store();
 
+  const std::filesystem::path& folder() const { return folder_; }
+
+  // What earlier runs left.
+  Setup setup();
+  Records records();
+
+  /// Marks the study as running with this setup, and with these configs for its trials.
+  void begin(const Setup& setup, bool simulated, const std::vector<TrialRecord>& trials);
+
   /// All of it or none.
   void commit(const Decisions& decisions, const std::vector<TrialRecord>& trials);
-  void mark_interrupted();
+  void end(StudyState state);
 
  private:
-  void put(const TrialRecord& trial);
-
+  std::filesystem::path folder_;
+  DriverLock lock_;
   Database database_;
 };
+
+/// Makes all that has been committed survive a power cut. Any thread may call it.
+void sync_commits(const std::filesystem::path& folder);
 
 }  // namespace corral::detail

@@ -54,7 +54,8 @@ Value placement_json(const PlannedTrial& trial) {
                     {"numa", list_of(trial.numa)},
                     {"cpus", list_of(cpus)},
                     {"ranks", ranks},
-                    {"env", map_of(trial.env)}};
+                    {"env", map_of(trial.env)},
+                    {"command", list_of(trial.command)}};
 }
 
 std::string name_of(Finding::Level level) {
@@ -100,6 +101,9 @@ std::string format_dry_run(const DryRun& plan) {
     }
     environments += fmt::format("trial {}: CUDA_VISIBLE_DEVICES={}\n {}\n", trial.trial,
                                 trial.env.at("CUDA_VISIBLE_DEVICES"), others);
+    std::vector<std::string> words;
+    std::ranges::transform(trial.command, std::back_inserter(words), shell_word);
+    if (!words.empty()) environments += fmt::format("  runs: {}\n", join(words, " "));
   }
   std::string text = plan.simulated ? kSimulatedLabel : "";
   if (!plan.placements.empty()) text += format_table(std::move(rows)) + "\n" + environments + "\n";

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/text.h"
-#include "corral/study/store/store.h"
+#include "corral/study/store/reading.h"
 #include "corral/study/view/study_view.h"
 #include "corral/study/warnings.h"
 
@@ -25,13 +25,23 @@ std::string score_in(const Metrics& metrics, const std::string& metric) {
 }  // namespace
 
 Progress::Progress(const Study& study, const PlanSpec& spec, const Topology& node,
-                   const std::filesystem::path& folder, bool quiet)
-    : study_(study), quiet_(quiet) {
+                   std::filesystem::path folder, bool quiet)
+    : study_(study),
+      folder_(std::move(folder)),
+      quiet_(quiet),
+      needs_state_(make_policy(spec)->uses_checkpoints()) {
   print(fmt::format("{}: {} on {} node with {}{}. Results go to {}\n", study.name,
                     count_of(study.trials, "trial"), node.simulated ? "a simulated" : "this",
                     count_of(std::ssize(node.gpus), "GPU"),
-                    node.simulated ? ", so training runs on the CPU" : "", folder.string()));
+                    node.simulated ? ", so training runs on the CPU" : "", folder_.string()));
   for (const std::string& warning : warnings_about(spec, node)) warn_once(warning);
+}
+
+void Progress::began(const std::vector<TrialRecord>& earlier) const {
+  if (earlier.empty()) return;
+  print(fmt::format("Resuming, with {} finished and {} unfinished\n",
+                    count_of(std::ranges::count_if(earlier, &TrialRecord::finished), "trial"),
+                    std::ranges::count_if(earlier, std::not_fn(&TrialRecord::finished))));
 }
 
 void Progress::placed(const TrialRecord& trial, const Placement& placement) {
@@ -46,18 +56,30 @@ void Progress::placed(const TrialRecord& trial, const Placement& placement) {
   }
   Config drawn;
   for (const auto& [name, domain] : study_.space) {
-    if (!std::holds_alternative<Value>(domain)) drawn.set(name, trial.config.get<Value>(name));
+    if (!std::holds_alternative<Value>(domain) && trial.config.contains(name))
+      drawn.set(name, trial.config.get<Value>(name));
   }
   say(fmt::format("trial {} {} on {} {}", trial.id, trial.attempts == 0 ? "started" : "resumed",
                   where, drawn.to_string()));
   for (const std::string& warning : placement.warnings) warn_once(warning);
 }
 
-void Progress::happened(const TrialRecord& trial, const Event& event, const Decisions& decisions) {
+void Progress::happened(const TrialRecord& trial, const Event& event) {
   if (const auto* waiting = std::get_if<event::Waiting>(&event)) {
     if (unsaid_wait_.empty()) waiting_since_ = Clock::now();
     unsaid_wait_ = fmt::format("trial {} waits: it {}", trial.id, waiting->reason);
   }
+  if (const auto* saved = std::get_if<event::Saved>(&event);
+      saved != nullptr && saved->empty && needs_state_) {
+    warn_once(
+        "the trainable saves no state, so a paused or cloned trial gets only its config and "
+        "iteration; "
+        "track() the state, or override save() and load()");
+  }
+  if (std::holds_alternative<event::Exited>(event)) exited(trial);
+}
+
+void Progress::decided(const Decisions& decisions) {
   if (const auto& report = decisions.report) {
     reported_since_table_ = true;
     if (std::exchange(first_report_, false) && !report->metrics.contains(study_.metric)) {
@@ -65,18 +87,44 @@ void Progress::happened(const TrialRecord& trial, const Event& event, const Deci
                             study_.metric, join(keys_of(report->metrics))));
     }
   }
-  if (decisions.exploit) exploited(*decisions.exploit);
-  if (std::holds_alternative<event::Exited>(event)) exited(trial);
+  for (const Exploit& exploit : decisions.exploits) exploited(exploit);
 }
 
-void Progress::saved_nothing() {
-  if (!std::holds_alternative<Pbt>(study_.policy)) return;
-  warn_once(
-      "the trainable saves no state, so a clone gets only its donor's config and iteration; "
-      "track() the state, or override save() and load()");
+void Progress::fell_back(const TrialRecord& trial, const std::string& why) const {
+  warn(trial.id,
+       why + (trial.saves.empty() ? "; there is none before it, so the trial starts over"
+                                  : fmt::format("; going back to iteration {}", trial.iterations)));
 }
 
-void Progress::tick(const std::vector<TrialRecord>& trials) {
+void Progress::warn(int trial, const std::string& warning) const {
+  print(fmt::format("warning: trial {}: {}\n", trial, warning));
+}
+
+void Progress::ended(StudyState state) const {
+  if (state == StudyState::finished) return;
+  print(fmt::format("{}\n", why_unfinished(state, folder_)));
+}
+
+void Progress::winding_up(StudyState why) const {
+  if (why == StudyState::gave_up) {
+    say(
+        fmt::format("giving up: the first {} failed in the same way, before any report "
+                    "(give_up_after: 0 turns this off)",
+                    count_of(study_.give_up_after, "trial")));
+    return;
+  }
+  say(fmt::format(
+      "{}: {}. Ctrl-C{} kills them at once",
+      why == StudyState::timed_out ? "the study's time limit is reached" : "interrupted",
+      study_.command.empty() ? "trials checkpoint at their next report, and stop"
+                             : "trials are sent SIGTERM",
+      why == StudyState::timed_out ? " twice" : " again"));
+}
+
+void Progress::tick(const Plan& plan) {
+  if (const auto why = plan.winding_up(); why && !std::exchange(winding_up_, true))
+    winding_up(*why);
+  if (winding_up_) return;
   const TimePoint now = Clock::now();
   if (!unsaid_wait_.empty() && now - waiting_since_ > kWaitWorthSaying)
     say(std::exchange(unsaid_wait_, ""));
@@ -84,7 +132,7 @@ void Progress::tick(const std::vector<TrialRecord>& trials) {
   last_table_ = now;
   std::vector<TrialResult> in_play;
   std::size_t finished = 0;
-  for (const TrialRecord& trial : trials) {
+  for (const TrialRecord& trial : plan.trials()) {
     finished += trial.finished() ? 1 : 0;
     if (!trial.finished() && in_play.size() < kMostRows) in_play.push_back(result_of(trial));
   }
@@ -94,24 +142,25 @@ void Progress::tick(const std::vector<TrialRecord>& trials) {
 
 void Progress::exploited(const Exploit& exploit) const {
   std::vector<std::string> changes;
-  for (const std::string& key : changed_keys(exploit.donor.config, exploit.config)) {
+  for (const std::string& key : changed_keys(exploit.donor.standing.config, exploit.config)) {
     changes.push_back(fmt::format("{} {} -> {}", key,
-                                  exploit.donor.config.get<Value>(key).to_string(),
-                                  exploit.config.get<Value>(key).to_string()));
+                                  exploit.donor.standing.config.get(key, Value()).to_string(),
+                                  exploit.config.get(key, Value()).to_string()));
   }
   say(fmt::format("trial {} cloned trial {} (exploit at iteration {}, {}): {}", exploit.trial,
-                  exploit.donor.trial, exploit.donor.iteration,
-                  score_in(exploit.donor.metrics, study_.metric),
+                  exploit.donor.checkpoint.trial, exploit.donor.checkpoint.iteration,
+                  score_in(exploit.donor.standing.metrics, study_.metric),
                   changes.empty() ? "config unchanged" : join(changes)));
 }
 
 void Progress::exited(const TrialRecord& trial) const {
-  if (trial.error) {
+  if (trial.failure && trial.state != TrialState::paused) {
     say(fmt::format("trial {} failed{}: {}", trial.id,
-                    trial.finished() ? "" : ", and will run again", *trial.error));
+                    trial.finished() ? "" : ", and will run again", trial.failure->message));
   } else {
-    say(fmt::format("trial {} {} at iteration {}: {}", trial.id, to_string(trial.state),
-                    trial.iterations, score_in(trial.metrics, study_.metric)));
+    say(fmt::format("trial {} {} at iteration {}: {}", trial.id,
+                    to_string(trial.closing_as.value_or(trial.state)), trial.iterations,
+                    score_in(trial.metrics, study_.metric)));
   }
 }
 

@@ -17,24 +17,33 @@ namespace corral::detail {
 class Progress {
  public:
   Progress(const Study& study, const PlanSpec& spec, const Topology& node,
-           const std::filesystem::path& folder, bool quiet);
+           std::filesystem::path folder, bool quiet);
 
+  /// `earlier` are the trials of the runs before this one.
+  void began(const std::vector<TrialRecord>& earlier) const;
   void placed(const TrialRecord& trial, const Placement& placement);
 
   /// `trial` is as the event left it.
-  void happened(const TrialRecord& trial, const Event& event, const Decisions& decisions);
-  void saved_nothing();
-  void tick(const std::vector<TrialRecord>& trials);
+  void happened(const TrialRecord& trial, const Event& event);
+  void decided(const Decisions& decisions);
+  void fell_back(const TrialRecord& trial, const std::string& why) const;
+  void warn(int trial, const std::string& warning) const;
+  void tick(const Plan& plan);
+  void ended(StudyState state) const;
 
  private:
   void exploited(const Exploit& exploit) const;
   void exited(const TrialRecord& trial) const;
+  void winding_up(StudyState why) const;
   void warn_once(const std::string& warning);
   void say(const std::string& line) const;
   void print(const std::string& text) const;
 
   const Study& study_;
+  std::filesystem::path folder_;
   bool quiet_;
+  bool needs_state_;
+  bool winding_up_ = false;
   TimePoint started_ = Clock::now();
   TimePoint last_table_ = started_;
   bool reported_since_table_ = false;

@@ -42,7 +42,8 @@ Value trial_json(const TrialResult& trial) {
                     {"attempts", trial.attempts},
                     {"gpus", list_of(trial.gpus)},
                     {"waiting_for", trial.waiting_for.empty() ? Value() : trial.waiting_for},
-                    {"error", trial.error ? Value(*trial.error) : Value()}};
+                    {"error", trial.error ? Value(*trial.error) : Value()},
+                    {"out_of_memory", trial.out_of_memory}};
 }
 
 }  // namespace
@@ -67,7 +68,7 @@ std::string format_trials(const std::vector<TrialResult>& trials, const std::str
 std::string format_status(const StudyResult& result) {
   std::string text = fmt::format("{}{}{}\n", result.name,
                                  result.simulated ? " (simulated node: trained on the CPU)" : "",
-                                 result.interrupted ? ", interrupted" : "");
+                                 result.state == StudyState::running ? ", running" : "");
   text += format_trials(result.trials, result.metric);
   for (const TrialResult& trial : result.trials) {
     if (!trial.waiting_for.empty())
@@ -76,6 +77,8 @@ std::string format_status(const StudyResult& result) {
       text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id, *trial.error,
                           trial_folder(result.folder, trial.id).string());
   }
+  if (result.state > StudyState::finished)
+    text += why_unfinished(result.state, result.folder) + "\n";
   return printable(text) + "\n" + format_best(result);
 }
 
@@ -90,16 +93,35 @@ std::string format_best(const StudyResult& result) {
   return printable(text);
 }
 
+std::string resume_line(const std::filesystem::path& folder) {
+  return "corral resume " + shell_word(folder.string().starts_with('-') ? "." / folder : folder);
+}
+
+std::string why_unfinished(StudyState state, const std::filesystem::path& folder) {
+  const std::string line = resume_line(folder);
+  switch (state) {
+    case StudyState::gave_up:
+      return fmt::format(
+          "The study gave up, as its first trials all failed alike. Once the cause is mended: {} "
+          "--retry-failed",
+          line);
+    case StudyState::timed_out:
+      return "The study reached its time limit. To carry on: " + line;
+    case StudyState::died:
+      return "The study's driver is gone. To carry on: " + line;
+    default:
+      return "The study was interrupted. To carry on: " + line;
+  }
+}
+
 Value status_json(const StudyResult& result) {
   Value::List trials;
   for (const TrialResult& trial : result.trials) trials.push_back(trial_json(trial));
-  return Value::Map{{"name", result.name},
-                    {"folder", result.folder.string()},
-                    {"metric", result.metric},
-                    {"mode", result.mode == Mode::min ? "min" : "max"},
-                    {"simulated", result.simulated},
-                    {"best", best_json(result)},
-                    {"trials", trials}};
+  return Value::Map{
+      {"name", result.name},           {"folder", result.folder.string()},
+      {"metric", result.metric},       {"mode", result.mode == Mode::min ? "min" : "max"},
+      {"simulated", result.simulated}, {"state", std::string(to_string(result.state))},
+      {"best", best_json(result)},     {"trials", trials}};
 }
 
 Value best_json(const StudyResult& result) {

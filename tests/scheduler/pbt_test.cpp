@@ -11,24 +11,25 @@ std::vector<TrialRecord> population(const std::vector<double>& scores) {
   std::vector<TrialRecord> trials;
   for (const double score : scores) {
     const int id = static_cast<int>(trials.size());
-    const Config config{{"lr", 0.1 * (id + 1)}};
-    const Metrics metrics{{"score", score}};
-    trials.push_back({.id = id,
-                      .state = TrialState::running,
-                      .config = config,
-                      .metrics = metrics,
-                      .iterations = 2,
-                      .saved = SavePoint{id, 2, config, metrics}});
+    TrialRecord& trial = trials.emplace_back(TrialRecord{
+        {.iterations = 2, .config = {{"lr", 0.1 * (id + 1)}}, .metrics = {{"score", score}}},
+        id,
+        TrialState::running});
+    trial.saves.push_back({trial.position(), trial});
   }
   return trials;
 }
 
 /// The donor of each trial, or -1.
 std::vector<int> donors_in(const std::vector<TrialRecord>& trials, const Pbt& options = {}) {
-  const PbtPolicy policy(options, {"score", Mode::max}, {{"lr", Uniform{0, 1}}}, 1);
+  const Objective objective{"score", Mode::max};
+  PbtPolicy policy(options, {{"lr", Uniform{0, 1}}}, 1);
   std::vector<int> donors(trials.size());
-  for (const TrialRecord& trial : trials)
-    donors[trial.id] = policy.judge(trial, trials).clone.value_or(Ruling::Clone{-1}).source;
+  for (const TrialRecord& trial : trials) {
+    const Ruling ruling = policy.judge({trial.id, trial.iterations, objective.cost(trial.metrics)},
+                                       Trials(trials, objective));
+    donors[trial.id] = ruling.clone ? ruling.clone->source : -1;
+  }
   return donors;
 }
 
@@ -43,7 +44,7 @@ TEST(Pbt, NobodyIsReplacedBetweenIntervalsOrByAnEqual) {
 
 TEST(Pbt, AFreshCloneDoesNotPassOnWhatItInherited) {
   std::vector<TrialRecord> trials = population({0.1, 0.9, 0.5});
-  trials[1].saved = SavePoint{.trial = 7, .metrics = {{"score", 0.9}}};
+  trials[1].origin = trials[1].saves.back().standing.origin = 1;
   EXPECT_THAT(donors_in(trials), ElementsAre(2, -1, -1));
 }
 

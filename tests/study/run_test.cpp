@@ -22,14 +22,6 @@ void counts(Trial& trial) {
   }
 }
 
-/// Leaves a process in a session of its own, which ignores SIGTERM.
-void leave_a_daemon() {
-  if (::fork() != 0) return;
-  ::setsid();
-  std::signal(SIGTERM, SIG_IGN);
-  while (true) ::pause();
-}
-
 /// Rank 1 of trial 0 throws, while rank 0 waits for it in a collective.
 void first_throws(Trial& trial) {
   leave_a_daemon();
@@ -112,8 +104,9 @@ TEST_F(StudyRun, AKilledRankIsRetriedFromItsCheckpoint) {
   EXPECT_EQ(result.trials.at(0).metrics.at("score"), 21);
   EXPECT_EQ(result.trials.at(0).attempts, 2);
   EXPECT_EQ(reports_of(result.folder).size(), 7) << "only iteration 3 is done twice";
-  EXPECT_FALSE(std::filesystem::exists(result.folder / "trials/0/checkpoint-2"));
-  EXPECT_TRUE(std::filesystem::exists(result.folder / "trials/0/checkpoint-4/manifest.json"));
+  EXPECT_THAT(names_in(result.folder / "checkpoints/0"),
+              ElementsAre("iteration-2", "iteration-4", "iteration-6"))
+      << "the two latest, and the best";
 }
 
 TEST_F(StudyRun, AMetricThatIsNeverReportedNamesThoseThatWere) {
@@ -144,20 +137,34 @@ class HungRun : public ScratchTest {
       ASSERT_TRUE(eventually([&] { return detail::try_read_file(path(log)) == "hanging\n"; }))
           << driver.err();
     }
-    ASSERT_EQ(driver.family("corral-rank").size(), 4);
+    // The rank that listed the trainables may still be leaving.
+    ASSERT_TRUE(eventually([&] { return driver.family("corral-rank").size() == 4; }));
   }
 
   pid_t the(const std::string& name) const {
     return name == "driver" ? driver.pid() : driver.family("corral-" + name).at(0);
   }
 
-  Process driver{corral_command({"run", study_file("hangs", "resources: {gpus: 2}"), "--simulate",
-                                 "2", "--out", path("out")}),
-                 {{"TMPDIR", path("")}}};
+  Process driver{
+      corral_command({"run", study_file("hangs", "resources: {gpus: 2}\ntimeout: {grace: 1h}"),
+                      "--simulate", "2", "--out", path("out")}),
+      {{"TMPDIR", path("")}}};
 };
 
-TEST_F(HungRun, StatusReadsItLiveAndCtrlCEndsItCleanly) {
+TEST_F(HungRun, ReadersAreWelcomeAndASecondDriverIsNot) {
+  EXPECT_EQ(read_result(path("out")).state, StudyState::running);
   EXPECT_EQ(read_result(path("out")).trials.at(0).state, TrialState::running);
+  const Outcome second = run_corral({"resume", path("out")});
+  EXPECT_EQ(second.status, 2);
+  EXPECT_THAT(second.err, HasSubstr("another corral is running the study"));
+}
+
+TEST_F(HungRun, ASecondCtrlCKillsAtOnce) {
+  ::kill(driver.pid(), SIGINT);
+  ASSERT_TRUE(eventually([&] { return driver.err().find("Ctrl-C again") != std::string::npos; }));
+  ASSERT_TRUE(eventually([&, since = detail::Clock::now()] {
+    return detail::Clock::now() - since > 20ms;
+  })) << "sooner, it is taken for an echo of the first";
   ::kill(driver.pid(), SIGINT);
   EXPECT_EQ(driver.wait().status, 130);
   EXPECT_THAT(driver.family(), IsEmpty());
@@ -175,6 +182,8 @@ TEST_P(KilledRun, LeavesNoProcess) {
   EXPECT_EQ(driver.wait().status, GetParam()[0] == "driver" ? 137 : 1);
   EXPECT_TRUE(eventually([&] { return driver.family().empty(); }));
   EXPECT_EQ(reports_of(path("out")).size(), 1);
+  EXPECT_EQ(read_result(path("out")).state,
+            GetParam()[0] == "driver" ? StudyState::died : StudyState::finished);
   for (const auto& entry : std::filesystem::directory_iterator(path(""))) {
     EXPECT_THAT(entry.path().filename().string(), Not(::testing::StartsWith("corral-")))
         << "sockets are left";

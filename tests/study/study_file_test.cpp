@@ -1,3 +1,7 @@
+#include "corral/study/file/study_file.h"
+
+#include "corral/runtime/text.h"
+#include "corral/study/json.h"
 #include "support/fixtures.h"
 
 namespace corral::test {
@@ -34,6 +38,9 @@ policy: {pbt: {interval: 2, factors: [0.5, 2]}}
 stop: {iterations: 100}
 checkpoint: {every: 3, keep: 2}
 max_failures: 5
+timeout: {iteration: 90, trial: 1h30m, study: 2 days, grace: 0.5s}
+give_up_after: 2
+env: {RATE: 1e-3}
 )");
   EXPECT_EQ(study.program, path("bin/train"));
   EXPECT_EQ(study.resources, (Resources{2, 1, 3, 1U << 30U, 2'000'000'000, true, true, false}));
@@ -45,6 +52,27 @@ max_failures: 5
   EXPECT_EQ(std::tuple(study.trials, study.seed, study.max_concurrent, study.stop.iterations,
                        study.checkpoint.every, study.checkpoint.keep, study.max_failures),
             std::tuple(4, 9, 3, 100, 3, 2, 5));
+  EXPECT_EQ(std::tuple(study.timeout.iteration, study.timeout.trial, study.timeout.study,
+                       study.timeout.grace),
+            std::tuple(90s, 90min, 48h, 500ms));
+  EXPECT_EQ(study.give_up_after, 2);
+  EXPECT_EQ(study.env.at("RATE"), "1e-3");
+
+  // What the store keeps reads back as the same study.
+  const Value stored = detail::from_json(detail::to_json(detail::settings_of(study)));
+  const Study again = detail::study_from(detail::Setting::of(stored, ""), "elsewhere/study.db");
+  EXPECT_EQ(detail::settings_of(again), detail::settings_of(study));
+  EXPECT_EQ(again.resources, study.resources);
+  EXPECT_EQ(detail::keys_of(again.space), detail::keys_of(study.space));
+}
+
+TEST_F(StudyFile, TimesAreReadAsPeopleTypeThem) {
+  for (const char* typed : {"5400", "5_400", "90m", "90 min", "1.5H", "1h 30m", "1:30:00", "5.4e3"})
+    EXPECT_EQ(read(std::string("timeout:\n  trial: ") + typed).timeout.trial, 90min) << typed;
+  for (const char* typed : {"1:30", "soon", "-5s", "1h30", "10 months", "inf"})
+    EXPECT_THAT(refusal(std::string("timeout:\n  trial: ") + typed),
+                HasSubstr("s.yaml:5: timeout.trial: expected a length of time"))
+        << typed;
 }
 
 TEST_F(StudyFile, NumbersAreReadAsPeopleTypeThem) {

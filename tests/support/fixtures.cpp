@@ -37,6 +37,22 @@ std::filesystem::path source_file(const std::string& relative) {
   return std::filesystem::path(CORRAL_SOURCE_DIR) / relative;
 }
 
+std::filesystem::path python_with_torch() {
+  const std::filesystem::path torch = CORRAL_TORCH_ROOT;
+  if (!std::filesystem::exists(torch / "__init__.py")) return {};
+  // PREFIX/lib/pythonX.Y/site-packages/torch
+  const std::filesystem::path python = (torch / "../../../../bin/python3").lexically_normal();
+  return std::filesystem::exists(python) ? python : "python3";
+}
+
+std::vector<std::string> names_in(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder))
+    names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
 std::string ScratchTest::write(const std::string& name, const std::string& text) const {
   std::filesystem::create_directories(path(name).parent_path());
   std::ofstream(path("draft"), std::ios::binary) << text;

@@ -34,6 +34,20 @@ std::string error_of(const std::function<void()>& action) {
 
 std::filesystem::path source_file(const std::string& relative);
 
+/// The Python whose PyTorch this build uses. Empty if there is none.
+std::filesystem::path python_with_torch();
+
+/// What a folder holds, in order.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
+
+/// One field of each trial.
+template <class T>
+std::vector<T> each(const StudyResult& result, T TrialResult::* field) {
+  std::vector<T> values;
+  for (const TrialResult& trial : result.trials) values.push_back(trial.*field);
+  return values;
+}
+
 /// A test with a folder of its own.
 class ScratchTest : public ::testing::Test {
  protected:

@@ -107,6 +107,13 @@ Outcome run_corral(const std::vector<std::string>& arguments, const Environment&
   return outcome;
 }
 
+void leave_a_daemon() {
+  if (::fork() != 0) return;
+  ::setsid();
+  std::signal(SIGTERM, SIG_IGN);
+  while (true) ::pause();
+}
+
 bool is_alive(pid_t pid) {
   const std::string stat = try_read_file("/proc/" + std::to_string(pid) + "/stat").value_or(") Z");
   return stat.find(") Z") == std::string::npos;

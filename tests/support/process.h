@@ -58,4 +58,7 @@ Outcome run_corral(const std::vector<std::string>& arguments, const Environment&
 
 bool is_alive(pid_t pid);
 
+/// Leaves a process in a session of its own, which ignores SIGTERM.
+void leave_a_daemon();
+
 }  // namespace corral::test

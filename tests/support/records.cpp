@@ -5,21 +5,14 @@
 
 #include <gtest/gtest.h>
 
-#include "corral/study/json.h"
-#include "corral/study/store/database.h"
+#include "corral/study/store/rows.h"
 
 namespace corral::test {
 namespace {
 
 using namespace detail;
 
-std::int64_t number_in(const Value& cell) { return std::get<std::int64_t>(cell.variant()); }
-
-Config config_in(const Value& cell) {
-  return Config(std::get<Value::Map>(from_json(std::get<std::string>(cell.variant())).variant()));
-}
-
-void expect_follows(const Report& report, const Report& earlier) {
+void expect_follows(const StoredReport& report, const StoredReport& earlier) {
   EXPECT_EQ(report.iteration, earlier.iteration + 1) << "trial " << report.trial;
   EXPECT_EQ(report.metrics.get<double>("before"), earlier.metrics.get<double>("after"))
       << "trial " << report.trial << ", iteration " << report.iteration;
@@ -27,36 +20,40 @@ void expect_follows(const Report& report, const Report& earlier) {
 
 }  // namespace
 
-std::vector<Report> reports_of(const std::filesystem::path& study) {
+std::vector<StoredReport> reports_of(const std::filesystem::path& study) {
   Database database(study / "study.db", Database::Access::read);
   std::map<int, CloneRecord> fresh_clones;
-  std::vector<Report> reports;
-  for (const Database::Row& row :
-       database.run("SELECT time, trial, iteration, metrics, NULL, NULL FROM reports UNION ALL "
-                    "SELECT time, trial, donor_iteration, config, donor, donor_config FROM "
-                    "exploits ORDER BY 1")) {
-    const auto trial = static_cast<int>(number_in(row[1]));
-    if (row[4] != Value()) {
-      fresh_clones[trial] = {static_cast<int>(number_in(row[4])), number_in(row[2]),
-                             config_in(row[5]), config_in(row[3])};
-      continue;
-    }
-    const auto clone = fresh_clones.extract(trial);
-    reports.push_back({trial, number_in(row[2]), config_in(row[3]),
-                       clone ? std::optional(clone.mapped()) : std::nullopt});
-  }
+  std::vector<StoredReport> reports;
+  database.each(
+      "SELECT time, trial, iteration, metrics, superseded, NULL AS donor, NULL AS donor_config "
+      "FROM reports "
+      "UNION ALL SELECT time, trial, donor_iteration, config, 0, donor, donor_config FROM exploits "
+      "WHERE NOT superseded ORDER BY 1",
+      {}, [&](const Config& row) {
+        StoredReport report{row.get<int>("trial"), row.get<int>("iteration"),
+                            json_in(row, "metrics"), row.get<int>("superseded") != 0};
+        if (row.get<Value>("donor") != Value()) {
+          fresh_clones[report.trial] = {row.get<int>("donor"), report.iteration,
+                                        json_in(row, "donor_config"), report.metrics};
+          return;
+        }
+        if (!report.superseded && fresh_clones.contains(report.trial))
+          report.after_clone = fresh_clones.extract(report.trial).mapped();
+        reports.push_back(report);
+      });
   return reports;
 }
 
-int expect_unbroken_lineage(const std::vector<Report>& reports) {
+int expect_unbroken_lineage(const std::vector<StoredReport>& reports) {
   int clones = 0;
-  std::map<int, const Report*> latest;
-  for (const Report& report : reports) {
+  std::map<int, const StoredReport*> latest;
+  for (const StoredReport& report : reports) {
+    if (report.superseded) continue;
     if (const auto& clone = report.after_clone) {
       ++clones;
       // A donor that was itself a clone may have passed that iteration twice; its config tells
       // which.
-      const auto earned = std::ranges::find_if(reports, [&](const Report& other) {
+      const auto earned = std::ranges::find_if(reports, [&](const StoredReport& other) {
         return other.trial == clone->donor && other.iteration == clone->donor_iteration &&
                other.metrics.get<double>("lr") == clone->donor_config.get<double>("lr") &&
                other.metrics.get<double>("after") == report.metrics.get<double>("before");

@@ -158,12 +158,12 @@ TEST_F(TorchState, ATrialThatPausesEveryIterationEndsAsAnUnbrokenOne) {
     ASSERT_EQ(paused.trials.at(1).error, std::nullopt);
     EXPECT_GT(paused.trials[1].attempts, 2);
     for (const char* entry : {"body", "head", "first", "second"}) {
-      const std::string file = std::string("trials/1/checkpoint-5/") + entry + ".safetensors";
+      const std::string file = std::string("checkpoints/1/iteration-5/") + entry + ".safetensors";
       EXPECT_EQ(detail::try_read_file(paused.folder / file).value_or("missing"),
                 detail::try_read_file(unbroken.folder / file))
           << entry;
     }
-    EXPECT_THAT(detail::try_read_file(paused.folder / "trials/1/checkpoint-5/body.safetensors")
+    EXPECT_THAT(detail::try_read_file(paused.folder / "checkpoints/1/iteration-5/body.safetensors")
                     .value_or(""),
                 AllOf(HasSubstr("0.bias"), Not(HasSubstr("0.weight"))));
   }
@@ -199,9 +199,9 @@ void TorchTest::expect_exact_clones(int trials, int gpus, const ClusterOptions& 
     EXPECT_EQ(trial.error, std::nullopt);
     EXPECT_TRUE(!result.simulated || trial.attempts == 1) << "an exploit restarts nobody";
   }
-  const std::vector<Report> reports = reports_of(result.folder);
+  const std::vector<StoredReport> reports = reports_of(result.folder);
   EXPECT_GE(expect_unbroken_lineage(reports), 3);
-  for (const Report& report : reports) {
+  for (const StoredReport& report : reports) {
     EXPECT_TRUE(!report.after_clone || report.metrics.get<double>("lr") !=
                                            report.after_clone->donor_config.get<double>("lr"));
   }

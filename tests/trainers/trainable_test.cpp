@@ -140,7 +140,7 @@ void swallows_everything(Trial& trial) {
 
 class TrainableForms : public ScratchTest {
  protected:
-  std::vector<Report> run_pbt(const std::string& trainable, int node_gpus) {
+  std::vector<StoredReport> run_pbt(const std::string& trainable, int node_gpus) {
     const Study study{.trainable = trainable,
                       .metric = "score",
                       .trials = 4,
@@ -152,15 +152,15 @@ class TrainableForms : public ScratchTest {
       EXPECT_EQ(trial.error, std::nullopt);
       EXPECT_TRUE(node_gpus < 8 || trial.attempts == 1) << "an exploit restarts nobody";
     }
-    const std::vector<Report> reports = reports_of(result.folder);
+    const std::vector<StoredReport> reports = reports_of(result.folder);
     EXPECT_GE(expect_unbroken_lineage(reports), 3);
     return reports;
   }
 
   /// Whether each clone's first step was the first of its object.
-  static std::vector<bool> rebuilt_in(const std::vector<Report>& reports) {
+  static std::vector<bool> rebuilt_in(const std::vector<StoredReport>& reports) {
     std::vector<bool> rebuilt;
-    for (const Report& report : reports) {
+    for (const StoredReport& report : reports) {
       if (report.after_clone) rebuilt.push_back(report.metrics.get<int>("age") == 1);
     }
     return rebuilt;

@@ -1,0 +1,12 @@
+# Tunes a torchrun script without changing it. python3 must be one that has PyTorch.
+#
+#     build/bin/corral run examples/command/study.yaml --simulate 4
+name: torchrun-script
+command: [python3, train.py, --lr, "{lr}"]
+metric: loss
+mode: min
+metric_pattern: 'on (?P<ranks>\d+) ranks: loss (\S+)'
+trials: 4
+resources: {gpus: 2}
+space:
+  lr: {loguniform: [0.01, 0.3]}

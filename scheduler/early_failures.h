@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <set>
+#include <string>
+
+namespace corral::detail {
+
+/// Notices that the first trials of a run have all failed in the same way, before any report. The
+/// fault is then in the code or the set-up, and the other trials would only repeat it.
+class EarlyFailures {
+ public:
+  /// It never fires if `enough` is 0.
+  explicit EarlyFailures(int enough) : enough_(enough), possible_(enough > 0) {}
+
+  void started(int trial);
+
+  /// Some trial has reported, or completed.
+  void succeeded() { possible_ = false; }
+
+  /// Takes a trial that has failed for good. True if it is the last of the first trials.
+  bool failed(int trial, const std::string& message);
+
+ private:
+  std::size_t enough_;
+  bool possible_;
+  std::set<int> first_;
+  std::size_t failed_ = 0;
+  std::string way_;
+};
+
+}  // namespace corral::detail

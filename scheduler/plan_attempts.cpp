@@ -1,0 +1,201 @@
+#include <utility>
+
+#include "corral/scheduler/plan.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr std::chrono::minutes kDefaultCheckpointPeriod{5};
+
+template <class... Kinds>
+bool is_any_of(const auto& variant) {
+  return (std::holds_alternative<Kinds>(variant) || ...);
+}
+
+}  // namespace
+
+void Plan::handle(TrialRecord& trial, Attempt& /*attempt*/, const event::Waiting& waiting) {
+  if (unplaced_ == trial.id) trial.waiting_for = waiting.reason;
+}
+
+void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Placed& placed) {
+  unplaced_.reset();
+  trial.state = TrialState::running;
+  trial.attempts = attempt.number;
+  trial.gpus = placed.gpus;
+  trial.waiting_for.clear();
+  attempt.persisted_at = now_;
+  attempt.clock.start(now_);
+}
+
+void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& reported) {
+  if (attempt.dismissed) return;
+  early_failures_.succeeded();
+  trial.run_time += attempt.clock.stop(now_);
+  // Not sooner: a command that resumes itself may find that it has nothing left to report.
+  if (!std::exchange(attempt.has_reported, true) && !spec_.can_save) rewind(trial);
+  ++trial.iterations;
+  trial.metrics = reported.metrics;
+  decisions_.report = {attempt.number, trial.position(), reported.metrics};
+  if (reported.last || (spec_.stop.iterations && trial.iterations >= *spec_.stop.iterations))
+    attempt.leaving_as = TrialState::completed;
+
+  attempt.ruling.reset();
+  attempt.saved = false;
+  attempt.for_disk = checkpoint_is_due(trial, attempt);
+  attempt.for_disk ? order(trial, attempt, action::Save{}) : rule_on(trial, attempt);
+}
+
+void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& saved) {
+  trial.run_time += attempt.clock.stop(now_);
+  attempt.saved = true;
+  // A trainable that saves nothing may still have state. Unless the study asks for checkpoints, it
+  // must then start over rather than go on from here with a fresh object.
+  if (!saved.empty || policy_->uses_checkpoints() || spec_.checkpoint.every.value_or(0) > 0) {
+    ledger_.add(trial, {trial.position(), trial,
+                        saved.empty ? SavePoint::Place::nowhere : SavePoint::Place::memory});
+  }
+  if (attempt.for_disk) {
+    ledger_.persist(trial);
+    attempt.persisted_at = now_;
+  }
+  attempt.ruling ? answer(trial, attempt) : rule_on(trial, attempt);
+}
+
+void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exited) {
+  trial.run_time += attempt.clock.stop(now_);
+  const Attempt gone = std::move(live_.extract(trial.id).mapped());
+  if (unplaced_ == trial.id) unplaced_.reset();
+  trial.waiting_for.clear();
+  if (trial.finished()) return;
+  if (trial.closing_as) {
+    trial.state = TrialState::paused;
+    trial.waiting_for = "its last checkpoint to reach the disk";
+  } else if (!gone.dismissed && !exited.failure) {
+    early_failures_.succeeded();
+    finish(trial, TrialState::completed);
+  } else if (!gone.dismissed && !winding_up_) {
+    fail(trial, *exited.failure);
+  } else {
+    // The signal that stops a study often reaches its ranks too, so no death counts by then.
+    trial.state = trial.attempts == 0 ? TrialState::pending : TrialState::paused;
+    if (!winding_up_) trial.waiting_for = "its next turn";
+    if (spec_.can_save) rewind(trial);
+    ledger_.persist(trial);
+    yielded_.push_back(trial.id);
+  }
+}
+
+bool Plan::checkpoint_is_due(const TrialRecord& trial, const Attempt& attempt) const {
+  if (!spec_.can_save) return false;
+  if (attempt.leaving_as) return true;
+  const std::optional<std::int64_t>& every = spec_.checkpoint.every;
+  if (!every) return now_ - attempt.persisted_at >= kDefaultCheckpointPeriod;
+  return *every > 0 && trial.iterations % *every == 0;
+}
+
+void Plan::rule_on(TrialRecord& trial, Attempt& attempt) {
+  const Report report{trial.id, trial.iterations, spec_.objective.cost(trial.metrics)};
+  const Ruling& ruling = attempt.ruling.emplace(
+      attempt.leaving_as ? Ruling() : policy_->judge(report, Trials(trials_, spec_.objective)));
+  if (ruling.clone) clone(trial, *ruling.clone);
+  const bool resized = ruling.clone && request_for(spec_, node_, trial.config) != attempt.resources;
+  const bool yields = ruling.next == Ruling::Next::yield && someone_waits();
+  if (!attempt.leaving_as && (resized || yields || winding_up_))
+    attempt.leaving_as = TrialState::paused;
+
+  if (spec_.can_save && !attempt.saved && !ruling.clone && (ruling.save || attempt.leaving_as)) {
+    attempt.for_disk = attempt.leaving_as || !spec_.checkpoint.every;
+    order(trial, attempt, action::Save{});
+  } else {
+    answer(trial, attempt);
+  }
+}
+
+void Plan::answer(TrialRecord& trial, Attempt& attempt) {
+  if (winding_up_ && !attempt.leaving_as) attempt.leaving_as = TrialState::paused;
+  if (attempt.leaving_as) {
+    order(trial, attempt, action::Leave{attempt.leaving_as == TrialState::completed});
+    ledger_.persist(trial);
+    trial.failure.reset();
+    if (attempt.leaving_as != TrialState::paused) close(trial, *attempt.leaving_as);
+  } else if (attempt.ruling && attempt.ruling->clone) {
+    order(trial, attempt, action::Restore{});
+  } else {
+    order(trial, attempt, action::Continue{});
+  }
+}
+
+void Plan::order(TrialRecord& trial, Attempt& attempt, decltype(Action::what) what) {
+  using namespace action;
+  if (is_any_of<Continue, Save, Restore>(what)) attempt.clock.start(now_);
+  if (is_any_of<Save>(what) && winding_up_) attempt.clock.wind_up(spec_.timeout, now_);
+  if (is_any_of<Leave, Terminate>(what)) {
+    attempt.dismissed = true;
+    trial.run_time += attempt.clock.stop(now_);
+  }
+  decisions_.changed_trials.insert(trial.id);
+  decisions_.actions.push_back({{trial.id, attempt.number}, std::move(what)});
+}
+
+void Plan::clone(TrialRecord& trial, Ruling::Clone ruling) {
+  TrialRecord& donor = trials_[ruling.source];
+  // The decision outlives the driver only if the donor's checkpoint does.
+  ledger_.persist(donor);
+  SavePoint save = donor.saves.back();
+  decisions_.exploits.push_back({++exploits_, trial.id, trial.iterations, save, ruling.config});
+  save.standing.origin = exploits_;
+  save.standing.config = std::move(ruling.config);
+  save.standing.metrics.clear();
+  static_cast<Standing&>(trial) = save.standing;
+  ledger_.add(trial, std::move(save));
+  decisions_.changed_trials.insert(trial.id);
+}
+
+/// Takes the trial back to its latest save, where its next attempt will begin.
+void Plan::rewind(TrialRecord& trial) {
+  Standing earlier = trial.saves.empty() ? Standing() : trial.saves.back().standing;
+  // Only an exploit that is undone takes the config back: a resume may have changed it since.
+  if (trial.saves.empty() || earlier.origin == trial.origin) earlier.config = trial.config;
+  const CheckpointId before = trial.position();
+  static_cast<Standing&>(trial) = std::move(earlier);
+  if (trial.position() == before) return;
+  decisions_.rewinds.push_back(trial.position());
+  decisions_.changed_trials.insert(trial.id);
+}
+
+void Plan::fail(TrialRecord& trial, const Failure& failure) {
+  using Kind = Failure::Kind;
+  if (failure.kind != Kind::hardware) ++trial.failures;
+  ledger_.persist(trial);
+  trial.failure = failure;
+  if (failure.kind >= Kind::final || trial.failures > spec_.max_failures) {
+    finish(trial, TrialState::failed);
+    if (early_failures_.failed(trial.id, failure.message)) begin_winding_up(StudyState::gave_up);
+    return;
+  }
+  trial.state = TrialState::pending;
+  if (spec_.can_save) rewind(trial);
+  ready_.push_back(trial.id);
+}
+
+/// Finishes the trial, as soon as its last checkpoint is safe.
+void Plan::close(TrialRecord& trial, TrialState state) {
+  const SavePoint* last = trial.current_save();
+  if (last == nullptr || last->durable()) {
+    finish(trial, state);
+  } else {
+    trial.closing_as = state;
+  }
+}
+
+void Plan::finish(TrialRecord& trial, TrialState state) {
+  trial.state = state;
+  trial.closing_as.reset();
+  trial.waiting_for.clear();
+  if (state != TrialState::failed) trial.failure.reset();
+  ledger_.prune(trial);
+  decisions_.changed_trials.insert(trial.id);
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,81 @@
+#include "corral/study/command/command_host.h"
+
+#include "corral/actors/peer/endpoint.h"
+#include "corral/actors/rank.h"
+#include "corral/actors/this_actor.h"
+#include "corral/study/command/command_process.h"
+#include "corral/study/command/placeholders.h"
+#include "corral/trainers/host_collective.h"
+
+namespace corral::detail {
+namespace {
+
+/// Hands rank 0's reports to the driver, and waits for each to be stored.
+class Reporter {
+ public:
+  Reporter(const CommandSpec& spec, const Handle<TrialDesk>& desk)
+      : spec_(spec), desk_(desk), reader_(spec.metric, spec.metric_pattern) {}
+
+  void take(std::string_view line) {
+    std::optional<Metrics> metrics;
+    try {
+      metrics = reader_.read(line);
+    } catch (const Error& error) {
+      // One garbled line must not cost hours of training.
+      if (unreadable_.empty()) submit(Remark{unreadable_ = error.what()});
+    }
+    if (!metrics) return;
+    reported_ = true;
+    submit(RankReport{std::move(*metrics)});
+  }
+
+  /// Throws if the command tried to report and never could.
+  void finish() const {
+    if (!reported_ && !unreadable_.empty()) throw Error(unreadable_);
+  }
+
+ private:
+  void submit(decltype(Submission::body) body) const {
+    desk_.call<&TrialDesk::submit>(Submission{spec_.trial, spec_.attempt, 0, std::move(body)})
+        .get();
+  }
+
+  const CommandSpec& spec_;
+  const Handle<TrialDesk>& desk_;
+  ReportReader reader_;
+  bool reported_ = false;
+  std::string unreadable_;
+};
+
+}  // namespace
+
+void CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
+  constexpr Seconds kLookForQuit{0.05};
+  const int rank = this_actor::rank();
+  const int port = agree_on_port();
+  Reporter reporter(spec, desk);
+  const LineSplitter::Take take = [&](std::string_view line) { reporter.take(line); };
+  CommandProcess process(
+      Placeholders(spec.config, spec.trial, spec.folder, port).fill(spec.command),
+      {command_environment(spec, rank, this_actor::group_size(), port, current_environment()),
+       spec.directory},
+      rank == 0 ? take : nullptr);
+
+  Endpoint& endpoint = Access::ref_of(desk)->endpoint();
+  bool terminated = false;
+  std::optional<ExitStatus> status;
+  while (!(status = process.wait(kLookForQuit))) {
+    if (endpoint.told_to_quit() && !std::exchange(terminated, true)) process.terminate();
+  }
+  if (!status->ok()) throw Error("the command " + status->describe());
+  reporter.finish();
+}
+
+int CommandHost::agree_on_port() {
+  HostCollective ranks(current_rank().arena, this_actor::rank(), this_actor::group_size());
+  int port = ranks.rank() == 0 ? port_.emplace().port() : 0;
+  ranks.broadcast(std::as_writable_bytes(std::span(&port, 1)));
+  return port;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "corral/study/command/invocation.h"
+#include "corral/study/command/port.h"
+#include "corral/trainers/trial_desk.h"
+
+namespace corral::detail {
+
+/// The actor that a command trial's ranks are. Each runs the command as its child, and rank 0 turns
+/// the lines that it prints into reports.
+class CommandHost {
+ public:
+  static constexpr auto interface() {
+    return Actor<CommandHost()>("CommandHost").method<&CommandHost::run>("run");
+  }
+
+  /// Returns when the command has exited, and throws unless that went well. When the group is told
+  /// to end, the command gets SIGTERM.
+  void run(const CommandSpec& spec, const Handle<TrialDesk>& desk);
+
+ private:
+  int agree_on_port();
+
+  std::optional<PortClaim> port_;  ///< Rank 0 keeps it until the whole group ends.
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "corral/runtime/fd.h"
+
+namespace corral::detail {
+
+/// The sole right, among all corral runs on this machine, to a TCP port that was free when it was
+/// claimed. It ends with this object or its process.
+///
+/// The port itself is not held, since the command must bind it. The claim is an abstract Unix
+/// socket of the port's name, and the port lies below the range from which the kernel serves
+/// everyone else.
+class PortClaim {
+ public:
+  /// Throws Error if all are taken.
+  PortClaim();
+
+  int port() const { return port_; }
+
+ private:
+  int port_ = 0;
+  Fd claim_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,140 @@
+#include "corral/study/command/report_reader.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+#include "corral/study/json.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr std::string_view kMark = "corral:";
+
+std::string excerpt_of(std::string_view line) {
+  constexpr std::size_t kLongestQuote = 200;
+  return std::string(line.substr(0, kLongestQuote));
+}
+
+/// Takes nan and inf in any case, and .5 as bc prints it.
+std::optional<double> number_in(std::string_view text) {
+  text = trim(text);
+  const std::string word = lower_case(text.substr(text.starts_with('+') ? 1 : 0));
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  if (word == "null" || word == "none") return NAN;
+  return parse_number<double>(word);
+}
+
+/// Puts every bare word in quotes, and makes Python's quotes JSON's. What Python and printf write
+/// for a number is then text to the JSON parser, which would refuse half of it.
+std::string with_all_quoted(std::string_view text) {
+  const auto in_word = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '+' || letter == '-' || letter == '.' ||
+           letter == '_';
+  };
+  std::string json;
+  char quote = '\0';
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (quote == '\0' && in_word(letter)) {
+      const std::string_view word(text.begin() + i,
+                                  std::find_if_not(text.begin() + i, text.end(), in_word));
+      json.append(1, '"').append(word).append(1, '"');
+      i += word.size() - 1;
+    } else if (quote == '\0' ? letter == '"' || letter == '\'' : letter == quote) {
+      quote = quote == '\0' ? letter : '\0';
+      json += '"';
+    } else if (letter == '\\') {
+      json += text.substr(i++, 2);
+    } else {
+      json += letter == '"' ? "\\\"" : text.substr(i, 1);
+    }
+  }
+  return json;
+}
+
+Metrics metrics_of_object(std::string_view object) {
+  Metrics metrics;
+  for (const auto& [name, value] : object_in(from_json(with_all_quoted(object))).flattened()) {
+    const auto* text = value.get_if<std::string>();
+    if (const auto number = text == nullptr ? std::nullopt : number_in(*text))
+      metrics[name] = *number;
+  }
+  return metrics;
+}
+
+}  // namespace
+
+void LineSplitter::feed(std::string_view bytes, const Take& take) {
+  while (!bytes.empty()) {
+    const std::string_view piece(bytes.begin(), std::ranges::find_if(bytes, [](char letter) {
+                                   return letter == '\n' || letter == '\r';
+                                 }));
+    overlong_ = overlong_ || partial_.size() + piece.size() > kLongestLineBytes;
+    if (!overlong_) partial_ += piece;
+    if (piece.size() == bytes.size()) return;
+    if (!std::exchange(overlong_, false) && !partial_.empty()) take(partial_);
+    partial_.clear();
+    bytes.remove_prefix(piece.size() + 1);
+  }
+}
+
+ReportReader::ReportReader(std::string metric, const std::string& pattern) {
+  if (pattern.empty()) return;
+  pattern_ = std::make_shared<const RE2>(pattern, RE2::Quiet);
+  if (!pattern_->ok()) {
+    throw InvalidInput(fmt::format(
+        "{}; the syntax is RE2's, which has no look-around, and names a group as (?P<name>...)",
+        pattern_->error()));
+  }
+  metric_of_group_ = pattern_->CapturingGroupNames();
+  if (pattern_->NamedCapturingGroups().contains(metric)) return;
+  for (int group = 1; group <= pattern_->NumberOfCapturingGroups(); ++group) {
+    if (metric_of_group_.try_emplace(group, std::move(metric)).second) return;
+  }
+  throw InvalidInput(
+      "no group captures the metric; put its number in brackets, as in 'loss: (\\S+)'");
+}
+
+std::optional<Metrics> ReportReader::read(std::string_view line) const {
+  const std::string_view text = trim(line);
+  const std::string_view object = text.starts_with(kMark) ? trim(text.substr(kMark.size())) : "";
+  if (!object.starts_with('{')) return match(line);
+  try {
+    return metrics_of_object(object);
+  } catch (const Error&) {
+    throw Error(fmt::format(
+        R"(cannot read the report '{}'; print one JSON object on a line of its own, as in corral: {{"loss": 0.31}})",
+        excerpt_of(text)));
+  }
+}
+
+std::optional<Metrics> ReportReader::match(std::string_view line) const {
+  if (!pattern_) return std::nullopt;
+  const re2::StringPiece text(line.data(), line.size());
+  if (!RE2::PartialMatch(text, *pattern_)) return std::nullopt;  // Far faster than capturing.
+  std::vector<re2::StringPiece> groups(pattern_->NumberOfCapturingGroups() + 1);
+  pattern_->Match(text, 0, text.size(), RE2::UNANCHORED, groups.data(),
+                  static_cast<int>(groups.size()));
+  Metrics metrics;
+  for (const auto& [group, name] : metric_of_group_) {
+    if (groups[group].data() == nullptr) continue;
+    const std::string_view captured(groups[group].data(), groups[group].size());
+    // A greedy group often takes the comma or the full stop after the number.
+    const auto number = number_in(captured.substr(0, captured.find_last_not_of(".,;%") + 1));
+    if (!number) {
+      throw Error(fmt::format("metric_pattern captures '{}', which is not a number, from '{}'",
+                              excerpt_of(captured), excerpt_of(line)));
+    }
+    metrics[name] = *number;
+  }
+  return metrics;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "corral/scheduler/placement/placement.h"
+#include "corral/scheduler/trial_record.h"
+
+/// Turns what is known about a rank's end into a failure that a user can act on.
+
+namespace corral::detail {
+
+/// The logs of one attempt. Earlier attempts wrote to the same files.
+class AttemptLogs {
+ public:
+  /// Make it before the ranks start.
+  AttemptLogs(std::filesystem::path folder, int ranks);
+
+  /// The rank's last lines, up to its trainable's exception. At most 20 lines and 4 KiB.
+  std::string tail(int rank) const;
+
+ private:
+  std::filesystem::path file_of(int rank) const;
+
+  std::filesystem::path folder_;
+  std::vector<std::uintmax_t> starts_;
+};
+
+/// What one rank died of.
+struct Symptom {
+  int rank = 0;
+  std::string message;
+  std::string tail;
+
+  /// Whether it only says that another rank went away.
+  bool is_echo() const;
+
+  /// The message, and under it the tail.
+  std::string text() const;
+};
+
+Failure diagnose(const Symptom& symptom, const Placement& placement);
+
+}  // namespace corral::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "corral/actors/service.h"
+#include "corral/scheduler/plan.h"
+#include "corral/study/run/live_attempt.h"
+#include "corral/study/store/checkpoint_vault.h"
+#include "corral/study/store/store.h"
+#include "corral/study/view/progress.h"
+
+namespace corral::detail {
+
+/// Carries a Plan out on a Cluster. It decides nothing, and acts on nothing until it is stored.
+class Runner {
+ public:
+  Runner(const Study& study, Plan& plan, const Cluster& cluster, Store& store, Progress& progress);
+
+  /// Until the study ends or has wound up. If it throws, destruction kills the trials.
+  void run(bool retry_failed);
+
+ private:
+  Seconds now() const { return Clock::now() - started_; }
+
+  void hear_ranks();
+  void poll_attempts();
+  std::optional<std::pair<AttemptId, Event>> next_news(const auto& wanted);
+  void deliver(AttemptId id, const Event& event);
+  void accept(Submission submission, Reply<Verdict> reply);
+
+  void apply(const Decisions& decisions);
+  void carry_out(const Action& action);
+  void start(AttemptId id);
+  StartingPoint starting_point(int id);
+
+  const Study& study_;
+  Plan& plan_;
+  const Cluster& cluster_;
+  Store& store_;
+  Progress& progress_;
+  std::filesystem::path folder_;
+  TimePoint started_ = Clock::now();
+  TrialDesk desk_;
+  Service service_;
+  CheckpointVault vault_;
+  std::map<int, LiveAttempt> live_;
+  std::vector<std::pair<AttemptId, Failure>> refused_;
+};
+
+}  // namespace corral::detail

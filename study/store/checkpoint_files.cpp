@@ -1,0 +1,135 @@
+#include "corral/study/store/checkpoint_files.h"
+
+#include <set>
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include "corral/runtime/files.h"
+#include "corral/scheduler/placement/resources.h"
+#include "corral/study/json.h"
+
+namespace corral::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kCheckpointFormat = 1;
+constexpr const char* kManifest = "manifest.json";
+
+std::string checksum_of(std::span<const std::byte> bytes) {
+  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+void write_entries(const fs::path& folder, const SavePoint& save, const CheckpointParts& parts) {
+  Value::Map entries;
+  std::set<fs::path> folders{folder};
+  for (const CheckpointPart& part : parts) {
+    const SharedBytes all = part.buffer ? map_buffer(part.buffer) : SharedBytes();
+    for (const CheckpointPart::Entry& entry : part.entries) {
+      const fs::path file = folder / entry.path;
+      fs::create_directories(file.parent_path());
+      for (fs::path above = file.parent_path(); folders.insert(above).second;)
+        above = above.parent_path();
+      const std::span<const std::byte> bytes = all.span().subspan(entry.offset, entry.size_bytes);
+      write_synced(file, bytes);
+      entries[entry.path] = Value::Map{{"bytes", bytes.size()}, {"xxh3", checksum_of(bytes)}};
+    }
+  }
+  const Value manifest = Value::Map{{"format", kCheckpointFormat},
+                                    {"trial", save.checkpoint.trial},
+                                    {"iteration", save.checkpoint.iteration},
+                                    {"ranks", parts.size()},
+                                    {"config", save.standing.config.entries()},
+                                    {"metrics", exact_metrics(save.standing.metrics)},
+                                    {"entries", entries}};
+  write_synced(folder / kManifest, bytes_of(to_json(manifest) + "\n"));
+  for (const fs::path& made : folders) sync_path(made);
+}
+
+Manifest manifest_in(const Config& json) {
+  const int ranks = json.get<int>("ranks");
+  if (ranks < 1 || ranks > kMaxRanks) throw Error("its number of ranks is impossible");
+  Manifest manifest;
+  manifest.entries.resize(ranks);
+  const Config entries = object_in(json.get<Value>("entries"));
+  for (const auto& [path, fields] : entries.entries()) {
+    const std::size_t rank = rank_storing(path).value_or(ranks);
+    if (rank >= manifest.entries.size()) throw Error(fmt::format("no entry can be at '{}'", path));
+    const Config entry = object_in(fields);
+    manifest.entries[rank].push_back(
+        {.path = path, .size_bytes = entry.get<std::uint64_t>("bytes")});
+    manifest.checksums[path] = entry.get<std::string>("xxh3");
+  }
+  return manifest;
+}
+
+template <class Read>
+auto as_damage(const std::string& name, const Read& read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    throw DamagedCheckpoint(fmt::format("{}: {}", name, error.what()));
+  }
+}
+
+}  // namespace
+
+Manifest parse_manifest(std::string_view text) {
+  const Config json = as_damage(kManifest, [&] { return object_in(from_json(text)); });
+  const int format = as_damage(kManifest, [&] { return json.get<int>("format"); });
+  if (format > kCheckpointFormat) {
+    throw InvalidInput(
+        fmt::format("a checkpoint has format version {}, and this corral reads up to version {}; "
+                    "upgrade corral",
+                    format, kCheckpointFormat));
+  }
+  return as_damage(kManifest, [&] { return manifest_in(json); });
+}
+
+void write_checkpoint(const fs::path& folder, const SavePoint& save, const CheckpointParts& parts) {
+  const fs::path draft = folder.parent_path() / ".writing";
+  fs::remove_all(draft);
+  try {
+    write_entries(draft, save, parts);
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);  // On a full disk, this leaves room for the records.
+    throw;
+  }
+  remove_checkpoint(folder);
+  fs::rename(draft, folder);
+  sync_path(folder.parent_path());
+  sync_path(folder.parent_path().parent_path());
+}
+
+CheckpointParts read_checkpoint(const fs::path& folder, Endpoint& endpoint) {
+  const std::optional<std::string> text = try_read_file(folder / kManifest);
+  if (!text) throw DamagedCheckpoint(fmt::format("{} cannot be read", kManifest));
+  const Manifest manifest = parse_manifest(*text);
+  CheckpointParts parts;
+  for (const std::vector<CheckpointPart::Entry>& entries : manifest.entries) {
+    // Before memory is set aside for what the manifest claims.
+    for (const CheckpointPart::Entry& entry : entries) {
+      if (std::error_code error; fs::file_size(folder / entry.path, error) != entry.size_bytes)
+        throw DamagedCheckpoint(entry.path + " is missing or of the wrong size");
+    }
+    parts.push_back(
+        make_part(entries, endpoint, [&](const std::string& path, std::span<std::byte> bytes) {
+          as_damage(path, [&] { read_exactly(folder / path, bytes); });
+          if (checksum_of(bytes) != manifest.checksums.at(path))
+            throw DamagedCheckpoint(path + " does not match its checksum");
+        }));
+  }
+  return parts;
+}
+
+void remove_checkpoint(const fs::path& folder) {
+  if (!fs::exists(folder)) return;
+  const fs::path doomed = folder.parent_path() / ".removing";
+  fs::remove_all(doomed);
+  fs::rename(folder, doomed);
+  fs::remove_all(doomed);
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "corral/runtime/error.h"
+#include "corral/scheduler/trial_record.h"
+#include "corral/trainers/checkpoint.h"
+
+/// A checkpoint on disk: a file for each entry, and manifest.json with their sizes and checksums.
+
+namespace corral::detail {
+
+/// What is on the disk is not what was written.
+class DamagedCheckpoint : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Manifest {
+  std::vector<std::vector<CheckpointPart::Entry>> entries;  ///< By rank.
+  std::map<std::string, std::string> checksums;             ///< By path.
+};
+
+/// Throws DamagedCheckpoint, or InvalidInput if it is of a newer format.
+Manifest parse_manifest(std::string_view text);
+
+/// The folder appears whole or not at all.
+void write_checkpoint(const std::filesystem::path& folder, const SavePoint& save,
+                      const CheckpointParts& parts);
+
+/// Checks every entry as it reads it into shared memory. Throws as `parse_manifest` does.
+CheckpointParts read_checkpoint(const std::filesystem::path& folder, Endpoint& endpoint);
+
+/// A half-deleted folder never has a checkpoint's name.
+void remove_checkpoint(const std::filesystem::path& folder);
+
+}  // namespace corral::detail

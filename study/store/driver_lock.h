@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include "corral/runtime/fd.h"
+
+namespace corral::detail {
+
+/// Makes this process the one driver of a study's folder, until it lets go or dies.
+class DriverLock {
+ public:
+  /// Throws InvalidInput if the folder has a driver, or cannot be written.
+  explicit DriverLock(const std::filesystem::path& study);
+
+  /// Asks without taking the lock, so that a reader never keeps a driver out.
+  static bool is_held(const std::filesystem::path& study);
+
+ private:
+  Fd file_;
+};
+
+}  // namespace corral::detail

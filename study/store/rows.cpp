@@ -1,0 +1,148 @@
+#include "corral/study/store/rows.h"
+
+#include <array>
+#include <chrono>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/study/json.h"
+
+namespace corral::detail {
+namespace {
+
+// Configs, metrics and lists are JSON. Times are seconds since the Unix epoch.
+constexpr std::array kSchema{
+    "CREATE TABLE study (setup TEXT, state TEXT, simulated INTEGER)",
+    "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, attempts INTEGER, failures INTEGER, "
+    "seconds REAL, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, "
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT)",
+    "CREATE TABLE saves (trial INTEGER, author INTEGER, author_origin INTEGER, on_disk INTEGER, "
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT)",
+    "CREATE INDEX saves_by_trial ON saves (trial)",
+    "CREATE TABLE reports (trial INTEGER, attempt INTEGER, origin INTEGER, iteration INTEGER, "
+    "metrics TEXT, time REAL, superseded INTEGER DEFAULT 0)",
+    "CREATE INDEX reports_by_trial ON reports (trial)",
+    "CREATE TABLE exploits (number INTEGER PRIMARY KEY, trial INTEGER, iteration INTEGER, "
+    "donor INTEGER, donor_origin INTEGER, donor_iteration INTEGER, donor_config TEXT, config TEXT, "
+    "time REAL, superseded INTEGER DEFAULT 0)",
+};
+
+double now() { return Seconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
+
+/// Writes a row of `cells`, followed by those of the standing.
+void put_row(Database& database, std::string_view table, std::vector<Value> cells,
+             const Standing& standing) {
+  cells.insert(cells.end(), {standing.origin, standing.iterations, standing.config.entries(),
+                             exact_metrics(standing.metrics)});
+  std::string marks = "?";
+  for (std::size_t i = 1; i < cells.size(); ++i) marks += ", ?";
+  database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);
+}
+
+Standing standing_in(const Config& row) {
+  return {row.get<int>("origin"), row.get<std::int64_t>("iterations"), json_in(row, "config"),
+          metrics_in(json_in(row, "metrics"))};
+}
+
+TrialRecord trial_in(const Config& row) {
+  TrialRecord trial{standing_in(row)};
+  trial.id = row.get<int>("id");
+  trial.state = named(row.get<std::string>("state"), TrialState::failed);
+  trial.attempts = row.get<int>("attempts");
+  trial.failures = row.get<int>("failures");
+  trial.run_time = Seconds(row.get<double>("seconds"));
+  trial.gpus =
+      Config{{"gpus", from_json(row.get<std::string>("gpus"))}}.get<std::vector<int>>("gpus");
+  trial.waiting_for = row.get<std::string>("waiting_for");
+  if (row.get<Value>("error") != Value()) {
+    trial.failure = {row.get<std::string>("error"), row.get<int>("out_of_memory") == 0
+                                                        ? Failure::Kind::ordinary
+                                                        : Failure::Kind::out_of_memory};
+  }
+  return trial;
+}
+
+}  // namespace
+
+void create_tables(Database& database) {
+  for (const char* statement : kSchema) database.run(statement);
+  database.run(fmt::format("PRAGMA user_version = {}", kStoreFormat));
+}
+
+int format_of(Database& database) {
+  const int format = database.one("PRAGMA user_version").get<int>("user_version");
+  if (format > kStoreFormat) {
+    throw Error(fmt::format(
+        "it has format version {}, and this corral reads up to version {}; upgrade corral", format,
+        kStoreFormat));
+  }
+  if (format < 1 && database.one("SELECT count(*) AS n FROM sqlite_master").get<int>("n") > 0)
+    throw Error("its study.db is another program's");
+  return format;
+}
+
+void put_trial(Database& database, const TrialRecord& trial) {
+  put_row(database, "trials",
+          {trial.id, std::string(to_string(trial.state)), trial.attempts, trial.failures,
+           trial.run_time.count(), list_of(trial.gpus), trial.waiting_for,
+           trial.failure ? Value(trial.failure->message) : Value(), trial.out_of_memory()},
+          trial);
+}
+
+void put_saves(Database& database, const TrialRecord& trial) {
+  database.run("DELETE FROM saves WHERE trial = ?", {trial.id});
+  for (const SavePoint& save : trial.saves) {
+    if (!save.durable()) continue;
+    put_row(database, "saves",
+            {trial.id, save.checkpoint.trial, save.checkpoint.origin,
+             save.place == SavePoint::Place::disk},
+            save.standing);
+  }
+}
+
+void put_report(Database& database, const ReportRecord& report) {
+  const CheckpointId& position = report.position;
+  database.run("INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, 0)",
+               {position.trial, report.attempt, position.origin, position.iteration,
+                exact_metrics(report.metrics), now()});
+}
+
+void put_exploit(Database& database, const Exploit& exploit) {
+  const CheckpointId& donor = exploit.donor.checkpoint;
+  database.run(
+      "INSERT INTO exploits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+      {exploit.number, exploit.trial, exploit.iteration, donor.trial, donor.origin, donor.iteration,
+       exploit.donor.standing.config.entries(), exploit.config.entries(), now()});
+}
+
+void supersede_after(Database& database, CheckpointId position) {
+  database.run("UPDATE reports SET superseded = 1 WHERE trial = ? AND (origin, iteration) > (?, ?)",
+               {position.trial, position.origin, position.iteration});
+  database.run("UPDATE exploits SET superseded = 1 WHERE trial = ? AND number > ?",
+               {position.trial, position.origin});
+}
+
+std::vector<TrialRecord> get_trials(Database& database) {
+  std::vector<TrialRecord> trials;
+  database.each("SELECT * FROM trials ORDER BY id", {}, [&](const Config& row) {
+    if (trials.push_back(trial_in(row)); trials.back().id != std::ssize(trials) - 1)
+      throw Error(fmt::format("the record of trial {} is missing", trials.size() - 1));
+  });
+  database.each("SELECT * FROM saves ORDER BY rowid", {}, [&](const Config& row) {
+    Standing standing = standing_in(row);
+    const CheckpointId id{row.get<int>("author"), row.get<int>("author_origin"),
+                          standing.iterations};
+    trials.at(row.get<std::size_t>("trial"))
+        .saves.push_back(
+            {id, std::move(standing),
+             row.get<int>("on_disk") == 0 ? SavePoint::Place::nowhere : SavePoint::Place::disk});
+  });
+  return trials;
+}
+
+Config json_in(const Config& row, std::string_view column) {
+  return object_in(from_json(row.get<std::string>(column)));
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "corral/runtime/error.h"
+#include "corral/scheduler/decisions.h"
+#include "corral/study/store/database.h"
+
+/// The database's tables, and records as their rows. A change here is a new format version.
+
+namespace corral::detail {
+
+inline constexpr int kStoreFormat = 1;
+
+void create_tables(Database& database);
+
+/// 0 if nothing has been committed yet. Throws Error if it is not one that this corral reads.
+int format_of(Database& database);
+
+void put_trial(Database& database, const TrialRecord& trial);
+
+/// Only the durable ones.
+void put_saves(Database& database, const TrialRecord& trial);
+void put_report(Database& database, const ReportRecord& report);
+void put_exploit(Database& database, const Exploit& exploit);
+
+/// Marks the trial's reports and exploits after this position as superseded.
+void supersede_after(Database& database, CheckpointId position);
+
+std::vector<TrialRecord> get_trials(Database& database);
+
+/// The enumerator, up to `last`, that `to_string` gives this name.
+template <class Enum>
+Enum named(const std::string& name, Enum last) {
+  for (int value = 0; value <= static_cast<int>(last); ++value) {
+    if (to_string(static_cast<Enum>(value)) == name) return static_cast<Enum>(value);
+  }
+  throw Error("it has the unknown state " + name);
+}
+
+/// The JSON object in a column.
+Config json_in(const Config& row, std::string_view column);
+
+}  // namespace corral::detail

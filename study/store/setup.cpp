@@ -1,0 +1,62 @@
+#include "corral/study/store/setup.h"
+
+#include "corral/runtime/files.h"
+#include "corral/scheduler/topology/topology_file.h"
+#include "corral/study/file/study_file.h"
+#include "corral/study/store/layout.h"
+
+namespace corral::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kTopologyCopy = "topology";
+
+void copy_topology(const fs::path& file, const fs::path& folder) {
+  const fs::path draft = folder / ".topology";
+  write_synced(draft, bytes_of(read_text_file(file, "topology file", kMaxTopologyFileBytes)));
+  fs::rename(draft, folder / kTopologyCopy);
+}
+
+template <class T>
+std::optional<T> optional_in(const Config& stored, std::string_view key) {
+  return stored.get(key, Value()) == Value() ? std::nullopt : std::optional(stored.get<T>(key));
+}
+
+}  // namespace
+
+Value remember(const Setup& setup, const fs::path& folder) {
+  const ClusterOptions& cluster = setup.cluster;
+  // A pipe cannot be read twice. The node has to be named again on resume.
+  if (fs::is_regular_file(cluster.topology)) copy_topology(cluster.topology, folder);
+  Value::Map node{{"topology", !cluster.topology.empty()},
+                  {"busy_above_bytes", cluster.busy_above_bytes}};
+  if (cluster.simulate) node["simulate"] = *cluster.simulate;
+  if (cluster.devices) node["devices"] = *cluster.devices;
+  if (cluster.store_bytes) node["store_bytes"] = *cluster.store_bytes;
+  return Value::Map{{"study", settings_of(setup.study)},
+                    {"node", node},
+                    {"driver", setup.driver.string()},
+                    {"folder", fs::canonical(folder).string()}};
+}
+
+Setup recall(const Config& stored, const fs::path& folder) {
+  const Setting settings = Setting::of(stored.get<Value>("study"), "the stored study");
+  Setup setup{study_from(settings, database_file(folder)),
+              {.simulate = optional_in<int>(stored, "node.simulate"),
+               .topology = stored.get<bool>("node.topology") ? folder / kTopologyCopy : "",
+               .devices = optional_in<std::string>(stored, "node.devices"),
+               .busy_above_bytes =
+                   static_cast<std::uint64_t>(stored.get<std::int64_t>("node.busy_above_bytes")),
+               .store_bytes = optional_in<std::uint64_t>(stored, "node.store_bytes")},
+              stored.get<std::string>("driver")};
+  for (fs::path* path : {&setup.study.program, &setup.study.directory, &setup.driver}) {
+    if (path->empty() || fs::exists(*path)) continue;
+    const fs::path beside =
+        fs::canonical(folder) / path->lexically_relative(stored.get<std::string>("folder"));
+    if (fs::exists(beside)) *path = beside.lexically_normal();
+  }
+  return setup;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "corral/study/study.h"
+
+namespace corral::detail {
+
+/// What a study was last run with.
+struct Setup {
+  Study study;
+  ClusterOptions cluster;
+  std::filesystem::path driver;  ///< The program that ran it.
+};
+
+/// The form that the store keeps. A topology file is copied into `folder`.
+Value remember(const Setup& setup, const std::filesystem::path& folder);
+
+/// The inverse. A program or directory that is gone is looked for beside `folder`, in case they
+/// were moved together.
+Setup recall(const Config& stored, const std::filesystem::path& folder);
+
+}  // namespace corral::detail

@@ -1,0 +1,167 @@
+#include "corral/study/study.h"
+
+#include <algorithm>
+#include <cctype>
+#include <ctime>
+
+#include <fmt/core.h>
+
+#include "corral/actors/cluster_state.h"
+#include "corral/runtime/files.h"
+#include "corral/runtime/process/child.h"
+#include "corral/runtime/text.h"
+#include "corral/study/file/study_file.h"
+#include "corral/study/run/interrupt.h"
+#include "corral/study/run/runner.h"
+#include "corral/study/validation.h"
+#include "corral/study/view/study_view.h"
+
+namespace corral {
+namespace {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+/// A study's name is the user's text, so only its plain characters reach the path.
+fs::path new_default_folder(std::string name) {
+  constexpr std::size_t kLongestName = 64;
+  name.resize(std::min(name.size(), kLongestName));
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  const std::string stem =
+      fmt::format("corral-runs/{}-{}{:02}{:02}-{:02}{:02}{:02}", name, local.tm_year + 1900,
+                  local.tm_mon + 1, local.tm_mday, local.tm_hour, local.tm_min, local.tm_sec);
+  std::string folder = stem;
+  // Making it is what claims it. The store explains any other failure.
+  std::error_code error;
+  for (int copy = 2; !fs::create_directories(folder, error) && !error; ++copy)
+    folder = fmt::format("{}-{}", stem, copy);
+  return folder;
+}
+
+const Topology& node_of(const Cluster& cluster) { return ClusterState::of(cluster).topology; }
+
+ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {
+  if (given.simulate || !given.topology.empty()) {
+    stored.simulate = given.simulate;
+    stored.topology = given.topology;
+    stored.devices.reset();
+  }
+  if (given.devices) stored.devices = given.devices;
+  if (given.busy_above_bytes != ClusterOptions().busy_above_bytes)
+    stored.busy_above_bytes = given.busy_above_bytes;
+  if (given.store_bytes) stored.store_bytes = given.store_bytes;
+  return stored;
+}
+
+Study changed_study(const Study& stored, const ResumeOptions& options, std::size_t trials_made) {
+  Study study = options.study.value_or(stored);
+  if (!options.overrides.empty())
+    study =
+        study_from(Setting::of(settings_of(study), "the study"), "study.yaml", options.overrides);
+  if (study.metric != stored.metric || study.mode != stored.mode) {
+    throw InvalidInput(
+        fmt::format("the study has metric '{}' and mode {}, which its decisions so far rest on and "
+                    "which cannot change; start a new one with 'corral run'",
+                    stored.metric, stored.mode == Mode::min ? "min" : "max"));
+  }
+  if (std::cmp_less(study.trials, trials_made)) {
+    throw InvalidInput(
+        fmt::format("trials is {}, and the study already has {}; it counts them all, so give "
+                    "--trials {} or more",
+                    study.trials, trials_made, trials_made));
+  }
+  return study;
+}
+
+/// A study that named no program meant the one that ran it, which this one may not be.
+void find_trial_code(Setup& setup, const Cluster& cluster) {
+  try {
+    check_trial_code(setup.study, cluster);
+  } catch (const InvalidKey&) {
+    const bool is_other = setup.driver != this_program()[0] && fs::exists(setup.driver);
+    if (!setup.study.program.empty() || !setup.study.command.empty() || !is_other) throw;
+    setup.study.program = setup.driver;
+    check_trial_code(setup.study, cluster);
+  }
+}
+
+[[noreturn]] void throw_stopped(const fs::path& folder, const std::exception& cause,
+                                bool resumable) {
+  const bool full = disk_is_full(folder) ||
+                    mentions(cause.what(), {"no space left", "disk is full", "quota exceeded"});
+  std::string message = cause.what();
+  if (full) message = fmt::format("the disk that holds {} is full ({})", folder.string(), message);
+  if (resumable) {
+    message += fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
+                           full ? "Once there is room" : "To carry on", resume_line(folder));
+  }
+  throw Error(message);
+}
+
+struct Launch {
+  const Setup& setup;
+  const PlanSpec& spec;
+  const Cluster& cluster;
+  Records earlier;
+  bool retry_failed = false;
+  bool quiet = false;
+};
+
+void drive(Store& store, Launch launch) {
+  const Interrupt interrupt;
+  const Topology& node = node_of(launch.cluster);
+  bool resumable = !launch.earlier.trials.empty();
+  try {
+    Plan plan(launch.spec, node, std::move(launch.earlier));
+    store.begin(launch.setup, node.simulated, plan.trials());
+    resumable = true;
+    Progress progress(launch.setup.study, launch.spec, node, store.folder(), launch.quiet);
+    progress.began(plan.trials());
+    Runner(launch.setup.study, plan, launch.cluster, store, progress).run(launch.retry_failed);
+    progress.ended(plan.state());
+  } catch (const InvalidInput&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw_stopped(store.folder(), error, resumable);
+  }
+}
+
+}  // namespace
+
+StudyResult run(const Study& study, const RunOptions& options) {
+  const PlanSpec spec = validated_spec(study);
+  const Cluster cluster(options.cluster);
+  check_fit(spec, node_of(cluster));
+  check_trial_code(study, cluster);
+  Store store(options.out.empty() ? new_default_folder(study.name) : options.out,
+              Store::Opening::create);
+  const Setup setup{study, options.cluster, this_program()[0]};
+  drive(store, {.setup = setup, .spec = spec, .cluster = cluster, .quiet = options.quiet});
+  return read_result(store.folder());
+}
+
+StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
+  Store store(folder, Store::Opening::resume);
+  const Setup stored = store.setup();
+  Records records = store.records();
+  Setup setup{changed_study(stored.study, options, records.trials.size()),
+              merged(stored.cluster, options.cluster), stored.driver};
+  const PlanSpec spec = validated_spec(setup.study);
+  const Cluster cluster(setup.cluster);
+  check_fit(spec, node_of(cluster));
+  for (TrialRecord& trial : records.trials) {
+    if (trial.finished() && !(options.retry_failed && trial.state == TrialState::failed)) continue;
+    carry_over(trial.config, stored.study.space, random_config(spec.space, spec.seed, trial.id),
+               spec.space);
+    check_fit(spec, node_of(cluster), trial);
+  }
+  find_trial_code(setup, cluster);
+  drive(store, {setup, spec, cluster, std::move(records), options.retry_failed, options.quiet});
+  return read_result(folder);
+}
+
+}  // namespace corral

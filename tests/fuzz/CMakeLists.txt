@@ -1,0 +1,15 @@
+# Without libFuzzer the targets replay their seeds as tests, so that they cannot rot.
+foreach(name checkpoint report_line study_file topology wire)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE corral::corral)
+  if(CORRAL_FUZZ)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_replay)
+    add_dependencies(core_tests fuzz_${name})
+    add_test(NAME FuzzSeeds.${name} COMMAND fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${name})
+  endif()
+endforeach()
+
+add_library(fuzz_replay OBJECT replay.cpp)
+target_link_libraries(fuzz_replay PRIVATE corral::corral)

@@ -1,0 +1,21 @@
+#include "corral/study/file/study_file.h"
+
+#include "corral/study/json.h"
+#include "corral/study/validation.h"
+#include "target.h"
+
+using namespace corral;
+using namespace corral::detail;
+
+int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  Study study;
+  try {
+    study = study_from(Setting::parse(std::string(text_of(data, size)), "s.yaml"), "s.yaml");
+  } catch (const InvalidInput&) {
+    return 0;
+  }
+  // A study that is accepted can be drawn from, stored, and read back to resume it.
+  random_config(study.space, study.seed, 0);
+  study_from(Setting::of(from_json(to_json(settings_of(study))), "stored"), "s.yaml");
+  return 0;
+}

@@ -1,0 +1,208 @@
+#include "support/simulation.h"
+
+#include <algorithm>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/overloaded.h"
+
+namespace corral::test {
+namespace {
+
+using namespace detail;
+
+void require(bool holds, const std::string& promise) {
+  if (!holds) throw Error("broken: " + promise);
+}
+
+}  // namespace
+
+Simulation::Simulation(PlanSpec spec, int gpus, Faults faults, Step step)
+    : spec_(std::move(spec)),
+      node_(simulated_node(gpus)),
+      faults_(faults),
+      step_(std::move(step)),
+      random_(spec_.seed) {}
+
+const std::vector<TrialRecord>& Simulation::run() {
+  start_driver();
+  for (int events = 0; plan_->state() != StudyState::finished; ++events) {
+    require(events < 1'000'000, "every study ends");
+    if (plan_->state() != StudyState::running || happens(faults_.driver_killed)) {
+      start_driver();
+    } else if (happens(faults_.interrupted)) {
+      apply(plan_->wind_up(StudyState::interrupted, now_));
+    } else {
+      advance();
+    }
+  }
+  require(allocator_->idle_gpus().size() == node_.gpus.size(), "all GPUs are free at the end");
+  std::set<CheckpointId> recorded;
+  for (const TrialRecord& trial : store_.trials) {
+    require(trial.finished(), "the store has every trial finished");
+    for (const SavePoint& save : trial.saves) recorded.insert(save.checkpoint);
+  }
+  require(
+      std::ranges::equal(recorded, disk_, {}, {}, [](const auto& entry) { return entry.first; }),
+      "the disk holds just the checkpoints that the store knows");
+  return store_.trials;
+}
+
+void Simulation::start_driver() {
+  requested_.reset();
+  running_.clear();
+  due_.clear();
+  memory_.clear();
+  writes_.clear();
+  now_ = {};
+  allocator_ = std::make_unique<Allocator>(node_);
+  plan_ = std::make_unique<Plan>(spec_, node_, store_);
+  apply(plan_->reopen(/*retry_failed=*/false));
+  apply(plan_->begin());
+}
+
+void Simulation::advance() {
+  place();
+  if (!writes_.empty() && (due_.empty() || happens(0.3))) {
+    const CheckpointId id = writes_.front().first;
+    disk_[id] = writes_.front().second;
+    writes_.pop_front();
+    apply(plan_->stored(id));
+  } else if (due_.empty()) {
+    require(!running_.empty() && spec_.timeout.iteration, "the study is never stuck");
+    apply(plan_->tick(now_ += Seconds(1)));
+  } else {
+    auto next = due_.extract(due_.begin());
+    now_ = std::max(now_, next.key());
+    auto [id, event] = std::move(next.mapped());
+    const bool exits = std::holds_alternative<event::Exited>(event);
+    if (!exits && happens(faults_.freeze)) return;
+    deliver(id, happens(faults_.death) ? event::Exited{Failure{"killed"}} : std::move(event));
+    apply(plan_->tick(now_));
+  }
+}
+
+void Simulation::place() {
+  for (auto decisions = allocator_->decide(); requested_ && !decisions.empty();
+       decisions = allocator_->decide()) {
+    auto [id, model] = *requested_;
+    auto* lease = std::get_if<Lease>(&decisions[0].outcome);
+    if (lease == nullptr) {
+      apply(plan_->on(id, event::Waiting{"busy"}, now_));
+      continue;
+    }
+    const std::vector<int> gpus = numbers_of(lease->placement().gpus);
+    for (const TrialRecord& other : store_.trials) {
+      require(other.state != TrialState::running ||
+                  std::ranges::find_first_of(gpus, other.gpus) == gpus.end(),
+              "no GPU is overbooked");
+    }
+    requested_.reset();
+    running_.emplace(id.trial, Ranks{id, std::move(*lease), std::move(model)});
+    most_at_once = std::max(most_at_once, running_.size());
+    expect(id, event::Reported{});
+    apply(plan_->on(id, event::Placed{gpus}, now_));
+  }
+}
+
+void Simulation::expect(AttemptId id, Event event) {
+  const double seconds =
+      std::holds_alternative<event::Reported>(event) ? 1 + random_.unit() : random_.unit() / 10;
+  due_.emplace(now_ + Seconds(seconds), std::pair(id, std::move(event)));
+}
+
+void Simulation::deliver(AttemptId id, Event event) {
+  const TrialRecord& trial = plan_->trials()[id.trial];
+  if (auto* reported = std::get_if<event::Reported>(&event)) {
+    Model& model = running_.at(id.trial).model;
+    require(!spec_.can_save || model.steps == trial.iterations,
+            "the records count the model's steps");
+    ++model.steps;
+    reported->metrics =
+        step_ ? step_(id.trial, trial.config, model) : Metrics{{"score", random_.unit()}};
+  } else if (std::holds_alternative<event::Saved>(event)) {
+    memory_[trial.position()] = running_.at(id.trial).model;
+  } else if (auto ranks = running_.extract(id.trial)) {
+    allocator_->release(std::move(ranks.mapped().lease));
+  }
+  apply(plan_->on(id, event, now_));
+}
+
+void Simulation::apply(const Decisions& decisions) {
+  commit(decisions);
+  for (const SavePoint& save : decisions.to_write) {
+    require(memory_.contains(save.checkpoint), "only what is in memory is written");
+    writes_.emplace_back(save.checkpoint, memory_.at(save.checkpoint));
+  }
+  for (const CheckpointId& id : decisions.to_delete) {
+    std::erase_if(writes_, [&](const auto& write) { return write.first == id; });
+    disk_.erase(id);
+  }
+  std::erase_if(memory_, [&](const auto& entry) {
+    return disk_.contains(entry.first) || !plan_->checkpoints().is_wanted_at_hand(entry.first);
+  });
+  for (const Action& action : decisions.actions) carry_out(action);
+}
+
+/// As the store does, it takes only what the decisions name.
+void Simulation::commit(const Decisions& decisions) {
+  store_.trials.resize(plan_->trials().size());
+  for (const int id : decisions.changed_trials) {
+    TrialRecord& stored = store_.trials[id];
+    TrialRecord changed = plan_->trials()[id];
+    require(!stored.finished() ||
+                (changed.state == stored.state && changed.position() == stored.position()),
+            "a finished trial never runs again");
+    changed.saves = std::move(stored.saves);
+    changed.closing_as.reset();
+    stored = std::move(changed);
+  }
+  for (const int id : decisions.changed_saves) {
+    store_.trials[id].saves = plan_->trials()[id].saves;
+    std::erase_if(store_.trials[id].saves, std::not_fn(&SavePoint::durable));
+  }
+  if (decisions.report) reports.push_back(*decisions.report);
+  exploits.insert(exploits.end(), decisions.exploits.begin(), decisions.exploits.end());
+  store_.exploits = static_cast<int>(exploits.size());
+}
+
+void Simulation::carry_out(const Action& action) {
+  const AttemptId id = action.attempt;
+  const auto end = [&](std::optional<Failure> failure) {
+    if (requested_ && requested_->first == id) {
+      allocator_->withdraw(id.trial);
+      requested_.reset();
+    }
+    std::erase_if(due_, [&](const auto& entry) { return entry.second.first == id; });
+    expect(id, event::Exited{std::move(failure)});
+  };
+  std::visit(Overloaded{[&](action::Start) {
+                          require(!running_.contains(id.trial) && !requested_,
+                                  "no trial runs twice at once");
+                          requested_ = {id, starting_model(id.trial)};
+                          allocator_->submit(id.trial, plan_->request_of(id.trial));
+                        },
+                        [&](const action::Kill& kill) { end(kill.cause); },
+                        [&](action::Terminate) { end(std::nullopt); },
+                        [&](action::Leave) { end(std::nullopt); },
+                        [&](action::Save) { expect(id, event::Saved{}); },
+                        [&](action::Continue) { expect(id, event::Reported{}); },
+                        [&](action::Restore) {
+                          running_.at(id.trial).model = starting_model(id.trial);
+                          expect(id, event::Reported{});
+                        }},
+             action.what);
+}
+
+Model Simulation::starting_model(int trial) {
+  while (!plan_->trials()[trial].saves.empty()) {
+    const CheckpointId id = plan_->trials()[trial].saves.back().checkpoint;
+    if (memory_.contains(id)) return memory_.at(id);
+    require(disk_.contains(id), "a checkpoint that is needed is kept");
+    if (!happens(faults_.damage)) return disk_.at(id);
+    disk_.erase(id);
+    apply(plan_->lost(trial));
+  }
+  return {};
+}
+
+}  // namespace corral::test

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "corral/scheduler/placement/allocator.h"
+#include "corral/scheduler/plan.h"
+
+namespace corral::test {
+
+/// How often things go wrong, for each event.
+struct Faults {
+  double death = 0;
+  double freeze = 0;  ///< The study needs a timeout.iteration.
+  double driver_killed = 0;
+  double interrupted = 0;
+  double damage = 0;  ///< For each checkpoint that is read from the disk.
+};
+
+/// What a simulated trial trains, and what its checkpoints hold.
+struct Model {
+  std::int64_t steps = 0;
+  std::vector<double> weights;
+};
+
+using Step = std::function<Metrics(int trial, const Config& config, Model& model)>;
+
+/// A Plan and an Allocator, with ranks, a disk and a store played in memory and on a false clock.
+/// The study is resumed until it finishes. Throws Error when a promise of the Plan's is broken.
+class Simulation {
+ public:
+  /// By default each step scores at random.
+  Simulation(detail::PlanSpec spec, int gpus, Faults faults = {}, Step step = {});
+
+  const std::vector<detail::TrialRecord>& run();
+
+  std::size_t most_at_once = 0;
+  std::vector<detail::ReportRecord> reports;
+  std::vector<detail::Exploit> exploits;
+
+ private:
+  struct Ranks {
+    detail::AttemptId id;
+    detail::Lease lease;
+    Model model;
+  };
+
+  void start_driver();
+  void advance();
+  void place();
+  void apply(const detail::Decisions& decisions);
+  void commit(const detail::Decisions& decisions);
+  void carry_out(const detail::Action& action);
+  void expect(detail::AttemptId id, detail::Event event);
+  void deliver(detail::AttemptId id, detail::Event event);
+  Model starting_model(int trial);
+  bool happens(double chance) { return random_.unit() < chance; }
+
+  detail::PlanSpec spec_;
+  detail::Topology node_;
+  Faults faults_;
+  Step step_;
+  detail::Random random_;
+  detail::Records store_;
+  std::map<detail::CheckpointId, Model> disk_;
+
+  // These die with the driver.
+  std::unique_ptr<detail::Allocator> allocator_;
+  std::unique_ptr<detail::Plan> plan_;
+  detail::Seconds now_{};
+  std::optional<std::pair<detail::AttemptId, Model>> requested_;
+  std::map<int, Ranks> running_;
+  std::multimap<detail::Seconds, std::pair<detail::AttemptId, detail::Event>> due_;
+  std::map<detail::CheckpointId, Model> memory_;
+  std::deque<std::pair<detail::CheckpointId, Model>> writes_;
+};
+
+}  // namespace corral::test
