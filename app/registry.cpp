@@ -3,6 +3,7 @@
 #include "corral/actors/worker.h"
 #include "corral/study/cli/commands.h"
 #include "corral/study/command/command_host.h"
+#include "corral/study/file/algorithm_settings.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral {
@@ -12,6 +13,11 @@ Registry& Registry::trainable(const std::string& name, std::function<void(Trial&
     throw InvalidInput("two trainables are registered as '" + name + "'; rename one");
   }
   return *this;
+}
+
+void Registry::require_new_algorithm(const std::string& name, bool taken) {
+  if (taken || detail::is_built_in(name))
+    throw InvalidInput("a searcher or a policy is already named '" + name + "'; rename yours");
 }
 
 Registry& Registry::add(const std::string& name, detail::ActorType type) {
@@ -34,7 +40,7 @@ void init(const Registry& registry) {
 
 int main(int argc, const char* const* argv, const Registry& registry) {
   init(registry);
-  return detail::run_command_line(argc, argv);
+  return detail::run_command_line(argc, argv, registry.algorithms());
 }
 
 }  // namespace corral

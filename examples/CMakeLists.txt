@@ -3,6 +3,8 @@ function(corral_example name source library)
   target_link_libraries(${name} PRIVATE ${library})
 endfunction()
 
+corral_example(ask_and_tell ask_and_tell/ask_and_tell.cpp corral::corral)
+corral_example(custom_policy custom_policy/custom_policy.cpp corral::corral)
 corral_example(dry_run dry_run/dry_run.cpp corral::corral)
 corral_example(line_fit custom_trainable/line_fit.cpp corral::corral)
 corral_example(parameter_server parameter_server/parameter_server.cpp corral::corral)

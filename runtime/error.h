@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace corral {
 
@@ -26,6 +27,28 @@ class Infeasible : public Error {
 };
 
 namespace detail {
+
+/// Says which key of a study is wrong, so that a file's reader can add the line.
+class InvalidKey : public InvalidInput {
+ public:
+  InvalidKey(std::string key, const std::string& problem)
+      : InvalidInput(key + ": " + problem), key_(std::move(key)) {}
+
+  const std::string& key() const { return key_; }
+
+ private:
+  std::string key_;
+};
+
+/// Runs `check`, and blames `key` for any InvalidInput.
+template <class Check>
+void check_key(const std::string& key, const Check& check) {
+  try {
+    check();
+  } catch (const InvalidInput& error) {
+    throw InvalidKey(key, error.what());
+  }
+}
 
 /// Throws an Error that joins `operation` with the text of errno.
 [[noreturn]] void throw_errno(std::string_view operation);

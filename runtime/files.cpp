@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <iconv.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -143,6 +145,28 @@ PrivateFolder::PrivateFolder() {
   if (::mkdtemp(pattern.data()) == nullptr)
     throw_errno("cannot make a folder in " + parent.string());
   path_ = pattern;
+  in_use_ = Fd(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  ::flock(in_use_.get(), LOCK_SH);
+}
+
+void PrivateFolder::remove_abandoned() const {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  for (fs::directory_iterator sibling(path_.parent_path(), error), end; sibling != end;
+       sibling.increment(error)) {
+    const fs::path& path = sibling->path();
+    if (!path.filename().native().starts_with("corral-") ||
+        path.native().size() != path_.native().size())
+      continue;
+    const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    struct stat status{};
+    if (::fstat(folder.get(), &status) != 0 || status.st_uid != ::geteuid() ||
+        ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0)
+      continue;
+    const fs::directory_iterator first(path, error);
+    const auto is_socket = [&](const fs::directory_entry& entry) { return entry.is_socket(error); };
+    if (first != end && std::all_of(first, end, is_socket)) fs::remove_all(path, error);
+  }
 }
 
 PrivateFolder::~PrivateFolder() {

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "corral/runtime/fd.h"
+
 namespace corral::detail {
 
 /// The contents of a file, or nothing if it cannot be read. Suits /proc and /sys.
@@ -44,8 +46,12 @@ class PrivateFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  /// Removes those beside this one whose owner was killed, if they hold sockets and nothing else.
+  void remove_abandoned() const;
+
  private:
   std::filesystem::path path_;
+  Fd in_use_;  ///< Locked.
 };
 
 }  // namespace corral::detail

@@ -166,6 +166,16 @@ std::string shell_word(const std::string& text) {
   return quoted + "'";
 }
 
+std::string without_colours(std::string_view text) {
+  std::string plain;
+  for (std::size_t escape = 0; (escape = text.find("\x1b[")) != std::string_view::npos;) {
+    plain += text.substr(0, escape);
+    text.remove_prefix(
+        std::min(text.find_first_not_of("0123456789;?", escape + 2), text.size() - 1) + 1);
+  }
+  return plain.append(text);
+}
+
 std::string printable(std::string_view text) {
   std::string safe(text);
   std::ranges::replace_if(

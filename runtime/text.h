@@ -58,6 +58,9 @@ std::string suggest(std::string_view word, const std::vector<std::string>& known
 /// Quoted if need be, so that a shell reads it back as this one word.
 std::string shell_word(const std::string& text);
 
+/// Without the escape sequences that colour text or move the cursor.
+std::string without_colours(std::string_view text);
+
 /// Replaces control characters other than newline, so that the text cannot steer a terminal.
 std::string printable(std::string_view text);
 

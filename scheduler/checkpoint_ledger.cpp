@@ -42,14 +42,13 @@ std::set<int> CheckpointLedger::mark_stored(CheckpointId id) {
   return holders;
 }
 
-std::set<int> CheckpointLedger::forget(CheckpointId id) {
+void CheckpointLedger::forget(CheckpointId id) {
   const auto holders = holders_.extract(id);
   for (const int holder : holders.mapped()) {
     std::erase_if(trials_[holder].saves,
                   [&](const SavePoint& save) { return save.checkpoint == id; });
     decisions_.changed_saves.insert(holder);
   }
-  return holders.mapped();
 }
 
 void CheckpointLedger::prune(TrialRecord& trial) {
@@ -94,7 +93,7 @@ std::vector<bool> CheckpointLedger::needed_saves(const TrialRecord& trial) const
   std::vector<bool> needed(trial.saves.size());
   if (needed.empty()) return needed;
   needed.back() = !trial.finished() || trial.saves.back().place != Place::memory;
-  const auto cost_of = [&](std::size_t i) {
+  const auto cost_at = [&](std::size_t i) {
     return objective_.cost(trial.saves[i].standing.metrics);
   };
   // A write that has not ended replaces nothing yet, so the two kinds are counted apart.
@@ -107,8 +106,14 @@ std::vector<bool> CheckpointLedger::needed_saves(const TrialRecord& trial) const
     if (kind.empty()) continue;
     for (const std::size_t i : kind | std::views::reverse | std::views::take(keep_))
       needed[i] = true;
-    const std::size_t best = std::ranges::min(kind | std::views::reverse, {}, cost_of);
-    if (std::isfinite(cost_of(best))) needed[best] = true;
+    const std::size_t best = std::ranges::min(kind | std::views::reverse, {}, cost_at);
+    // Among equals, the one that the trial may be judged by.
+    const auto peak = std::ranges::find_if(kind, [&](std::size_t i) {
+      return trial.peak && trial.saves[i].checkpoint ==
+                               CheckpointId{trial.id, trial.peak->origin, trial.peak->iteration};
+    });
+    const bool is_judged = objective_.judge_by == JudgeBy::best && peak != kind.end();
+    if (std::isfinite(cost_at(best))) needed[is_judged ? *peak : best] = true;
     // Or a trial that saves faster than the disk writes would never have a write end.
     if (!durable) needed[kind.front()] = true;
   }

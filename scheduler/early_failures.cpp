@@ -8,16 +8,23 @@
 namespace corral::detail {
 namespace {
 
-/// The first and the last line, without the words that have a digit: ranks, times, sizes and values
-/// differ from trial to trial.
-std::string way_of(const std::string& message) {
+/// The first and the last line, without what differs from trial to trial: the trial's own values,
+/// and words with a digit, such as ranks, times and sizes.
+std::string way_of(const std::string& message, const Config& config) {
   const std::vector<std::string_view> lines = split(trim(message), '\n');
-  const auto is_digit = [](unsigned char letter) { return std::isdigit(letter) != 0; };
+  std::string text = lower_case(std::string(lines.front()).append(" ").append(lines.back()));
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, ' ');
+  std::string values;
+  for (const auto& entry : config.flattened()) values += lower_case(entry.second.to_string()) + " ";
+  std::ranges::replace_if(
+      values, [](unsigned char letter) { return std::isalnum(letter) == 0; }, ' ');
+  const std::vector<std::string_view> own = split_words(values);
   std::string way;
-  for (const std::string_view line : {lines.front(), lines.back()}) {
-    for (const std::string_view word : split_words(line)) {
-      if (std::ranges::none_of(word, is_digit)) way += word;
-    }
+  for (const std::string_view word : split_words(text)) {
+    if (word.find_first_of("0123456789") == std::string_view::npos &&
+        std::ranges::count(own, word) == 0)
+      way += word;
   }
   return way;
 }
@@ -28,10 +35,10 @@ void EarlyFailures::started(int trial) {
   if (first_.size() < enough_) first_.insert(trial);
 }
 
-bool EarlyFailures::failed(int trial, const std::string& message) {
-  if (!possible_ || !first_.contains(trial)) return false;
-  if (failed_++ == 0) way_ = way_of(message);
-  possible_ = way_ == way_of(message);
+bool EarlyFailures::failed(const TrialRecord& trial, const std::string& message) {
+  if (!possible_ || !first_.contains(trial.id)) return false;
+  if (failed_++ == 0) way_ = way_of(message, trial.config);
+  possible_ = way_ == way_of(message, trial.config);
   return possible_ && failed_ == enough_;
 }
 

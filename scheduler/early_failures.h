@@ -4,6 +4,8 @@
 #include <set>
 #include <string>
 
+#include "corral/scheduler/trial_record.h"
+
 namespace corral::detail {
 
 /// Notices that the first trials of a run have all failed in the same way, before any report. The
@@ -19,7 +21,7 @@ class EarlyFailures {
   void succeeded() { possible_ = false; }
 
   /// Takes a trial that has failed for good. True if it is the last of the first trials.
-  bool failed(int trial, const std::string& message);
+  bool failed(const TrialRecord& trial, const std::string& message);
 
  private:
   std::size_t enough_;

@@ -21,6 +21,8 @@ Plan::Plan(PlanSpec spec, Topology node, Records earlier)
     : spec_(std::move(spec)),
       node_(std::move(node)),
       policy_(make_policy(spec_)),
+      configs_(make_config_source(spec_)),
+      least_request_(std::ranges::min(possible_requests(spec_, node_), {}, &Resources::gpus)),
       trials_(std::move(earlier.trials)),
       exploits_(earlier.exploits),
       ledger_(trials_, decisions_, spec_.objective, spec_.checkpoint.keep),
@@ -28,6 +30,7 @@ Plan::Plan(PlanSpec spec, Topology node, Records earlier)
 
 Decisions Plan::reopen(bool retry_failed) {
   for (TrialRecord& trial : trials_) {
+    tell_searcher(trial);
     const bool retried = retry_failed && trial.state == TrialState::failed;
     if (trial.finished() && !retried) continue;
     if (retried) {
@@ -39,10 +42,28 @@ Decisions Plan::reopen(bool retry_failed) {
     trial.failure.reset();
     if (spec_.can_save) rewind(trial);
     decisions_.changed_trials.insert(trial.id);
-    ready_.push_back(trial.id);
+    if (spec_.can_save && !trial.metrics.empty() && is_met(spec_.stop, spec_.objective, trial)) {
+      finish(trial, TrialState::completed);  // The rules have changed.
+    } else if (trial.held) {
+      trial.waiting_for = kHeldReason;
+      held_.insert(trial.id);
+    } else {
+      ready_.push_back(trial.id);
+    }
   }
-  std::ranges::stable_sort(ready_, {}, [&](int id) { return trials_[id].iterations; });
+  // Trials that take turns keep doing so. Others go on in the order in which they began.
+  if (policy_->uses_checkpoints())
+    std::ranges::stable_sort(ready_, {}, [&](int id) { return trials_[id].iterations; });
   return std::exchange(decisions_, {});
+}
+
+void Plan::recall(const ReportRecord& stored) {
+  const CheckpointId& position = stored.position;
+  double& step = recalled_steps_[position.trial];
+  const double previous =
+      std::exchange(step, spec_.objective.step(position.iteration, stored.metrics).value_or(step));
+  policy_->observe(
+      {position.trial, position.iteration, step, previous, spec_.objective.cost(stored.metrics)});
 }
 
 Decisions Plan::begin() { return conclude(); }
@@ -65,11 +86,13 @@ Decisions Plan::stored(CheckpointId checkpoint) {
   return conclude();
 }
 
-Decisions Plan::lost(int trial) {
-  for (const int id : ledger_.forget(trials_[trial].saves.back().checkpoint)) {
-    const bool trains_on = id != trial && live_.contains(id);
-    if (!trains_on && !trials_[id].finished() && !trials_[id].closing_as) rewind(trials_[id]);
-  }
+Decisions Plan::lost(CheckpointId checkpoint) {
+  ledger_.forget(checkpoint);
+  return std::exchange(decisions_, {});
+}
+
+Decisions Plan::go_back(int trial) {
+  if (spec_.can_save) rewind(trials_[trial]);
   if (unplaced_ == trial)
     live_.at(trial).resources = request_for(spec_, node_, trials_[trial].config);
   return std::exchange(decisions_, {});
@@ -109,7 +132,8 @@ StudyState Plan::state() const {
   if (!abandoned_ && (!live_.empty() || ledger_.trials_writing() > 0)) return StudyState::running;
   const bool work_is_left =
       has_unstarted_trials() || !std::ranges::all_of(trials_, &TrialRecord::finished);
-  return work_is_left ? winding_up_.value_or(StudyState::finished) : StudyState::finished;
+  if (work_is_left && winding_up_) return *winding_up_;
+  return exhausted_ ? StudyState::exhausted : StudyState::finished;
 }
 
 void Plan::begin_winding_up(StudyState why) {
@@ -118,7 +142,7 @@ void Plan::begin_winding_up(StudyState why) {
   for (auto& [id, attempt] : live_) {
     TrialRecord& trial = trials_[id];
     ledger_.persist(trial);  // In case it does not come to its next report.
-    if (attempt.dismissed) continue;
+    if (attempt.dismissed || attempt.parked) continue;
     if (unplaced_ == id) {
       order(trial, attempt, action::Kill{});
     } else if (spec_.can_save) {
@@ -131,13 +155,41 @@ void Plan::begin_winding_up(StudyState why) {
 }
 
 Decisions Plan::conclude() {
+  wake_held();
+  const bool was_exhausted = exhausted_;
   request_next();
+  if (exhausted_ != was_exhausted)
+    return conclude();  // The policy may have waited for more trials.
+  evict_parked();
   return std::exchange(decisions_, {});
 }
 
+void Plan::tell_searcher(const TrialRecord& trial) {
+  const TrialState unfinished = trial.held ? TrialState::paused : TrialState::pending;
+  configs_.tell({trial.id, trial.config,
+                 trial.closing_as.value_or(trial.finished() ? trial.state : unfinished),
+                 spec_.objective.score(trial).cost, trial.step});
+}
+
+/// Whether to ask for the resources of one more trial.
+bool Plan::has_room() const {
+  if (winding_up_ || unplaced_ || ledger_.trials_writing() > live_.size() + kLongestBacklog)
+    return false;
+  if (spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent) return false;
+  if (spec_.always_asks || live_.empty() || !ready_.empty() ||
+      (!configs_.learns() && held_.empty()))
+    return true;
+  std::int64_t gpus = least_request_.gpus;
+  std::int64_t cpus = least_request_.cpus.value_or(0);
+  for (const auto& entry : live_) {
+    gpus += entry.second.resources.gpus;
+    cpus += entry.second.resources.cpus.value_or(0);
+  }
+  return gpus <= std::ssize(node_.gpus) && (!node_.cpu_capacity || cpus <= *node_.cpu_capacity);
+}
+
 void Plan::request_next() {
-  if (winding_up_ || unplaced_ || ledger_.trials_writing() > live_.size() + kLongestBacklog) return;
-  if (spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent) return;
+  if (!has_room()) return;
   unplaced_ = take_next_trial();
   if (!unplaced_) return;
   TrialRecord& trial = trials_[*unplaced_];
@@ -149,18 +201,24 @@ void Plan::request_next() {
 
 std::optional<int> Plan::take_next_trial() {
   if (!ready_.empty()) return pop_front(ready_);
-  if (std::ssize(trials_) < spec_.trials) {
-    TrialRecord& trial = trials_.emplace_back();
-    trial.id = static_cast<int>(trials_.size()) - 1;
-    trial.config = random_config(spec_.space, spec_.seed, trial.id);
-    return trial.id;
+  if (!exhausted_ && std::ssize(trials_) < spec_.trials) {
+    const int id = static_cast<int>(trials_.size());
+    const auto* replay = std::get_if<Replay>(&spec_.policy);
+    std::optional<Config> config =
+        replay == nullptr ? configs_.ask(id) : replay->schedule[0].config;
+    exhausted_ = !config;
+    if (config) {
+      tell_searcher(trials_.emplace_back(TrialRecord{{.config = std::move(*config)}, id}));
+      return id;
+    }
   }
   if (!yielded_.empty()) return pop_front(yielded_);
   return std::nullopt;
 }
 
 bool Plan::has_unstarted_trials() const {
-  return !ready_.empty() || !yielded_.empty() || std::ssize(trials_) < spec_.trials;
+  return !ready_.empty() || !yielded_.empty() ||
+         (!exhausted_ && std::ssize(trials_) < spec_.trials);
 }
 
 bool Plan::someone_waits() const {

@@ -24,10 +24,11 @@ struct Records {
 /// from the start of the run.
 ///
 /// It keeps one request for resources open at a time, and makes the next when that one is placed.
-/// So as many trials run as fit, in order, and a config is drawn as late as it can be.
+/// So as many trials run as fit, in order. If the searcher or the policy chooses by results, it
+/// also waits until its own trials leave room, so that the choice is made as late as it can be.
 ///
 /// plan.cpp says which trial runs next and when the study ends. plan_attempts.cpp takes one attempt
-/// from its placement to its exit.
+/// from its placement to its exit. plan_holds.cpp deals with trials that the policy holds.
 class Plan {
  public:
   Plan(PlanSpec spec, Topology node, Records earlier = {});
@@ -37,6 +38,9 @@ class Plan {
   /// Takes each trial that an earlier run left unfinished back to its latest checkpoint.
   Decisions reopen(bool retry_failed);
 
+  /// Shows the policy a report of an earlier run. Give all that are not superseded, in order.
+  void recall(const ReportRecord& stored);
+
   Decisions begin();
 
   /// Ignores an event about an attempt that is over.
@@ -45,8 +49,12 @@ class Plan {
   /// A checkpoint has reached the disk.
   Decisions stored(CheckpointId checkpoint);
 
-  /// The latest save of a trial that was to start from it cannot be read. It goes back further.
-  Decisions lost(int trial);
+  /// A checkpoint cannot be read.
+  Decisions lost(CheckpointId checkpoint);
+
+  /// Takes a trial that is to start or restore back to its latest save, in case a later one is
+  /// lost.
+  Decisions go_back(int trial);
 
   /// Applies the time limits.
   Decisions tick(Seconds now);
@@ -64,10 +72,14 @@ class Plan {
   std::optional<StudyState> winding_up() const { return winding_up_; }
 
   const std::vector<TrialRecord>& trials() const { return trials_; }
+  const PlanSpec& spec() const { return spec_; }
   const CheckpointLedger& checkpoints() const { return ledger_; }
   const Resources& request_of(int trial) const { return live_.at(trial).resources; }
 
  private:
+  static constexpr const char* kHeldReason = "the policy to let it go on";
+  static constexpr const char* kTurnReason = "its next turn";
+
   struct Attempt {
     int number = 0;
     Resources resources;
@@ -80,7 +92,11 @@ class Plan {
     bool dismissed = false;
 
     // About the report that waits for an answer.
+    Report report;
     std::optional<Ruling> ruling;
+    bool must_restore = false;
+    bool parked = false;  ///< It is held, and keeps its ranks.
+    bool woken = false;
     bool saved = false;
     bool for_disk = false;
   };
@@ -93,14 +109,25 @@ class Plan {
 
   bool checkpoint_is_due(const TrialRecord& trial, const Attempt& attempt) const;
   void rule_on(TrialRecord& trial, Attempt& attempt);
+  void carry_out_ruling(TrialRecord& trial, Attempt& attempt);
   void answer(TrialRecord& trial, Attempt& attempt);
   void order(TrialRecord& trial, Attempt& attempt, decltype(Action::what) what);
-  void clone(TrialRecord& trial, Ruling::Clone ruling);
+  void clone(TrialRecord& trial, Clone ruling);
   void rewind(TrialRecord& trial);
   void fail(TrialRecord& trial, const Failure& failure);
   void close(TrialRecord& trial, TrialState state);
   void finish(TrialRecord& trial, TrialState state);
 
+  void park(TrialRecord& trial, Attempt& attempt);
+  void unpark_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state);
+  void wake_held();
+  void wake(Wakeup wakeup);
+  void evict_parked();
+  void set_held(TrialRecord& trial, bool held);
+  bool at_rest() const;
+
+  void tell_searcher(const TrialRecord& trial);
+  bool has_room() const;
   void begin_winding_up(StudyState why);
   Decisions conclude();
   void request_next();
@@ -111,6 +138,8 @@ class Plan {
   PlanSpec spec_;
   Topology node_;
   std::unique_ptr<Policy> policy_;
+  ConfigSource configs_;
+  Resources least_request_;
   std::vector<TrialRecord> trials_;
   int exploits_;
   Decisions decisions_;
@@ -120,6 +149,9 @@ class Plan {
   std::optional<int> unplaced_;  ///< The live trial that has no resources yet.
   std::deque<int> ready_;        ///< These go before new trials,
   std::deque<int> yielded_;      ///< and these after them.
+  std::set<int> held_;
+  std::map<int, double> recalled_steps_;
+  bool exhausted_ = false;
   Seconds now_{};
   std::optional<StudyState> winding_up_;
   bool abandoned_ = false;

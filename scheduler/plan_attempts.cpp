@@ -1,5 +1,9 @@
 #include <utility>
 
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
 #include "corral/scheduler/plan.h"
 
 namespace corral::detail {
@@ -34,13 +38,29 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& r
   trial.run_time += attempt.clock.stop(now_);
   // Not sooner: a command that resumes itself may find that it has nothing left to report.
   if (!std::exchange(attempt.has_reported, true) && !spec_.can_save) rewind(trial);
-  ++trial.iterations;
-  trial.metrics = reported.metrics;
+  const Objective& objective = spec_.objective;
+  if (trial.iterations == 0 && !objective.step(1, reported.metrics)) {
+    const std::string cause =
+        fmt::format("its first report has no '{}', which is the study's unit; it has: {}",
+                    objective.unit, join(keys_of(reported.metrics)));
+    order(trial, attempt, action::Kill{{cause, Failure::Kind::final}});
+    return;
+  }
+  const double previous_step = trial.step;
+  advance(trial, reported.metrics, objective, spec_.stop);
   decisions_.report = {attempt.number, trial.position(), reported.metrics};
-  if (reported.last || (spec_.stop.iterations && trial.iterations >= *spec_.stop.iterations))
+  attempt.report = {trial.id,
+                    trial.iterations,
+                    trial.step,
+                    previous_step,
+                    objective.cost(trial.metrics),
+                    trial.step <= trial.cleared};
+  policy_->observe(attempt.report);
+  if (reported.last || is_met(spec_.stop, objective, trial))
     attempt.leaving_as = TrialState::completed;
 
   attempt.ruling.reset();
+  attempt.woken = false;
   attempt.saved = false;
   attempt.for_disk = checkpoint_is_due(trial, attempt);
   attempt.for_disk ? order(trial, attempt, action::Save{}) : rule_on(trial, attempt);
@@ -59,7 +79,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& save
     ledger_.persist(trial);
     attempt.persisted_at = now_;
   }
-  attempt.ruling ? answer(trial, attempt) : rule_on(trial, attempt);
+  attempt.ruling ? carry_out_ruling(trial, attempt) : rule_on(trial, attempt);
 }
 
 void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exited) {
@@ -68,58 +88,86 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exi
   if (unplaced_ == trial.id) unplaced_.reset();
   trial.waiting_for.clear();
   if (trial.finished()) return;
+  const bool owes_nothing =
+      (gone.dismissed && gone.leaving_as != TrialState::completed) || gone.parked;
   if (trial.closing_as) {
     trial.state = TrialState::paused;
     trial.waiting_for = "its last checkpoint to reach the disk";
-  } else if (!gone.dismissed && !exited.failure) {
+  } else if (!owes_nothing && !exited.failure) {
     early_failures_.succeeded();
     finish(trial, TrialState::completed);
-  } else if (!gone.dismissed && !winding_up_) {
+  } else if (!owes_nothing && !winding_up_) {
     fail(trial, *exited.failure);
   } else {
     // The signal that stops a study often reaches its ranks too, so no death counts by then.
     trial.state = trial.attempts == 0 ? TrialState::pending : TrialState::paused;
-    if (!winding_up_) trial.waiting_for = "its next turn";
     if (spec_.can_save) rewind(trial);
     ledger_.persist(trial);
-    yielded_.push_back(trial.id);
+    if (!winding_up_) trial.waiting_for = trial.held ? kHeldReason : kTurnReason;
+    if (!trial.held) (gone.woken ? ready_ : yielded_).push_back(trial.id);
   }
 }
 
 bool Plan::checkpoint_is_due(const TrialRecord& trial, const Attempt& attempt) const {
   if (!spec_.can_save) return false;
   if (attempt.leaving_as) return true;
+  const bool at_peak =
+      trial.peak && trial.peak->origin == trial.origin && trial.peak->iteration == trial.iterations;
+  if (at_peak && spec_.objective.judge_by == JudgeBy::best) return true;
   const std::optional<std::int64_t>& every = spec_.checkpoint.every;
   if (!every) return now_ - attempt.persisted_at >= kDefaultCheckpointPeriod;
   return *every > 0 && trial.iterations % *every == 0;
 }
 
 void Plan::rule_on(TrialRecord& trial, Attempt& attempt) {
-  const Report report{trial.id, trial.iterations, spec_.objective.cost(trial.metrics)};
-  const Ruling& ruling = attempt.ruling.emplace(
-      attempt.leaving_as ? Ruling() : policy_->judge(report, Trials(trials_, spec_.objective)));
-  if (ruling.clone) clone(trial, *ruling.clone);
-  const bool resized = ruling.clone && request_for(spec_, node_, trial.config) != attempt.resources;
-  const bool yields = ruling.next == Ruling::Next::yield && someone_waits();
-  if (!attempt.leaving_as && (resized || yields || winding_up_))
+  using Next = Ruling::Next;
+  Ruling& ruling = attempt.ruling.emplace(
+      attempt.leaving_as ? Ruling()
+                         : policy_->judge(attempt.report, Trials(trials_, spec_.objective)));
+  const bool pauses = ruling.next == Next::yield || ruling.next == Next::hold;
+  if ((pauses || ruling.save || ruling.clone) && !policy_->uses_checkpoints())
+    throw Error(
+        "the policy pauses, saves or clones a trial, so its uses_checkpoints() must be true");
+  if (ruling.next == Next::stop) {
+    attempt.leaving_as = TrialState::stopped;
+    ruling.clone.reset();
+  } else if (!attempt.leaving_as &&
+             (winding_up_ || (ruling.next == Next::yield && someone_waits()))) {
     attempt.leaving_as = TrialState::paused;
+  }
 
-  if (spec_.can_save && !attempt.saved && !ruling.clone && (ruling.save || attempt.leaving_as)) {
+  const bool needs_own_state = ruling.clone
+                                   ? ruling.clone->source == trial.id
+                                   : ruling.save || ruling.next == Next::hold || attempt.leaving_as;
+  if (spec_.can_save && !attempt.saved && needs_own_state) {
     attempt.for_disk = attempt.leaving_as || !spec_.checkpoint.every;
     order(trial, attempt, action::Save{});
   } else {
-    answer(trial, attempt);
+    carry_out_ruling(trial, attempt);
   }
 }
 
+void Plan::carry_out_ruling(TrialRecord& trial, Attempt& attempt) {
+  const Ruling ruling = attempt.ruling.value_or(Ruling());
+  attempt.must_restore = ruling.clone.has_value();
+  if (ruling.clone) clone(trial, *ruling.clone);
+  if (ruling.next == Ruling::Next::hold) set_held(trial, true);
+  if (ruling.next < Ruling::Next::hold) trial.cleared = std::max(trial.cleared, trial.step);
+  trial.held && !attempt.leaving_as ? park(trial, attempt) : answer(trial, attempt);
+}
+
 void Plan::answer(TrialRecord& trial, Attempt& attempt) {
-  if (winding_up_ && !attempt.leaving_as) attempt.leaving_as = TrialState::paused;
+  const bool restores = std::exchange(attempt.must_restore, false);
+  const bool resized = restores && request_for(spec_, node_, trial.config) != attempt.resources;
+  if ((winding_up_ || resized) && !attempt.leaving_as) attempt.leaving_as = TrialState::paused;
   if (attempt.leaving_as) {
     order(trial, attempt, action::Leave{attempt.leaving_as == TrialState::completed});
     ledger_.persist(trial);
     trial.failure.reset();
-    if (attempt.leaving_as != TrialState::paused) close(trial, *attempt.leaving_as);
-  } else if (attempt.ruling && attempt.ruling->clone) {
+    // What a command saves, it saves after its last report. So its exit still counts.
+    const bool awaits_exit = !spec_.can_save && attempt.leaving_as == TrialState::completed;
+    if (attempt.leaving_as != TrialState::paused && !awaits_exit) close(trial, *attempt.leaving_as);
+  } else if (restores) {
     order(trial, attempt, action::Restore{});
   } else {
     order(trial, attempt, action::Continue{});
@@ -138,7 +186,10 @@ void Plan::order(TrialRecord& trial, Attempt& attempt, decltype(Action::what) wh
   decisions_.actions.push_back({{trial.id, attempt.number}, std::move(what)});
 }
 
-void Plan::clone(TrialRecord& trial, Ruling::Clone ruling) {
+void Plan::clone(TrialRecord& trial, Clone ruling) {
+  if (!Trials(trials_, spec_.objective).saved_cost(ruling.source))
+    throw Error(
+        fmt::format("the policy clones trial {}, which has no saved_cost()", ruling.source));
   TrialRecord& donor = trials_[ruling.source];
   // The decision outlives the driver only if the donor's checkpoint does.
   ledger_.persist(donor);
@@ -147,7 +198,10 @@ void Plan::clone(TrialRecord& trial, Ruling::Clone ruling) {
   save.standing.origin = exploits_;
   save.standing.config = std::move(ruling.config);
   save.standing.metrics.clear();
+  save.standing.peak = trial.peak;
+  save.standing.gain.reset();
   static_cast<Standing&>(trial) = save.standing;
+  trial.cleared = trial.step;
   ledger_.add(trial, std::move(save));
   decisions_.changed_trials.insert(trial.id);
 }
@@ -160,6 +214,7 @@ void Plan::rewind(TrialRecord& trial) {
   const CheckpointId before = trial.position();
   static_cast<Standing&>(trial) = std::move(earlier);
   if (trial.position() == before) return;
+  set_held(trial, false);
   decisions_.rewinds.push_back(trial.position());
   decisions_.changed_trials.insert(trial.id);
 }
@@ -171,7 +226,7 @@ void Plan::fail(TrialRecord& trial, const Failure& failure) {
   trial.failure = failure;
   if (failure.kind >= Kind::final || trial.failures > spec_.max_failures) {
     finish(trial, TrialState::failed);
-    if (early_failures_.failed(trial.id, failure.message)) begin_winding_up(StudyState::gave_up);
+    if (early_failures_.failed(trial, failure.message)) begin_winding_up(StudyState::gave_up);
     return;
   }
   trial.state = TrialState::pending;
@@ -186,6 +241,7 @@ void Plan::close(TrialRecord& trial, TrialState state) {
     finish(trial, state);
   } else {
     trial.closing_as = state;
+    tell_searcher(trial);
   }
 }
 
@@ -194,6 +250,8 @@ void Plan::finish(TrialRecord& trial, TrialState state) {
   trial.closing_as.reset();
   trial.waiting_for.clear();
   if (state != TrialState::failed) trial.failure.reset();
+  set_held(trial, false);
+  tell_searcher(trial);
   ledger_.prune(trial);
   decisions_.changed_trials.insert(trial.id);
 }

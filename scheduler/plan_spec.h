@@ -6,20 +6,19 @@
 #include <variant>
 
 #include "corral/scheduler/placement/resources.h"
+#include "corral/scheduler/policy/asha.h"
+#include "corral/scheduler/policy/median.h"
 #include "corral/scheduler/policy/pbt.h"
-#include "corral/scheduler/search/space.h"
+#include "corral/scheduler/policy/replay.h"
+#include "corral/scheduler/search/search.h"
+#include "corral/scheduler/stop_rules.h"
 
 namespace corral {
 
 /// Every trial runs to its end.
 struct Fifo {};
 
-using PolicyChoice = std::variant<Fifo, Pbt>;
-
-struct StopRules {
-  /// Without it a trial runs until its trainable ends.
-  std::optional<std::int64_t> iterations{};
-};
+using PolicyChoice = std::variant<Fifo, Asha, Median, Pbt, Replay, Custom<Policy>>;
 
 struct CheckpointRules {
   /// Iterations between checkpoints on disk. 0 writes only those that a trial cannot do without.
@@ -49,6 +48,7 @@ struct Timeouts {
 enum class StudyState : std::uint8_t {
   running,
   finished,
+  exhausted,  ///< Finished with fewer trials than asked for, as no config was left.
   interrupted,
   timed_out,
   gave_up,  ///< Its first trials all failed in the same way.
@@ -70,6 +70,8 @@ struct PlanSpec {
   std::string gpus_parameter;  ///< If set, this parameter gives each trial's `resources.gpus`.
   std::optional<int> max_concurrent;
   Space space;
+  std::vector<Config> initial;
+  SearchChoice search;
   PolicyChoice policy;
   StopRules stop;
   CheckpointRules checkpoint;
@@ -77,12 +79,22 @@ struct PlanSpec {
   Timeouts timeout;
   int give_up_after = 0;
   bool can_save = true;  ///< False for command trials.
+
+  /// Ask for the next trial's GPUs even while the study's own trials fill the node.
+  bool always_asks = false;
 };
 
+/// Both throw InvalidKey if the spec is not sound.
 std::unique_ptr<Policy> make_policy(const PlanSpec& spec);
+ConfigSource make_config_source(const PlanSpec& spec);
+
+std::uint64_t seed_of_trial(const PlanSpec& spec, int trial);
 
 /// What a trial with this config asks for. `node` only sizes a request without GPUs.
 Resources request_for(const PlanSpec& spec, const Topology& node, const Config& config);
+
+/// What `gpus_parameter` may be: all of few values, and the first and the last of many.
+std::vector<Value> possible_gpu_counts(const PlanSpec& spec);
 
 /// Every request that a trial of this study could make.
 std::vector<Resources> possible_requests(const PlanSpec& spec, const Topology& node);

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 
 namespace corral {
 
@@ -19,20 +18,35 @@ const SavePoint* TrialRecord::current_save() const {
   return saved.origin == origin && saved.iterations == iterations ? &saves.back() : nullptr;
 }
 
+double cost_of(double value, Mode mode) {
+  if (!std::isfinite(value)) return HUGE_VAL;
+  return mode == Mode::min ? value : -value;
+}
+
 double Objective::cost(const Metrics& metrics) const {
   const auto found = metrics.find(metric);
-  if (found == metrics.end() || !std::isfinite(found->second))
-    return std::numeric_limits<double>::infinity();
-  return mode == Mode::min ? found->second : -found->second;
+  return found == metrics.end() ? HUGE_VAL : cost_of(found->second, mode);
+}
+
+std::optional<double> Objective::step(std::int64_t iteration, const Metrics& metrics) const {
+  if (unit.empty()) return static_cast<double>(iteration);
+  const auto found = metrics.find(unit);
+  if (found == metrics.end() || !std::isfinite(found->second)) return std::nullopt;
+  return found->second;
+}
+
+Mark Objective::score(const Standing& trial) const {
+  if (judge_by == JudgeBy::best && trial.peak) return *trial.peak;
+  return {trial.origin, trial.iterations, trial.step, cost(trial.metrics)};
 }
 
 const TrialRecord* Objective::best(std::span<const TrialRecord> trials) const {
   const TrialRecord* leader = nullptr;
-  double least = std::numeric_limits<double>::infinity();
+  double least = HUGE_VAL;
   for (const TrialRecord& trial : trials) {
-    if (trial.state == TrialState::failed || cost(trial.metrics) >= least) continue;
+    if (trial.state == TrialState::failed || score(trial).cost >= least) continue;
     leader = &trial;
-    least = cost(trial.metrics);
+    least = score(trial).cost;
   }
   return leader;
 }

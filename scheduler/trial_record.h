@@ -19,7 +19,14 @@ std::string_view to_string(TrialState state);
 /// Whether a lower or a higher metric is better.
 enum class Mode : std::uint8_t { min, max };
 
+/// Which of its reports a trial is judged by.
+enum class JudgeBy : std::uint8_t { last, best };
+
 namespace detail {
+
+/// The value, negated if need be so that less is better. One that is NaN or infinite gives
+/// +infinity, and so ranks last everywhere.
+double cost_of(double value, Mode mode);
 
 /// Names the state that one report of one trial left.
 struct CheckpointId {
@@ -30,6 +37,14 @@ struct CheckpointId {
   auto operator<=>(const CheckpointId&) const = default;
 };
 
+/// One of a trial's own reports.
+struct Mark {
+  int origin = 0;
+  std::int64_t iteration = 0;
+  double step = 0;
+  double cost = 0;
+};
+
 /// How far a trial's training has come: all that goes back when a checkpoint is restored.
 struct Standing {
   /// The number of the latest exploit that replaced its state, or 0. With `iterations` after it,
@@ -37,7 +52,10 @@ struct Standing {
   int origin = 0;
   std::int64_t iterations = 0;
   Config config;
-  Metrics metrics;  ///< The latest report. Empty from a clone until its next.
+  Metrics metrics;           ///< The latest report. Empty from a clone until its next.
+  double step = 0;           ///< In the study's unit.
+  std::optional<Mark> peak;  ///< Its best finite report.
+  std::optional<Mark> gain;  ///< The last that improved by enough to end a plateau.
 };
 
 /// A point that a trial can go back to.
@@ -79,6 +97,8 @@ struct TrialRecord : Standing {
   std::vector<int> gpus;
   std::string waiting_for;
   std::optional<Failure> failure;
+  double cleared = 0;  ///< The furthest step at which it was let go on. A restore leaves this.
+  bool held = false;   ///< It waits for the policy to wake it.
   std::vector<SavePoint> saves;  ///< Oldest first.
 
   /// The state that it takes once its last checkpoint is on the disk. Until then a kill would lose
@@ -97,12 +117,19 @@ struct TrialRecord : Standing {
 struct Objective {
   std::string metric;
   Mode mode = Mode::min;
+  JudgeBy judge_by = JudgeBy::last;
+  std::string unit;  ///< The reported value that counts as steps. Empty for iterations.
 
-  /// The metric, negated if need be so that less is better. A missing, NaN or infinite one gives
-  /// +infinity, and so ranks last everywhere.
+  /// As `cost_of`. A missing metric ranks last too.
   double cost(const Metrics& metrics) const;
 
-  /// The trial whose latest report is best, leaving out failed ones. Null if none has a score.
+  /// Nothing if the report lacks the unit.
+  std::optional<double> step(std::int64_t iteration, const Metrics& metrics) const;
+
+  /// The report that the trial is judged by.
+  Mark score(const Standing& trial) const;
+
+  /// The trial with the best score, leaving out failed ones. Null if none has a finite one.
   const TrialRecord* best(std::span<const TrialRecord> trials) const;
 };
 

@@ -4,7 +4,8 @@ corral_layer(study
     cli/command_line.cpp cli/commands.cpp
     command/command_host.cpp command/command_process.cpp command/invocation.cpp
     command/placeholders.cpp command/port.cpp command/report_reader.cpp
-    file/setting.cpp file/setting_yaml.cpp file/study_file.cpp file/study_settings.cpp
+    file/algorithm_settings.cpp file/setting.cpp file/setting_yaml.cpp file/space_settings.cpp
+    file/study_file.cpp file/study_settings.cpp
     run/diagnosis.cpp run/interrupt.cpp run/live_attempt.cpp run/runner.cpp
     store/checkpoint_files.cpp store/checkpoint_vault.cpp store/database.cpp store/driver_lock.cpp
     store/reading.cpp store/rows.cpp store/setup.cpp store/store.cpp

@@ -42,7 +42,7 @@ void add_new(const std::vector<std::string>& warnings, DryRun& result) {
 }
 
 /// Joins a Plan to an Allocator, as a run does, and stops at the first trial that has to wait.
-DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& options) {
+DryRun place(PlanSpec spec, const Topology& node, const ClusterOptions& options) {
   constexpr std::size_t kMostListed = 1024;  // A file may not say how many CPUs there are.
   check_fit(spec, node);
   DryRun result{.simulated = node.simulated, .warnings = warnings_about(spec, node)};
@@ -54,6 +54,7 @@ DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& o
                                           reason));
   }
 
+  spec.always_asks = true;  // To learn what the next trial would wait for.
   Plan plan(spec, node);
   for (Decisions next = plan.begin();
        !next.actions.empty() && result.placements.size() < kMostListed;) {
@@ -70,7 +71,7 @@ DryRun place(const PlanSpec& spec, const Topology& node, const ClusterOptions& o
     next = plan.on(attempt, event::Placed{numbers_of(placement.gpus)}, Seconds());
   }
   if (result.waiting_for.empty() && std::ssize(result.placements) < spec.trials &&
-      spec.max_concurrent) {
+      spec.max_concurrent == std::ssize(result.placements)) {
     result.waiting_for =
         fmt::format("needs one of the {} places that max_concurrent allows", *spec.max_concurrent);
   }

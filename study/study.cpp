@@ -10,9 +10,11 @@
 #include "corral/runtime/files.h"
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
+#include "corral/study/file/algorithm_settings.h"
 #include "corral/study/file/study_file.h"
 #include "corral/study/run/interrupt.h"
 #include "corral/study/run/runner.h"
+#include "corral/study/store/reading.h"
 #include "corral/study/validation.h"
 #include "corral/study/view/study_view.h"
 
@@ -44,24 +46,9 @@ fs::path new_default_folder(std::string name) {
 
 const Topology& node_of(const Cluster& cluster) { return ClusterState::of(cluster).topology; }
 
-ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {
-  if (given.simulate || !given.topology.empty()) {
-    stored.simulate = given.simulate;
-    stored.topology = given.topology;
-    stored.devices.reset();
-  }
-  if (given.devices) stored.devices = given.devices;
-  if (given.busy_above_bytes != ClusterOptions().busy_above_bytes)
-    stored.busy_above_bytes = given.busy_above_bytes;
-  if (given.store_bytes) stored.store_bytes = given.store_bytes;
-  return stored;
-}
-
 Study changed_study(const Study& stored, const ResumeOptions& options, std::size_t trials_made) {
-  Study study = options.study.value_or(stored);
-  if (!options.overrides.empty())
-    study =
-        study_from(Setting::of(settings_of(study), "the study"), "study.yaml", options.overrides);
+  Study study =
+      with_overrides(options.study.value_or(stored), options.overrides, options.registered);
   if (study.metric != stored.metric || study.mode != stored.mode) {
     throw InvalidInput(
         fmt::format("the study has metric '{}' and mode {}, which its decisions so far rest on and "
@@ -91,10 +78,12 @@ void find_trial_code(Setup& setup, const Cluster& cluster) {
 
 [[noreturn]] void throw_stopped(const fs::path& folder, const std::exception& cause,
                                 bool resumable) {
-  const bool full = disk_is_full(folder) ||
-                    mentions(cause.what(), {"no space left", "disk is full", "quota exceeded"});
   std::string message = cause.what();
-  if (full) message = fmt::format("the disk that holds {} is full ({})", folder.string(), message);
+  const bool full = disk_is_full(folder) || blames_full_disk(message);
+  if (full)
+    message = fmt::format(
+        "{} is full: {}",
+        disk_is_full(folder) ? "the disk that holds " + folder.string() : "a disk", message);
   if (resumable) {
     message += fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
                            full ? "Once there is room" : "To carry on", resume_line(folder));
@@ -146,7 +135,7 @@ StudyResult run(const Study& study, const RunOptions& options) {
 
 StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
   Store store(folder, Store::Opening::resume);
-  const Setup stored = store.setup();
+  const Setup stored = read_setup(folder, options.registered);
   Records records = store.records();
   Setup setup{changed_study(stored.study, options, records.trials.size()),
               merged(stored.cluster, options.cluster), stored.driver};
@@ -155,8 +144,11 @@ StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
   check_fit(spec, node_of(cluster));
   for (TrialRecord& trial : records.trials) {
     if (trial.finished() && !(options.retry_failed && trial.state == TrialState::failed)) continue;
-    carry_over(trial.config, stored.study.space, random_config(spec.space, spec.seed, trial.id),
-               spec.space);
+    const bool starts_over = trial.saves.empty() && (trial.iterations == 0 || trial.finished());
+    carry_over(trial.config, starts_over, stored.study.space, spec.space,
+               config_stream(spec.seed, trial.id));
+    // Only the policy that holds a trial would wake it.
+    trial.held = trial.held && settings_of(spec.policy) == settings_of(stored.study.policy);
     check_fit(spec, node_of(cluster), trial);
   }
   find_trial_code(setup, cluster);

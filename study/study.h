@@ -23,12 +23,16 @@ struct Study {
   std::string metric_pattern{};
   std::string metric{};
   Mode mode = Mode::min;
+  JudgeBy judge_by = JudgeBy::last;
+  std::string unit{};
   int trials = 1;
   std::uint64_t seed = 0;
   Resources resources{.gpus = 1};
   std::string gpus_parameter{};  ///< If set, this parameter gives each trial's `resources.gpus`.
   std::optional<int> max_concurrent{};
   Space space{};
+  std::vector<Config> initial{};
+  SearchChoice search{};
   PolicyChoice policy{};
   StopRules stop{};
   CheckpointRules checkpoint{};
@@ -39,7 +43,8 @@ struct Study {
 
 /// Reads a study file. Each override is "key=value", as for --set. Throws InvalidInput with the
 /// file, the line and the likely fix.
-Study read_study(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+Study read_study(const std::filesystem::path& file, const std::vector<std::string>& overrides = {},
+                 const Algorithms& registered = {});
 
 struct TrialResult {
   int id = 0;
@@ -59,6 +64,9 @@ struct BestTrial {
   Config config;
   double value = 0;
   std::filesystem::path checkpoint;  ///< The state that earned `value`. Empty if it is not on disk.
+  std::int64_t iteration = 0;        ///< Of the report that gave `value`.
+  std::vector<Stretch>
+      schedule{};  ///< The configs that led there: more than one only after clones.
 };
 
 struct StudyResult {
@@ -70,7 +78,7 @@ struct StudyResult {
   StudyState state = StudyState::running;
   std::vector<TrialResult> trials;
 
-  /// By each trial's latest report. Nothing if no trial that has not failed has a finite score.
+  /// Nothing if no trial that has not failed has a finite score.
   std::optional<BestTrial> best;
 };
 
@@ -99,6 +107,9 @@ struct ResumeOptions {
   /// What it leaves at the default is as in the study's last run.
   ClusterOptions cluster{};
   bool quiet = false;
+
+  /// Needed if the stored study has a searcher or a policy of your own.
+  Algorithms registered{};
 };
 
 /// As `run`, for the study in `folder`: unfinished trials go on from their checkpoints, and new

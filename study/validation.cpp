@@ -4,13 +4,13 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/overloaded.h"
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
 #include "corral/scheduler/placement/feasibility.h"
 #include "corral/study/command/invocation.h"
 #include "corral/study/command/placeholders.h"
 #include "corral/study/command/report_reader.h"
+#include "corral/study/file/algorithm_settings.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
@@ -18,18 +18,6 @@ namespace {
 
 void require(bool holds, const std::string& key, const std::string& problem) {
   if (!holds) throw InvalidKey(key, problem);
-}
-
-void check_as(const std::string& key, const std::function<void()>& check) {
-  try {
-    check();
-  } catch (const InvalidInput& error) {
-    throw InvalidKey(key, error.what());
-  }
-}
-
-void validate_as(const std::string& key, const auto& value) {
-  check_as(key, [&] { validate(value); });
 }
 
 void validate_timeouts(const Timeouts& timeout) {
@@ -44,7 +32,7 @@ void validate_timeouts(const Timeouts& timeout) {
 
 void validate_env(const Study& study) {
   for (const auto& variable : study.env) {
-    check_as("env." + variable.first, [&] {
+    check_key("env." + variable.first, [&] {
       validate_variable(variable.first, variable.second);
       if (is_set_for_trials(variable.first))
         throw InvalidInput("corral sets this for each rank of each trial; remove it");
@@ -58,43 +46,35 @@ void validate_command(const Study& study, const Policy& policy) {
           "give either a command, or a program and its trainable");
   require(!study.command[0].empty(), "command", "its first word must name a program");
   for (const std::string& word : study.command)
-    check_as("command", [&] { check_placeholders(word, study.space); });
-  check_as("metric_pattern", [&] { ReportReader(study.metric, study.metric_pattern); });
+    check_key("command", [&] { check_placeholders(word, study.space); });
+  check_key("metric_pattern", [&] { ReportReader(study.metric, study.metric_pattern); });
   require(!policy.uses_checkpoints(), "policy",
           "it pauses or clones trials, which needs checkpoints, and corral cannot checkpoint a "
           "command; use a policy that only stops trials, or write a trainable");
 }
 
-void validate_space(const Space& space) {
-  for (const auto& [name, domain] : space) {
-    const std::string key = "space." + name;
-    require(std::ranges::count(split(name, '.'), "") == 0, key,
-            "a parameter's name, and each dotted part of it, needs a letter or digit");
-    const auto inside = space.lower_bound(name + ".");
-    require(inside == space.end() || !inside->first.starts_with(name + "."), key,
-            "this is both a parameter and a group; rename one");
-    validate_as(key, domain);
-  }
-}
-
-void validate_gpus_parameter(const Study& study) {
-  const auto found = study.space.find(study.gpus_parameter);
-  require(found != study.space.end(), "resources.gpus",
-          fmt::format("the space has no parameter '{}'; {}", study.gpus_parameter,
-                      suggest(study.gpus_parameter, keys_of(study.space))));
+void validate_gpus_parameter(const PlanSpec& spec) {
+  const std::string& name = spec.gpus_parameter;
+  const auto found = spec.space.find(name);
+  require(
+      found != spec.space.end(), "resources.gpus",
+      fmt::format("the space has no parameter '{}'; {}", name, suggest(name, keys_of(spec.space))));
+  require(found->second.when.empty(), "resources.gpus",
+          fmt::format("every trial needs '{}', so it cannot have a 'when'", name));
   const auto is_count = [](const Value& value) {
     const auto* count = value.get_if<std::int64_t>();
     return count != nullptr && *count >= 0 && std::in_range<int>(*count);
   };
-  const bool counts = std::visit(
-      Overloaded{[&](const Value& constant) { return is_count(constant); },
-                 [&](const Choice& choice) { return std::ranges::all_of(choice.values, is_count); },
-                 [&](const IntRange& range) { return is_count(range.low) && is_count(range.high); },
-                 [](const auto&) { return false; }},
-      found->second);
-  require(counts, "resources.gpus",
+  require(std::ranges::all_of(possible_gpu_counts(spec), is_count), "resources.gpus",
           fmt::format("'{}' must take only whole numbers from 0 up, as in {{choice: [1, 2, 4]}}",
-                      study.gpus_parameter));
+                      name));
+}
+
+template <class Interface, class Choice>
+void validate_custom_name(const std::string& key, const Choice& choice) {
+  const auto* custom = std::get_if<Custom<Interface>>(&choice);
+  require(custom == nullptr || (!custom->name.empty() && !is_built_in(custom->name)), key,
+          "give yours a name of its own");
 }
 
 }  // namespace
@@ -108,25 +88,25 @@ PlanSpec validated_spec(const Study& study) {
           fmt::format("must be from 1 to {}", kMaxTrials));
   require(study.max_concurrent.value_or(1) >= 1, "max_concurrent",
           "must be 1 or more; leave it out to run as many as fit");
-  require(study.stop.iterations.value_or(1) >= 1, "stop.iterations", "must be 1 or more");
+  validate(study.stop);
   require(study.checkpoint.every.value_or(0) >= 0, "checkpoint.every",
           "must be 0 (only the last) or more");
   require(study.checkpoint.keep >= 1, "checkpoint.keep", "must be 1 or more");
   require(study.max_failures >= 0, "max_failures", "must be 0 or more");
   require(study.give_up_after >= 0, "give_up_after", "must be 0 (never) or more");
   validate_timeouts(study.timeout);
-  validate_as("resources", study.resources);
-  validate_space(study.space);
-  if (const auto* pbt = std::get_if<Pbt>(&study.policy)) validate_as("policy", *pbt);
-  if (!study.gpus_parameter.empty()) validate_gpus_parameter(study);
-  validate_env(study);
-  PlanSpec spec{.objective = {study.metric, study.mode},
+  check_key("resources", [&] { validate(study.resources); });
+  validate_custom_name<Searcher>("search", study.search);
+  validate_custom_name<Policy>("policy", study.policy);
+  PlanSpec spec{.objective = {study.metric, study.mode, study.judge_by, study.unit},
                 .trials = study.trials,
                 .seed = study.seed,
                 .resources = study.resources,
                 .gpus_parameter = study.gpus_parameter,
                 .max_concurrent = study.max_concurrent,
                 .space = study.space,
+                .initial = study.initial,
+                .search = study.search,
                 .policy = study.policy,
                 .stop = study.stop,
                 .checkpoint = study.checkpoint,
@@ -134,12 +114,16 @@ PlanSpec validated_spec(const Study& study) {
                 .timeout = study.timeout,
                 .give_up_after = study.give_up_after,
                 .can_save = study.command.empty()};
+  make_config_source(spec);
+  const std::unique_ptr<Policy> policy = make_policy(spec);
+  if (!study.gpus_parameter.empty()) validate_gpus_parameter(spec);
+  validate_env(study);
   if (study.command.empty()) {
     require(study.metric_pattern.empty(), "metric_pattern",
             "only a command's output is matched; remove it");
     require(study.directory.empty(), "directory", "only a command has one; remove it");
   } else {
-    validate_command(study, *make_policy(spec));
+    validate_command(study, *policy);
   }
   return spec;
 }
@@ -164,7 +148,7 @@ void check_fit(const PlanSpec& spec, const Topology& node, const TrialRecord& tr
 
 void check_trial_code(const Study& study, const Cluster& cluster) {
   if (!study.command.empty()) {
-    check_as("command", [&] { check_runnable(study); });
+    check_key("command", [&] { check_runnable(study); });
     return;
   }
   std::vector<std::string> registered;

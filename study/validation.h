@@ -10,18 +10,6 @@ namespace corral::detail {
 
 inline constexpr int kMaxTrials = 1'000'000;
 
-/// Says which key of the study is wrong, so that a file's reader can add the line.
-class InvalidKey : public InvalidInput {
- public:
-  InvalidKey(std::string key, const std::string& problem)
-      : InvalidInput(key + ": " + problem), key_(std::move(key)) {}
-
-  const std::string& key() const { return key_; }
-
- private:
-  std::string key_;
-};
-
 /// The one check of a study's values, whether it came from a file or from code. Throws InvalidKey.
 PlanSpec validated_spec(const Study& study);
 

@@ -7,6 +7,36 @@
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
+namespace {
+
+bool looks_mistyped(const Value& value) {
+  const auto* text = value.get_if<std::string>();
+  if (text == nullptr) return false;
+  const std::vector<std::string_view> words = split_words(*text);
+  const auto is_number = [](std::string_view word) {
+    return parse_number<double>(word).has_value();
+  };
+  return mentions(*text, {"uniform(", "choice(", "randint("}) ||
+         (words.size() > 1 && std::ranges::all_of(words, is_number));
+}
+
+void warn_of_space(const PlanSpec& spec, std::vector<std::string>& warnings) {
+  for (const auto& [name, parameter] : spec.space) {
+    const Value first = value_at(parameter.domain, 0);
+    if (looks_mistyped(first))
+      warnings.push_back(fmt::format(
+          "{}: '{}' is taken as text; a range is {{uniform: [0, 1]}}, and a list has commas", name,
+          first.to_string()));
+    for (const Config& config : spec.initial) {
+      if (config.contains(name) && !lies_in(parameter.domain, config.get<Value>(name)))
+        warnings.push_back(
+            fmt::format("initial: {} = {} lies outside the space, and is tried as it is", name,
+                        config.get<Value>(name).to_string()));
+    }
+  }
+}
+
+}  // namespace
 
 std::optional<std::string> dev_shm_warning(const Topology& node) {
   // What is in use comes off the free space, so a mount of just the advised size must pass.
@@ -34,6 +64,7 @@ std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& no
     warnings.emplace_back("the node's number of CPUs is not known, so cpus was not checked");
   if (std::holds_alternative<Pbt>(spec.policy) && spec.trials < 2)
     warnings.emplace_back("PBT needs two trials or more to clone any");
+  warn_of_space(spec, warnings);
   if (!spec.can_save && spec.checkpoint.every.value_or(0) > 0)
     warnings.emplace_back(
         "corral cannot checkpoint a command, so 'checkpoint' has no effect; have it save to "

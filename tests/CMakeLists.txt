@@ -23,12 +23,14 @@ corral_test_program(core_tests
   main.cpp examples_test.cpp
   runtime/config_test.cpp runtime/wire_test.cpp
   scheduler/allocator_test.cpp scheduler/discovery_test.cpp scheduler/pbt_test.cpp
-  scheduler/plan_test.cpp scheduler/topology_file_test.cpp
+  scheduler/plan_test.cpp scheduler/search_test.cpp scheduler/stopping_test.cpp
+  scheduler/topology_file_test.cpp
   actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   trainers/trainable_test.cpp
   study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp study/failure_test.cpp
-  study/gpu_sharing_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp)
-add_dependencies(core_tests dry_run line_fit parameter_server)
+  study/gpu_sharing_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp
+  study/tuning_test.cpp)
+add_dependencies(core_tests ask_and_tell custom_policy dry_run line_fit parameter_server)
 
 add_subdirectory(fuzz)
 add_subdirectory(stand_ins)

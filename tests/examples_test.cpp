@@ -14,6 +14,10 @@ TEST_F(Examples, TheCustomTrainableFindsItsSlope) {
               ::testing::Each(::testing::DoubleNear(3, 0.01)));
 }
 
+TEST_F(Examples, AskAndTellNeedsNoCluster) {
+  EXPECT_EQ(Process({built("ask_and_tell")}).wait().out, "the least loss is near x = 3\n");
+}
+
 TEST_F(Examples, TheParameterServerConverges) {
   EXPECT_EQ(Process({built("parameter_server")}).wait().out, "weights: 1 2 3\n");
 }

@@ -43,6 +43,7 @@ Head::Head(const Topology& topology, const HeadOptions& options)
       }),
       supervisor_(loop_, topology, options.busy_bytes, folder(), refs_,
                   [this](PeerId peer, const Notice& notice) { send(peer, notice); }) {
+  folder_.remove_abandoned();
   raise_descriptor_limit();
   awaiting_stop_.emplace(loop_, stop_signal_.second.fd().get(), [this] {
     awaiting_stop_.reset();

@@ -4,11 +4,12 @@
 #include <utility>
 
 #include "corral/actors/actor_type.h"
+#include "corral/scheduler/algorithms.h"
 #include "corral/trainers/trainable.h"
 
 namespace corral {
 
-/// The actors and trainables that a program offers.
+/// The actors, trainables, searchers and policies that a program offers.
 class Registry {
  public:
   template <class T>
@@ -26,13 +27,43 @@ class Registry {
   /// restore enters it again, with the new config.
   Registry& trainable(const std::string& name, std::function<void(Trial&)> train);
 
+  /// T derives from Searcher, and is built from a `const AlgorithmContext&` if it takes one.
+  template <class T>
+  Registry& searcher(const std::string& name) {
+    require_new_algorithm(name, algorithms_.searchers.contains(name));
+    algorithms_.searchers[name] = make<T>;
+    return *this;
+  }
+
+  /// Likewise for a Policy.
+  template <class T>
+  Registry& policy(const std::string& name) {
+    require_new_algorithm(name, algorithms_.policies.contains(name));
+    algorithms_.policies[name] = make<T>;
+    return *this;
+  }
+
+  /// For `read_study` and `resume`.
+  const Algorithms& algorithms() const { return algorithms_; }
+
  private:
   friend void init(const Registry& registry);
 
+  template <class T>
+  static std::unique_ptr<T> make(const AlgorithmContext& context) {
+    if constexpr (std::is_constructible_v<T, const AlgorithmContext&>) {
+      return std::make_unique<T>(context);
+    } else {
+      return std::make_unique<T>();
+    }
+  }
+
+  static void require_new_algorithm(const std::string& name, bool taken);
   Registry& add(const std::string& name, detail::ActorType type);
 
   detail::ActorTypes actors_;
   detail::Trainables trainables_;
+  Algorithms algorithms_;
 };
 
 /// Call it first in main(), before any thread is started or CUDA is used. corral starts the program

@@ -36,6 +36,9 @@ class Launcher {
   void run() {
     while (serve_once()) {
     }
+    std::vector<pid_t> keepers;
+    for (const auto& entry : groups_) keepers.push_back(entry.second.keeper);
+    let_keepers_finish(keepers);
     sweep_children([](const ProcessInfo&) { return true; });
     // The socket of a dying driver closes a moment before its pidfd says so.
     if (!dismissed_ && driver_pidfd_.wait_readable(deadline_after(Seconds(1)))) {

@@ -123,6 +123,9 @@ void LauncherClient::on_exit() {
 }
 
 void LauncherClient::sweep() const {
+  std::vector<pid_t> keepers;
+  for (const auto& entry : groups_) keepers.push_back(entry.second.keeper);
+  let_keepers_finish(keepers);
   // The driver may have children of its own, so each orphan must prove to be the launcher's.
   const std::string mark = fmt::format("{}={}", kMarkVariable, mark_);
   sweep_children([&](const ProcessInfo& child) {

@@ -42,6 +42,20 @@ void become_subreaper() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("PR_SET_CHILD_SUBREAPER");
 }
 
+void let_keepers_finish(const std::vector<pid_t>& keepers) {
+  std::vector<Fd> exits;
+  for (const pid_t keeper : keepers) {
+    siginfo_t ignored{};
+    if (keeper <= 0 || ::waitid(P_PID, keeper, &ignored, WEXITED | WNOHANG | WNOWAIT) != 0)
+      continue;
+    exits.push_back(open_pidfd(keeper));
+    ::kill(keeper, SIGTERM);
+    ::kill(keeper, SIGCONT);
+  }
+  const TimePoint deadline = deadline_after(Seconds(1));
+  for (const Fd& exit : exits) exit.wait_readable(deadline);
+}
+
 void sweep_children(const std::function<bool(const ProcessInfo&)>& doomed) {
   while (has_children()) {
     std::vector<ProcessInfo> children = list_children();

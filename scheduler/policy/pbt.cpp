@@ -4,104 +4,143 @@
 #include <cmath>
 #include <utility>
 
+#include <fmt/core.h>
+
 #include "corral/runtime/error.h"
-#include "corral/runtime/overloaded.h"
+#include "corral/runtime/text.h"
+#include "corral/scheduler/policy/mutation.h"
+#include "corral/scheduler/policy/rung.h"
 
 namespace corral::detail {
 namespace {
 
-struct Member {
-  double cost;
-  int id;
-};
+constexpr double kRoundingError = 1e-9;
 
 std::size_t share_of(std::size_t population, double fraction) {
-  return std::min(static_cast<std::size_t>(std::ceil(static_cast<double>(population) * fraction)),
-                  population / 2);
+  return static_cast<std::size_t>(
+      std::ceil((static_cast<double>(population) * fraction) - kRoundingError));
+}
+
+void validate_factors(const Domain& factors) {
+  validate(factors);
+  const auto* choice = std::get_if<Choice>(&factors);
+  const auto usable = [](const Value& factor) {
+    const double number = number_in(factor).value_or(0);
+    return number > 0 && std::isfinite(number);
+  };
+  if (!(choice == nullptr ? usable(value_at(factors, 0))
+                          : std::ranges::all_of(choice->values, usable)))
+    throw InvalidInput("factors must be numbers above 0, as in [0.8, 1.2] or {uniform: [0.5, 2]}");
+}
+
+void validate_mutation(const std::string& name, const std::optional<Domain>& range,
+                       const Space& space) {
+  const auto found = space.find(name);
+  if (found == space.end())
+    throw InvalidInput(fmt::format("mutate: the space has no parameter '{}'; {}", name,
+                                   suggest(name, keys_of(space))));
+  check_key("mutate." + name, [&] {
+    if (range) validate(*range);
+    const auto* constant = std::get_if<Value>(range ? &*range : &found->second.domain);
+    if (constant != nullptr && (range || number_in(*constant).value_or(0) == 0))
+      throw InvalidInput("give it a range or a choice, as in {uniform: [0, 1]}");
+  });
 }
 
 }  // namespace
 
-void validate(const Pbt& options) {
-  const auto within = [](double value, double most) { return value >= 0 && value <= most; };
-  if (options.interval < 1) throw InvalidInput("interval must be 1 or more");
-  if (!within(options.donor_fraction, 0.5) || options.donor_fraction == 0) {
-    throw InvalidInput("donor_fraction must be above 0 and at most 0.5");
+void validate(const Pbt& options, const Space& space) {
+  const auto is_share = [](double value) { return value >= 0 && value <= 1; };
+  if (!std::isfinite(options.interval) || options.interval <= 0)
+    throw InvalidInput("interval must be above 0");
+  if (!std::isfinite(options.burn_in) || options.burn_in < 0)
+    throw InvalidInput("burn_in must be 0 or more");
+  if (!is_share(options.donor_fraction) || options.donor_fraction == 0)
+    throw InvalidInput("donor_fraction must be above 0 and at most 1");
+  if (!is_share(options.replaced_fraction) ||
+      options.donor_fraction + options.replaced_fraction > 1 + kRoundingError) {
+    throw InvalidInput(
+        fmt::format("replaced_fraction must be from 0 to {:g}, which is what donor_fraction leaves",
+                    1 - options.donor_fraction));
   }
-  if (!within(options.replaced_fraction, 0.5))
-    throw InvalidInput("replaced_fraction must be from 0 to 0.5");
-  if (!within(options.resample_probability, 1))
+  if (!is_share(options.resample_probability))
     throw InvalidInput("resample_probability must be from 0 to 1");
-  const auto usable = [](double factor) { return factor > 0 && std::isfinite(factor); };
-  if (options.factors.empty() || !std::ranges::all_of(options.factors, usable)) {
-    throw InvalidInput("factors must list numbers above 0, such as [0.8, 1.2]");
-  }
+  validate_factors(options.factors);
+  for (const auto& [name, range] : options.mutate) validate_mutation(name, range, space);
 }
 
-Value perturb(const Domain& domain, const Value& value, double factor) {
-  return std::visit(
-      Overloaded{
-          [](const Value& constant) { return constant; },
-          [&](const IntRange& range) {
-            const auto before = static_cast<double>(std::get<std::int64_t>(value.variant()));
-            double after = std::round(before * factor);
-            if (after == before && factor != 1) after += (factor > 1) == (before >= 0) ? 1 : -1;
-            return Value(static_cast<std::int64_t>(std::clamp(after, static_cast<double>(range.low),
-                                                              static_cast<double>(range.high))));
-          },
-          [&](const Choice& choice) {
-            const std::ptrdiff_t last = std::ssize(choice.values) - 1;
-            const std::ptrdiff_t at =
-                std::ranges::find(choice.values, value) - choice.values.begin();
-            const bool up = at == 0 || (at < last && factor > 1);
-            return choice.values[std::min(up ? at + 1 : at - 1, last)];
-          },
-          [&](const auto& range) {
-            return Value(
-                std::clamp(std::get<double>(value.variant()) * factor, range.low, range.high));
-          },
-      },
-      domain);
-}
-
-PbtPolicy::PbtPolicy(Pbt options, Space space, std::uint64_t seed)
-    : options_(std::move(options)), space_(std::move(space)), seed_(seed) {}
+PbtPolicy::PbtPolicy(Pbt options, const Space& space, std::uint64_t seed)
+    : options_(std::move(options)), axes_(space), seed_(seed) {}
 
 Ruling PbtPolicy::judge(const Report& report, const Trials& trials) {
-  if (report.iteration % options_.interval != 0) return {};
-  std::size_t population = 1;
-  std::vector<Member> ranked;
-  for (int id = 0; id < trials.size(); ++id) {
-    if (id == report.trial || !trials.has_checkpoint(id)) continue;
-    ++population;
-    if (const auto cost = trials.saved_cost(id)) ranked.push_back({*cost, id});
-  }
-  std::ranges::stable_sort(ranked, {}, &Member::cost);
-
-  const double cost = report.cost;
-  const auto better = static_cast<std::size_t>(
-      std::ranges::lower_bound(ranked, cost, {}, &Member::cost) - ranked.begin());
-  const auto worse = static_cast<std::size_t>(
-      ranked.end() - std::ranges::upper_bound(ranked, cost, {}, &Member::cost));
-  const std::size_t donors = std::min(better, share_of(population, options_.donor_fraction));
-  if (donors == 0 || worse >= share_of(population, options_.replaced_fraction))
-    return {.next = Ruling::Next::yield, .save = true};
-
-  Random random =
-      Random(seed_).branch("pbt").branch(report.trial).branch(trials.origin(report.trial));
-  const Member& donor = ranked[random.index(donors)];
+  if (!report.crosses(options_.interval) || report.step < options_.burn_in) return {};
+  if (options_.synchronous) return {Ruling::Next::hold};
   return {.next = Ruling::Next::yield,
-          .clone = Ruling::Clone{donor.id, explore(trials.config(donor.id), random)}};
+          .save = true,
+          .clone = exploit(report.trial, report.cost, trials)};
 }
 
-Config PbtPolicy::explore(Config config, Random& random) const {
-  for (const auto& [name, domain] : space_) {
-    const bool resample = random.unit() < options_.resample_probability;
-    const double factor = options_.factors[random.index(options_.factors.size())];
-    config.set(
-        name, resample ? sample(domain, random) : perturb(domain, config.get<Value>(name), factor));
+std::vector<Wakeup> PbtPolicy::wake(const Trials& trials) {
+  if (!trials.at_rest()) return {};
+  std::map<double, std::vector<Wakeup>> rounds;
+  for (int id = 0; id < trials.size(); ++id) {
+    if (trials.held(id)) rounds[std::floor(trials.step(id) / options_.interval)].push_back({id});
   }
-  return config;
+  std::vector<Wakeup> earliest = std::move(rounds.begin()->second);
+  // Members that a resume has set back, or that have joined late, first catch up.
+  if (rounds.size() > 1) return earliest;
+  for (Wakeup& member : earliest)
+    member.clone =
+        exploit(member.trial, trials.saved_cost(member.trial).value_or(HUGE_VAL), trials);
+  return earliest;
+}
+
+std::optional<Clone> PbtPolicy::exploit(int trial, double cost, const Trials& trials) const {
+  std::size_t population = 1;
+  std::vector<Rung::Entry> others;
+  for (int id = 0; id < trials.size(); ++id) {
+    if (id == trial || trials.finished(id)) continue;
+    const std::optional<double> saved = trials.saved_cost(id);
+    if (saved) others.push_back({*saved, id});
+    if (saved || trials.last_exploit(id) > 0) ++population;
+  }
+  std::ranges::stable_sort(others, {}, &Rung::Entry::cost);
+  // Among equals the lower number ranks first, so that members which are stuck alike still explore.
+  const auto ahead =
+      static_cast<std::size_t>(std::ranges::count_if(others, [&](const Rung::Entry& other) {
+        return std::pair(other.cost, other.trial) < std::pair(cost, trial);
+      }));
+  const auto finite = static_cast<std::size_t>(std::ranges::count_if(
+      others, [](const Rung::Entry& other) { return std::isfinite(other.cost); }));
+  const std::size_t donors =
+      std::min({std::max<std::size_t>(share_of(population, options_.donor_fraction), 1),
+                population - 1, finite});
+  const bool among_worst =
+      others.size() - ahead < share_of(population, options_.replaced_fraction) ||
+      (!std::isfinite(cost) && options_.replaced_fraction > 0);
+  if (donors == 0 || ahead < donors || !among_worst) return std::nullopt;
+
+  Random random = Random(seed_).branch("pbt").branch(trial).branch(trials.last_exploit(trial));
+  const int donor = others[random.index(donors)].trial;
+  return Clone{donor, explore(trials.config(donor), random)};
+}
+
+Config PbtPolicy::explore(const Config& config, const Random& random) const {
+  return axes_.config_at(axes_.point([&](std::size_t number) {
+    const Axes::Axis& axis = axes_[number];
+    Random own = random.branch(axis.name);
+    // A mutated choice has brought it into being, or a resume has added it.
+    if (!config.contains(axis.name)) return value_at(axis.domain, own.unit());
+    auto value = config.get<Value>(axis.name);
+    const auto listed = options_.mutate.find(axis.name);
+    const bool is_listed = listed != options_.mutate.end();
+    if (!is_listed && (!options_.mutate.empty() || is_constant(axis.domain))) return value;
+    const Domain range = is_listed ? listed->second.value_or(axis.domain) : axis.domain;
+    const bool afresh = own.unit() < options_.resample_probability && !is_constant(range);
+    const double factor = number_in(value_at(options_.factors, own.unit())).value_or(1);
+    const Value drawn = value_at(range, own.unit());
+    return afresh ? drawn : perturb(range, value, factor).value_or(drawn);
+  }));
 }
 
 }  // namespace corral::detail

@@ -1,20 +1,29 @@
 #include "corral/scheduler/policy/policy.h"
 
-namespace corral::detail {
+#include <cmath>
 
-TrialState Trials::state(int trial) const {
-  return records_[trial].closing_as.value_or(records_[trial].state);
+#include "corral/runtime/error.h"
+
+namespace corral {
+
+bool Report::crosses(double interval) const {
+  return std::floor(step / interval) > std::floor(previous_step / interval);
 }
 
-bool Trials::has_checkpoint(int trial) const {
-  return state(trial) < TrialState::completed && !records_[trial].saves.empty();
-}
+bool Trials::finished(int trial) const { return at(trial).finished() || at(trial).closing_as; }
 
 std::optional<double> Trials::saved_cost(int trial) const {
+  const std::vector<detail::SavePoint>& saves = at(trial).saves;
   // If a fresh clone could donate, two trials could hand one lucky old checkpoint back and forth
   // for ever.
-  if (!has_checkpoint(trial) || records_[trial].saves.back().inherited()) return std::nullopt;
-  return objective_.cost(records_[trial].saves.back().standing.metrics);
+  if (finished(trial) || saves.empty() || saves.back().inherited()) return std::nullopt;
+  return objective_.cost(saves.back().standing.metrics);
 }
 
-}  // namespace corral::detail
+const detail::TrialRecord& Trials::at(int trial) const {
+  if (trial < 0 || trial >= size())
+    throw Error("the policy names trial " + std::to_string(trial) + ", which does not exist");
+  return records_[trial];
+}
+
+}  // namespace corral

@@ -3,76 +3,104 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "corral/scheduler/trial_record.h"
 
-namespace corral::detail {
+namespace corral {
 
 /// One report, as a policy sees it.
 struct Report {
   int trial = 0;
   std::int64_t iteration = 0;
+  double step = 0;           ///< The iteration, or the study's `unit` if it has one.
+  double previous_step = 0;  ///< That of the report before.
   double cost = 0;  ///< The metric, turned so that less is better. Infinite if it is not finite.
+
+  /// The trial was let go on from this step before, and has since gone back to a checkpoint.
+  bool repeated = false;
+
+  /// Whether it has reached or passed a multiple of `interval` since the report before.
+  bool crosses(double interval) const;
 };
 
 /// A read-only view of a study's trials, which are numbered from 0.
 class Trials {
  public:
-  Trials(std::span<const TrialRecord> records, const Objective& objective)
-      : records_(records), objective_(objective) {}
+  Trials(std::span<const detail::TrialRecord> records, const detail::Objective& objective,
+         bool at_rest = false)
+      : records_(records), objective_(objective), at_rest_(at_rest) {}
 
   int size() const { return static_cast<int>(records_.size()); }
-  TrialState state(int trial) const;
+  bool finished(int trial) const;
+  const Config& config(int trial) const { return at(trial).config; }
+  const Metrics& metrics(int trial) const { return at(trial).metrics; }
+  double step(int trial) const { return at(trial).step; }
 
-  /// Whether it is unfinished, and has saved or has cloned.
-  bool has_checkpoint(int trial) const;
+  /// Whether it waits for the policy to wake it.
+  bool held(int trial) const { return at(trial).held; }
+
+  /// Whether every unfinished trial is held and no new one will start.
+  bool at_rest() const { return at_rest_; }
 
   /// The cost that its latest checkpoint earned. Nothing if it cannot be cloned: it is finished, or
   /// has not saved since it started or was itself replaced.
   std::optional<double> saved_cost(int trial) const;
 
-  const Config& config(int trial) const { return records_[trial].config; }
-
-  /// The study-wide number of the exploit that last replaced it, or 0.
-  int origin(int trial) const { return records_[trial].origin; }
+  /// The number, in the study, of the exploit that last replaced it, or 0.
+  int last_exploit(int trial) const { return at(trial).origin; }
 
  private:
-  std::span<const TrialRecord> records_;
-  const Objective& objective_;
+  const detail::TrialRecord& at(int trial) const;
+
+  std::span<const detail::TrialRecord> records_;
+  const detail::Objective& objective_;
+  bool at_rest_;
+};
+
+/// Replaces a trial's state by the latest checkpoint of `source`, and its config by this one. A
+/// trial that names itself keeps its state.
+struct Clone {
+  int source = 0;
+  Config config;
 };
 
 /// What a policy wants done with a trial that has just reported.
 struct Ruling {
   enum class Next : std::uint8_t {
     go_on,
-    yield,  ///< Give up the GPUs if another trial is waiting for them.
-  };
-
-  struct Clone {
-    int source = 0;  ///< Take over this trial's latest checkpoint.
-    Config config;
+    yield,  ///< Pause if another trial is waiting for GPUs, and go on in its turn.
+    hold,   ///< Wait until the policy wakes it. One that it never wakes ends as stopped.
+    stop,
   };
 
   Next next = Next::go_on;
   bool save = false;  ///< Take a checkpoint, so that others can clone it.
-  std::optional<Clone> clone;
+  std::optional<Clone> clone{};
 };
 
-/// Decides who goes on, who pauses and who clones whom.
+struct Wakeup {
+  int trial = 0;
+  std::optional<Clone> clone{};
+};
+
+/// Decides who goes on, who stops, who pauses and who clones whom. It needs no storage: on a resume
+/// it is built anew, and observes every stored report.
 class Policy {
  public:
   virtual ~Policy() = default;
 
+  /// Sees each report first. A trial that goes back to a checkpoint reports the same steps again.
+  virtual void observe(const Report& /*report*/) {}
+
+  /// Not asked about a trial's last report.
   virtual Ruling judge(const Report& report, const Trials& trials) = 0;
 
-  /// Whether it may pause or clone a trial, which takes a trial that can save.
+  /// The held trials that may go on. Asked whenever there are some, and one could run.
+  virtual std::vector<Wakeup> wake(const Trials& /*trials*/) { return {}; }
+
+  /// Whether it ever yields, holds, saves or clones. Command trials cannot do these.
   virtual bool uses_checkpoints() const { return false; }
 };
 
-/// Lets every trial run to its end.
-class FifoPolicy final : public Policy {
- public:
-  Ruling judge(const Report& /*report*/, const Trials& /*trials*/) override { return {}; }
-};
-
-}  // namespace corral::detail
+}  // namespace corral

@@ -1,58 +1,75 @@
 #pragma once
 
-#include <cstdint>
+#include <concepts>
+#include <functional>
 #include <map>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "corral/runtime/config.h"
+#include "corral/scheduler/search/domain.h"
 #include "corral/scheduler/search/random.h"
 
 namespace corral {
 
-struct Uniform {
-  double low = 0;
-  double high = 1;
-};
+/// Holds if each of these parameters has one of its listed values.
+using When = std::map<std::string, std::vector<Value>>;
 
-/// Uniform in the logarithm. Both ends are above 0.
-struct LogUniform {
-  double low = 1;
-  double high = 1;
-};
+struct Parameter {
+  Parameter() = default;
+  template <std::convertible_to<Domain> Values>
+  Parameter(Values values, When only_when = {})
+      : domain(std::move(values)), when(std::move(only_when)) {}
 
-/// Both ends are included.
-struct IntRange {
-  std::int64_t low = 0;
-  std::int64_t high = 0;
+  Domain domain;
+  When when;  ///< A config has the parameter only if this holds.
 };
-
-/// PBT moves between neighbours, so list the values in order if they have one.
-struct Choice {
-  std::vector<Value> values;
-};
-
-/// The values that one parameter may take. A plain Value is a constant.
-using Domain = std::variant<Value, Uniform, LogUniform, IntRange, Choice>;
 
 /// Parameters by name. A dotted name puts the parameter in a group.
-using Space = std::map<std::string, Domain>;
+using Space = std::map<std::string, Parameter>;
 
 namespace detail {
 
-/// Throws InvalidInput, with the likely fix, for a domain that holds no value.
-void validate(const Domain& domain);
+/// A space's parameters, each after those that it depends on.
+class Axes {
+ public:
+  struct Axis {
+    std::string name;
+    Domain domain;
+    std::vector<std::pair<std::size_t, std::vector<Value>>> conditions;
+  };
 
-Value sample(const Domain& domain, Random& random);
+  /// A value for each axis that exists, given those before it.
+  using Point = std::vector<std::optional<Value>>;
 
-/// Random search (Bergstra and Bengio 2012). Each value depends only on the seed, the trial's
-/// number and the parameter's name: not on timing, on other trials, or on the other parameters.
-Config random_config(const Space& space, std::uint64_t seed, int trial);
+  /// Throws InvalidKey for a space that is not sound.
+  explicit Axes(const Space& space);
 
-/// Fits the config of an unfinished trial to a space that has changed. It takes new parameters from
-/// `drawn`, and new values of what was and still is a constant. It keeps the rest.
-void carry_over(Config& config, const Space& before, const Config& drawn, const Space& after);
+  std::size_t size() const { return axes_.size(); }
+  const Axis& operator[](std::size_t axis) const { return axes_[axis]; }
+
+  /// Asks `pick` for each axis that exists, in order.
+  Point point(const std::function<Value(std::size_t axis)>& pick) const;
+  Config config_at(const Point& point) const;
+
+  /// Takes what it can from `given`, and draws the rest: random search (Bergstra and Bengio 2012).
+  /// A value depends only on `random` and the parameter's name, not on the other parameters.
+  Config draw(const Random& random, const Config& given = {}) const;
+
+ private:
+  std::size_t add(const Space& space, const std::string& name, std::size_t depth);
+
+  std::vector<Axis> axes_;
+  std::map<std::string, std::size_t> numbers_;
+};
+
+inline bool is_constant(const Domain& domain) { return std::holds_alternative<Value>(domain); }
+
+/// Fits the config of an unfinished trial to a space that has changed. It draws new parameters, and
+/// takes new values of what was and still is a constant. If the trial
+/// `starts_over`, it also redraws the values that now lie outside.
+void carry_over(Config& config, bool starts_over, const Space& before, const Space& after,
+                const Random& random);
 
 }  // namespace detail
 }  // namespace corral

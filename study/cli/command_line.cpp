@@ -13,7 +13,7 @@ namespace {
 
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(const Algorithms& registered) : arguments_{.registered = registered} {
     app_.set_version_flag("--version", "corral " CORRAL_VERSION);
     app_.footer(
         "Exit status: 0 done; 1 the run or a trial failed; 2 bad input; 3 cannot fit; 130 "
@@ -22,8 +22,7 @@ class CommandLine {
     CLI::App& run = add("run", run_command, "Run a study",
                         "corral run study.yaml --out results --set trials=8");
     add_path(run, "study", "The study file, in YAML or JSON")->required();
-    add_text(run, "--out", "DIR", "The study's folder (default: corral-runs/NAME-DATE-TIME)",
-             arguments_.out);
+    add_out_option(run);
     add_overrides(run);
     run.add_flag("--dry-run", arguments_.dry_run, "Do as 'corral plan' does");
     add_cluster_options(run);
@@ -37,6 +36,14 @@ class CommandLine {
     resume.add_flag("--retry-failed", arguments_.retry_failed,
                     "Run failed trials again, from their checkpoints");
     add_cluster_options(resume);
+
+    CLI::App& replay =
+        add("replay", replay_command, "Train the best trial's schedule again, as one trial",
+            "corral replay results --out replayed");
+    add_path(replay, "folder", "The study's folder")->required();
+    add_out_option(replay);
+    add_overrides(replay);
+    add_cluster_options(replay);
 
     CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
                          "corral plan --gpus 2 --simulate 8");
@@ -134,6 +141,11 @@ class CommandLine {
              arguments_.devices);
   }
 
+  void add_out_option(CLI::App& command) {
+    add_text(command, "--out", "DIR",
+             "The new study's folder (default: corral-runs/NAME-DATE-TIME)", arguments_.out);
+  }
+
   void add_cluster_options(CLI::App& command) {
     add_node_options(command);
     add_busy_option(command);
@@ -158,9 +170,9 @@ ExitCode complain(const std::exception& error, ExitCode code) {
   return code;
 }
 
-ExitCode run_catching(int argc, const char* const* argv) {
+ExitCode run_catching(int argc, const char* const* argv, const Algorithms& registered) {
   try {
-    return CommandLine().run(argc, argv);
+    return CommandLine(registered).run(argc, argv);
   } catch (const InvalidInput& error) {
     return complain(error, ExitCode::bad_input);
   } catch (const Infeasible& error) {
@@ -172,9 +184,9 @@ ExitCode run_catching(int argc, const char* const* argv) {
 
 }  // namespace
 
-int run_command_line(int argc, const char* const* argv) {
+int run_command_line(int argc, const char* const* argv, const Algorithms& registered) {
   std::signal(SIGPIPE, SIG_IGN);  // A study outlives the reader of its progress.
-  return static_cast<int>(run_catching(argc, argv));
+  return static_cast<int>(run_catching(argc, argv, registered));
 }
 
 }  // namespace corral::detail

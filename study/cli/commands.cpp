@@ -9,6 +9,7 @@
 #include "corral/scheduler/topology/topology_file.h"
 #include "corral/study/file/study_file.h"
 #include "corral/study/json.h"
+#include "corral/study/store/reading.h"
 #include "corral/study/view/node_view.h"
 #include "corral/study/view/study_view.h"
 
@@ -37,7 +38,8 @@ ClusterOptions cluster_options(const Arguments& arguments) {
 
 DryRun dry_run_of(const Arguments& arguments) {
   if (!arguments.path.empty())
-    return dry_run(read_study(arguments.path, arguments.overrides), cluster_options(arguments));
+    return dry_run(read_study(arguments.path, arguments.overrides, arguments.registered),
+                   cluster_options(arguments));
   const auto [request, trials] = read_request(arguments.overrides);
   return dry_run(request, cluster_options(arguments), trials);
 }
@@ -81,20 +83,36 @@ ExitCode plan_command(const Arguments& arguments) {
 
 ExitCode run_command(const Arguments& arguments) {
   if (arguments.dry_run) return plan_command(arguments);
-  return conclude(run(read_study(arguments.path, arguments.overrides),
+  return conclude(run(read_study(arguments.path, arguments.overrides, arguments.registered),
                       {arguments.out, cluster_options(arguments)}),
                   arguments.json);
 }
 
 ExitCode resume_command(const Arguments& arguments) {
   ResumeOptions options{.retry_failed = arguments.retry_failed,
-                        .cluster = cluster_options(arguments)};
+                        .cluster = cluster_options(arguments),
+                        .registered = arguments.registered};
   if (arguments.study.empty()) {
     options.overrides = arguments.overrides;
   } else {
-    options.study = read_study(arguments.study, arguments.overrides);
+    options.study = read_study(arguments.study, arguments.overrides, arguments.registered);
   }
   return conclude(resume(arguments.path, options), arguments.json);
+}
+
+ExitCode replay_command(const Arguments& arguments) {
+  const StudyResult result = read_result(arguments.path);
+  if (!result.best) throw InvalidInput(std::string(trim(format_best(result))));
+  Setup setup = read_setup(arguments.path, arguments.registered);
+  Study& study = setup.study;
+  if (study.program.empty() && study.command.empty()) study.program = setup.driver;
+  study.name += "-replay";
+  study.trials = 1;
+  study.policy = Replay{result.best->schedule};
+  study.stop = {.iterations = result.best->iteration};
+  return conclude(run(with_overrides(study, arguments.overrides, arguments.registered),
+                      {arguments.out, merged(setup.cluster, cluster_options(arguments))}),
+                  arguments.json);
 }
 
 ExitCode status_command(const Arguments& arguments) {

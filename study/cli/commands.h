@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "corral/scheduler/algorithms.h"
+
 namespace corral::detail {
 
 enum class ExitCode : std::uint8_t {
@@ -30,6 +32,7 @@ struct Arguments {
   bool dry_run = false;
   std::filesystem::path study;
   bool retry_failed = false;
+  Algorithms registered;  ///< The program's, not the command line's.
 };
 
 // Each prints its result on stdout, and throws for what `run_command_line` turns into a message.
@@ -37,10 +40,11 @@ ExitCode topology_command(const Arguments& arguments);
 ExitCode plan_command(const Arguments& arguments);
 ExitCode run_command(const Arguments& arguments);
 ExitCode resume_command(const Arguments& arguments);
+ExitCode replay_command(const Arguments& arguments);
 ExitCode status_command(const Arguments& arguments);
 ExitCode best_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);
 
-int run_command_line(int argc, const char* const* argv);
+int run_command_line(int argc, const char* const* argv, const Algorithms& registered);
 
 }  // namespace corral::detail

@@ -67,6 +67,8 @@ void CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   while (!(status = process.wait(kLookForQuit))) {
     if (endpoint.told_to_quit() && !std::exchange(terminated, true)) process.terminate();
   }
+  // A shell dies of SIGTERM at once, while the program that it wraps is still saving.
+  if (terminated) process.wait_for_group();
   if (!status->ok()) throw Error("the command " + status->describe());
   reporter.finish();
 }

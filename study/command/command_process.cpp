@@ -38,6 +38,12 @@ void CommandProcess::terminate() const {
   ::kill(-pid_, SIGCONT);
 }
 
+void CommandProcess::wait_for_group() {
+  constexpr Seconds kLookAgain{0.02};
+  while (::kill(-pid_, 0) == 0) copy_output(deadline_after(kLookAgain), /*or_exit=*/false);
+  drain();
+}
+
 void CommandProcess::copy_output(TimePoint deadline, bool or_exit) {
   std::array<pollfd, 3> watched{{{streams_[0].pipe.get(), POLLIN, 0},
                                  {streams_[1].pipe.get(), POLLIN, 0},

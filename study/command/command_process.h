@@ -21,6 +21,9 @@ class CommandProcess {
   /// Sends SIGTERM to its process group.
   void terminate() const;
 
+  /// After its exit: handles output until the rest of its process group has exited too.
+  void wait_for_group();
+
  private:
   struct Stream {
     Fd pipe;  ///< Closed at its end.

@@ -60,9 +60,8 @@ void check_placeholders(std::string_view word, const Space& space) {
   if (word.find('\0') != std::string_view::npos)
     throw InvalidInput("a word cannot hold a zero byte");
   Config known{{"trial_id", 0}, {"trial_dir", 0}, {"trial_port", 0}};
-  for (const auto& [name, domain] : space) {
-    const auto* constant = std::get_if<Value>(&domain);
-    known.set(name, constant == nullptr ? Value() : *constant);
+  for (const auto& [name, parameter] : space) {
+    known.set(name, value_at(parameter.domain, 0));  // If it is a map, its keys can be named too.
   }
   expand(word, [&](std::string_view name) {
     if (known.contains(name)) return "";
@@ -110,6 +109,8 @@ std::optional<std::string> Placeholders::fill(std::string_view word) const {
   return expand(word, [&](std::string_view name) -> std::optional<std::string> {
     if (!values_.contains(name)) return std::nullopt;
     const auto value = values_.get<Value>(name);
+    // Without ".0", so that 1e3 suits an option that takes an integer.
+    if (const auto* number = value.get_if<double>()) return fmt::format("{}", *number);
     return value.get_if<std::string>() == nullptr ? to_json(value) : value.to_string();
   });
 }

@@ -22,9 +22,11 @@ std::string excerpt_of(std::string_view line) {
   return std::string(line.substr(0, kLongestQuote));
 }
 
-/// Takes nan and inf in any case, and .5 as bc prints it.
+/// Takes nan and inf in any case, .5 as bc prints it, and tensor(0.5) as PyTorch does. A greedy
+/// pattern often captures the comma or the bracket after the number too.
 std::optional<double> number_in(std::string_view text) {
-  text = trim(text);
+  text = text.substr(text.find_last_of("([") + 1);
+  text = trim(text.substr(0, text.find_last_not_of(".,;%)]}") + 1));
   const std::string word = lower_case(text.substr(text.starts_with('+') ? 1 : 0));
   if (word == "true" || word == "false") return word == "true" ? 1 : 0;
   if (word == "null" || word == "none") return NAN;
@@ -45,8 +47,17 @@ std::string with_all_quoted(std::string_view text) {
     if (quote == '\0' && in_word(letter)) {
       const std::string_view word(text.begin() + i,
                                   std::find_if_not(text.begin() + i, text.end(), in_word));
-      json.append(1, '"').append(word).append(1, '"');
       i += word.size() - 1;
+      std::string_view value = word;
+      // Of np.float64(0.5) and tensor(0.5, device='cuda:0'), the first argument.
+      if (const std::size_t end = text.substr(i + 1).starts_with('(') ? text.find(')', i) : i;
+          end > i && end != std::string_view::npos) {
+        value = split(text.substr(i + 2, end - i - 2), ',')[0];
+        i = end;
+      }
+      json.append(1, '"').append(value).append(1, '"');
+    } else if (quote == '\0' && (letter == '(' || letter == ')')) {
+      json += letter == '(' ? '[' : ']';
     } else if (quote == '\0' ? letter == '"' || letter == '\'' : letter == quote) {
       quote = quote == '\0' ? letter : '\0';
       json += '"';
@@ -103,9 +114,13 @@ ReportReader::ReportReader(std::string metric, const std::string& pattern) {
 }
 
 std::optional<Metrics> ReportReader::read(std::string_view line) const {
-  const std::string_view text = trim(line);
-  const std::string_view object = text.starts_with(kMark) ? trim(text.substr(kMark.size())) : "";
-  if (!object.starts_with('{')) return match(line);
+  const std::string plain = without_colours(line);
+  const std::string_view text = trim(plain);
+  // A progress bar or a logger may come before the mark. The shell's trace of an echo is no report.
+  const std::size_t mark = text.starts_with('+') ? std::string_view::npos : text.find(kMark);
+  const std::string_view object =
+      mark == std::string_view::npos ? "" : trim(text.substr(mark + kMark.size()));
+  if (!object.starts_with('{')) return match(plain);
   try {
     return metrics_of_object(object);
   } catch (const Error&) {
@@ -127,7 +142,7 @@ std::optional<Metrics> ReportReader::match(std::string_view line) const {
     if (groups[group].data() == nullptr) continue;
     const std::string_view captured(groups[group].data(), groups[group].size());
     // A greedy group often takes the comma or the full stop after the number.
-    const auto number = number_in(captured.substr(0, captured.find_last_not_of(".,;%") + 1));
+    const auto number = number_in(captured);
     if (!number) {
       throw Error(fmt::format("metric_pattern captures '{}', which is not a number, from '{}'",
                               excerpt_of(captured), excerpt_of(line)));

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,6 +53,12 @@ class Setting {
   Seconds duration() const;
   Value value() const;
 
+  /// Sets `target` from this map's entry of that name, if it has one.
+  template <class T>
+  void read(std::string_view name, T& target) const {
+    if (const Setting* given = find(name)) given->store_in(target);
+  }
+
   /// The text, in lower case, which must be one of `words`.
   std::string one_of(const std::vector<std::string>& words) const;
 
@@ -61,6 +68,17 @@ class Setting {
  private:
   friend class SettingBuilder;
   enum class Kind : std::uint8_t { scalar, list, map };
+
+  void store_in(bool& target) const { target = flag(); }
+  void store_in(int& target) const { target = small_integer(); }
+  void store_in(std::int64_t& target) const { target = integer(); }
+  void store_in(double& target) const { target = number(); }
+  void store_in(std::string& target) const { target = text(); }
+  void store_in(Seconds& target) const { target = duration(); }
+  template <class T>
+  void store_in(std::optional<T>& target) const {
+    store_in(target.emplace());
+  }
 
   [[noreturn]] void expected(std::string_view wanted) const;
   Setting& child(const std::string& name, const std::string& origin);

@@ -2,9 +2,11 @@
 #include <cctype>
 #include <cmath>
 #include <set>
+#include <sstream>
 
 #include <fmt/core.h>
 #include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include "corral/runtime/error.h"
@@ -44,6 +46,35 @@ std::string with_plain_spaces(std::string text) {
   return text;
 }
 
+/// yaml-cpp takes a stray comma at the top level for an endless run of empty documents.
+class StrayCommaCheck final : public YAML::EventHandler {
+ public:
+  explicit StrayCommaCheck(const std::string& text) {
+    std::istringstream stream(text);
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(*this);) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Tag = const std::string&;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a stray comma or bracket");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Tag, YAML::anchor_t, const std::string&) override {}
+  void OnSequenceStart(Mark, Tag, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Tag, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  std::optional<int> start_;
+};
+
 }  // namespace
 
 /// Copies yaml-cpp's graph, in which aliases share nodes and may form cycles, into a bounded tree.
@@ -56,7 +87,9 @@ class SettingBuilder {
   void read(const std::string& text, Setting& target) {
     std::vector<YAML::Node> documents;
     try {
-      documents = YAML::LoadAll(with_plain_spaces(text));
+      const std::string plain = with_plain_spaces(text);
+      const StrayCommaCheck check(plain);
+      documents = YAML::LoadAll(plain);
     } catch (const YAML::DeepRecursion& error) {
       fail_at(error.mark, too_deep());
     } catch (const YAML::Exception& error) {
@@ -174,8 +207,13 @@ void Setting::override_with(const std::string& assignment) {
   for (const std::string_view step : path) {
     if (target->kind_ != Kind::map) target->reset(Kind::map, origin);
     // A group's parameters are named without the word "group".
-    if (target->children_.size() == 1 && target->children_[0].name_ == "group" && step != "group")
-      target = target->children_.data();
+    const auto group = std::ranges::find(target->children_, "group", &Setting::name_);
+    if (group != target->children_.end() && group->is_map() && step != "group" && step != "when")
+      target = &*group;
+    // There is one searcher and one policy, so naming another replaces it.
+    const bool is_algorithm = target->key_ == "search" || target->key_ == "policy";
+    if (is_algorithm)
+      std::erase_if(target->children_, [&](const Setting& other) { return other.name_ != step; });
     const auto found = std::ranges::find(target->children_, trim(step), &Setting::name_);
     target = found == target->children_.end() ? &target->child(std::string(trim(step)), origin)
                                               : &*found;

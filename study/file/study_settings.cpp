@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
-#include "corral/runtime/overloaded.h"
+#include "corral/study/file/algorithm_settings.h"
+#include "corral/study/file/space_settings.h"
 #include "corral/study/file/study_file.h"
 #include "corral/study/json.h"
 
@@ -24,38 +25,15 @@ Value path_or_null(const std::filesystem::path& path) {
   return path.empty() ? Value() : Value(std::filesystem::absolute(path).string());
 }
 
-Map settings_of(const Domain& domain) {
-  const auto ends = [](const auto& range) { return Value::List{range.low, range.high}; };
-  return std::visit(
-      Overloaded{[](const Value& constant) { return Map{{"const", constant}}; },
-                 [&](const Uniform& range) { return Map{{"uniform", ends(range)}}; },
-                 [&](const LogUniform& range) { return Map{{"loguniform", ends(range)}}; },
-                 [&](const IntRange& range) { return Map{{"int", ends(range)}}; },
-                 [](const Choice& choice) { return Map{{"choice", choice.values}}; }},
-      domain);
-}
-
-Value settings_of(const Space& space) {
-  Config nested;
-  for (const auto& [name, domain] : space) {
-    std::string key;
-    for (const char letter : name) key += letter == '.' ? ".group." : std::string(1, letter);
-    nested.set(key, settings_of(domain));
-  }
-  return nested.entries();
-}
-
-Value settings_of(const PolicyChoice& policy) {
-  return std::visit(
-      Overloaded{[](Fifo) { return Value("fifo"); },
-                 [](const Pbt& pbt) -> Value {
-                   return Map{{"pbt", Map{{"interval", pbt.interval},
-                                          {"donor_fraction", pbt.donor_fraction},
-                                          {"replaced_fraction", pbt.replaced_fraction},
-                                          {"resample_probability", pbt.resample_probability},
-                                          {"factors", list_of(pbt.factors)}}}};
-                 }},
-      policy);
+Value stop_of(const StopRules& stop) {
+  Map rules{{"iterations", or_null(stop.iterations)},
+            {"steps", or_null(stop.steps)},
+            {"time", or_null(stop.time)},
+            {"target", or_null(stop.target)}};
+  if (stop.plateau)
+    rules["plateau"] =
+        Map{{"patience", stop.plateau->patience}, {"min_delta", stop.plateau->min_delta}};
+  return rules;
 }
 
 Value resources_of(const Study& study) {
@@ -74,6 +52,8 @@ Value resources_of(const Study& study) {
 }  // namespace
 
 Value settings_of(const Study& study) {
+  Value::List initial;
+  for (const Config& config : study.initial) initial.emplace_back(config.entries());
   return Map{{"name", study.name},
              {"program", path_or_null(study.program)},
              {"trainable", or_null(study.trainable)},
@@ -83,13 +63,17 @@ Value settings_of(const Study& study) {
              {"metric", study.metric},
              {"mode", study.mode == Mode::min ? "min" : "max"},
              {"metric_pattern", or_null(study.metric_pattern)},
+             {"judge_by", study.judge_by == JudgeBy::last ? "last" : "best"},
+             {"unit", or_null(study.unit)},
              {"trials", study.trials},
              {"seed", study.seed},
              {"resources", resources_of(study)},
              {"max_concurrent", or_null(study.max_concurrent)},
              {"space", settings_of(study.space)},
+             {"initial", initial},
+             {"search", settings_of(study.search)},
              {"policy", settings_of(study.policy)},
-             {"stop", Map{{"iterations", or_null(study.stop.iterations)}}},
+             {"stop", stop_of(study.stop)},
              {"checkpoint",
               Map{{"every", or_null(study.checkpoint.every)}, {"keep", study.checkpoint.keep}}},
              {"max_failures", study.max_failures},

@@ -18,6 +18,13 @@ std::uintmax_t size_or_zero(const std::filesystem::path& file) {
   return error ? 0 : size;
 }
 
+/// Without what the rank is known to have survived: all before a report, or before a SIGKILL.
+std::string last_words_of(const Symptom& symptom) {
+  if (mentions(symptom.message, {"(sigkill)"})) return symptom.message;
+  const std::size_t report = symptom.tail.rfind("corral: {");
+  return symptom.message + symptom.tail.substr(report == std::string::npos ? 0 : report);
+}
+
 }  // namespace
 
 AttemptLogs::AttemptLogs(std::filesystem::path folder, int ranks) : folder_(std::move(folder)) {
@@ -62,10 +69,17 @@ std::string Symptom::text() const {
   return whole;
 }
 
+bool blames_full_disk(std::string_view message) {
+  return mentions(message, {"no space left on device", "disk is full", "disk quota exceeded"}) &&
+         !mentions(message, {"/dev/shm", "shared memory", "</torch_"});
+}
+
 Failure diagnose(const Symptom& symptom, const Placement& placement) {
   std::string text = symptom.text();
-  if (is_hardware_error(text) && !placement.gpus.empty()) return {text, Failure::Kind::hardware};
-  if (is_out_of_gpu_memory(text))
+  const std::string last_words = last_words_of(symptom);
+  if (is_hardware_error(last_words) && !placement.gpus.empty())
+    return {text, Failure::Kind::hardware};
+  if (is_out_of_gpu_memory(last_words))
     return {"out of GPU memory: " + text, Failure::Kind::out_of_memory};
   // A trainable's exception comes with the note already.
   const bool needs_note = !placement.ranks.empty() && text.find("\nnote: ") == std::string::npos;

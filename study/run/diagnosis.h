@@ -41,6 +41,9 @@ struct Symptom {
   std::string text() const;
 };
 
+/// Shared memory does not count: a trial can run out of that by itself.
+bool blames_full_disk(std::string_view message);
+
 Failure diagnose(const Symptom& symptom, const Placement& placement);
 
 }  // namespace corral::detail

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "corral/actors/protocol.h"
+#include "corral/runtime/text.h"
 #include "corral/study/command/command_host.h"
 #include "corral/study/command/placeholders.h"
 #include "corral/trainers/trial_host.h"
@@ -63,7 +64,10 @@ std::optional<Event> LiveAttempt::poll() {
     return event::Waiting{status.detail};
   }
   if (!ending_) notice_returns();
-  if (!ending_ && Clock::now() > must_leave_by_) is_command_ ? terminate() : end(std::nullopt);
+  if (!ending_ && Clock::now() > must_leave_by_) {
+    overstayed_ = true;
+    is_command_ ? terminate() : end(std::nullopt);
+  }
   if (status.phase == GroupStatus::Phase::ended) return event::Exited{failure_};
   return std::nullopt;
 }
@@ -149,7 +153,16 @@ void LiveAttempt::terminate() {
 }
 
 void LiveAttempt::kill(const Failure& cause) {
-  if (!ending_) failure_ = {Symptom{0, cause.message, logs_.tail(0)}.text(), cause.kind};
+  std::vector<int> running;
+  for (int rank = 0; rank < std::ssize(runs_); ++rank) {
+    if (!runs_[rank].ready()) running.push_back(rank);
+  }
+  const int shown = running.empty() ? 0 : running[0];
+  const std::string who = running.empty() || running.size() == runs_.size()
+                              ? ""
+                              : "; still running: rank " + join(running);
+  if (!ending_)
+    failure_ = {Symptom{shown, cause.message + who, logs_.tail(shown)}.text(), cause.kind};
   end(std::nullopt);
 }
 

@@ -30,6 +30,9 @@ class LiveAttempt {
 
   bool has_ended() const;
 
+  /// Whether it had to be ended, a grace period after it was dismissed.
+  bool overstayed() const { return overstayed_; }
+
   /// Valid once `poll` has given Placed.
   const Placement& placement() const { return placement_; }
 
@@ -65,6 +68,7 @@ class LiveAttempt {
   Placement placement_;
   bool placed_ = false;
   bool dismissed_ = false;
+  bool overstayed_ = false;
   bool ending_ = false;
   TimePoint must_leave_by_ = kNever;
 

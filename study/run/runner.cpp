@@ -1,5 +1,7 @@
 #include "corral/study/run/runner.h"
 
+#include <fmt/core.h>
+
 #include "corral/actors/cluster_state.h"
 #include "corral/runtime/files.h"
 #include "corral/runtime/overloaded.h"
@@ -29,6 +31,7 @@ Runner::Runner(const Study& study, Plan& plan, const Cluster& cluster, Store& st
 void Runner::run(bool retry_failed) {
   vault_.remove_strays(plan_.trials());
   apply(plan_.reopen(retry_failed));
+  store_.recall_reports(plan_);
   apply(plan_.begin());
   while (plan_.state() == StudyState::running) {
     service_.poll(refused_.empty() ? kTick : Seconds());
@@ -84,9 +87,11 @@ void Runner::deliver(AttemptId id, const Event& event) {
   if (std::holds_alternative<event::Placed>(event))
     progress_.placed(plan_.trials()[id.trial], live_.at(id.trial).placement());
   if (const auto* exited = std::get_if<event::Exited>(&event)) {
-    live_.erase(id.trial);
+    if (const auto gone = live_.extract(id.trial); gone && gone.mapped().overstayed())
+      progress_.overstayed();
     // It is then not the trial's fault, and the next would fail too.
-    if (exited->failure && disk_is_full(folder_)) throw Error("No space left on device");
+    if (exited->failure && (disk_is_full(folder_) || blames_full_disk(exited->failure->message)))
+      throw Error(fmt::format("trial {} failed: {}", id.trial, exited->failure->message));
   }
   const Decisions decisions = plan_.on(id, event, now());
   apply(decisions);
@@ -140,7 +145,7 @@ void Runner::start(AttemptId id) {
   const AttemptSpec spec{study_.trainable,
                          id.trial,
                          id.number,
-                         Random(study_.seed).branch("trial").branch(id.trial).next(),
+                         seed_of_trial(plan_.spec(), id.trial),
                          trial_folder(folder_, id.trial),
                          starting_point(id.trial)};
   try {
@@ -155,11 +160,13 @@ void Runner::start(AttemptId id) {
 
 StartingPoint Runner::starting_point(int id) {
   const TrialRecord& trial = plan_.trials()[id];
+  apply(plan_.go_back(id));
   while (!trial.saves.empty()) {
     try {
       return {trial.config, trial.iterations, vault_.get(trial.saves.back())};
     } catch (const DamagedCheckpoint& error) {
-      apply(plan_.lost(id));
+      apply(plan_.lost(trial.saves.back().checkpoint));
+      apply(plan_.go_back(id));
       progress_.fell_back(trial, error.what());
     }
   }

@@ -1,6 +1,7 @@
 #include "corral/study/store/reading.h"
 
 #include <algorithm>
+#include <thread>
 
 #include <fmt/core.h>
 
@@ -13,17 +14,31 @@ namespace {
 
 namespace fs = std::filesystem;
 
-BestTrial describe_best(const TrialRecord& trial, const Objective& objective,
+BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Database& database,
                         const fs::path& folder) {
-  const SavePoint* save = trial.current_save();
-  const bool on_disk = save != nullptr && save->place == SavePoint::Place::disk;
-  return {trial.id, trial.config, trial.metrics.at(objective.metric),
-          on_disk ? checkpoint_folder(folder, save->checkpoint) : ""};
+  const Mark score = objective.score(trial);
+  BestTrial best{.id = trial.id,
+                 .config = trial.config,
+                 .value = cost_of(score.cost, objective.mode),
+                 .iteration = score.iteration,
+                 .schedule = get_schedule(database, score.origin)};
+  if (!best.schedule.empty()) best.config = best.schedule.back().config;
+  const auto save = std::ranges::find(
+      trial.saves, CheckpointId{trial.id, score.origin, score.iteration}, &SavePoint::checkpoint);
+  if (save != trial.saves.end() && !save->inherited()) best.config = save->standing.config;
+  if (save != trial.saves.end() && save->place == SavePoint::Place::disk)
+    best.checkpoint = checkpoint_folder(folder, save->checkpoint);
+  if (best.schedule.empty()) best.schedule = {{0, trial.id, best.config}};
+  return best;
 }
 
 StudyResult read_records(const fs::path& folder) {
   const bool had_driver = DriverLock::is_held(folder);
   Database database(database_file(folder), Database::Access::read);
+  // A driver that has just begun commits its first records within moments.
+  for (const TimePoint limit = deadline_after(Seconds(5));
+       had_driver && format_of(database) == 0 && Clock::now() < limit;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
   database.run("BEGIN");
   require_records(database);
   const Config study = database.one("SELECT * FROM study");
@@ -46,9 +61,11 @@ StudyResult read_records(const fs::path& folder) {
     }
     result.trials.push_back(result_of(trial));
   }
-  const Objective objective{result.metric, result.mode};
+  const Objective objective{
+      result.metric, result.mode,
+      setup.get<std::string>("study.judge_by") == "best" ? JudgeBy::best : JudgeBy::last};
   if (const TrialRecord* best = objective.best(trials))
-    result.best = describe_best(*best, objective, folder);
+    result.best = describe_best(*best, objective, database, folder);
   return result;
 }
 
@@ -65,6 +82,17 @@ TrialResult result_of(const TrialRecord& trial) {
           trial.waiting_for,
           trial.failure ? std::optional(trial.failure->message) : std::nullopt,
           trial.out_of_memory()};
+}
+
+Setup read_setup(const fs::path& folder, const Algorithms& registered) {
+  require_study(folder);
+  Setup setup;
+  reading(folder, [&] {
+    Database database(database_file(folder), Database::Access::read);
+    require_records(database);
+    setup = recall(json_in(database.one("SELECT * FROM study"), "setup"), folder, registered);
+  });
+  return setup;
 }
 
 void require_study(const fs::path& folder) {

@@ -5,11 +5,14 @@
 
 #include "corral/study/store/database.h"
 #include "corral/study/store/layout.h"
-#include "corral/study/study.h"
+#include "corral/study/store/setup.h"
 
 namespace corral::detail {
 
 TrialResult result_of(const TrialRecord& trial);
+
+/// Throws InvalidInput.
+Setup read_setup(const std::filesystem::path& folder, const Algorithms& registered);
 
 /// Throws InvalidInput unless the folder has a study's database.
 void require_study(const std::filesystem::path& folder);

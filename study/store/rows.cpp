@@ -2,10 +2,12 @@
 
 #include <array>
 #include <chrono>
+#include <cmath>
 
 #include <fmt/core.h>
 
 #include "corral/runtime/error.h"
+#include "corral/scheduler/search/domain.h"
 #include "corral/study/json.h"
 
 namespace corral::detail {
@@ -15,10 +17,13 @@ namespace {
 constexpr std::array kSchema{
     "CREATE TABLE study (setup TEXT, state TEXT, simulated INTEGER)",
     "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, attempts INTEGER, failures INTEGER, "
-    "seconds REAL, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT)",
+    "seconds REAL, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, held INTEGER, "
+    "cleared REAL, "
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, peak TEXT, gain "
+    "TEXT)",
     "CREATE TABLE saves (trial INTEGER, author INTEGER, author_origin INTEGER, on_disk INTEGER, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT)",
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, peak TEXT, gain "
+    "TEXT)",
     "CREATE INDEX saves_by_trial ON saves (trial)",
     "CREATE TABLE reports (trial INTEGER, attempt INTEGER, origin INTEGER, iteration INTEGER, "
     "metrics TEXT, time REAL, superseded INTEGER DEFAULT 0)",
@@ -30,19 +35,37 @@ constexpr std::array kSchema{
 
 double now() { return Seconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
+Value cell_of(const std::optional<Mark>& mark) {
+  if (!mark) return {};
+  return Value::Map{{"origin", mark->origin},
+                    {"iteration", mark->iteration},
+                    {"step", mark->step},
+                    {"cost", mark->cost}};
+}
+
+std::optional<Mark> mark_in(const Config& row, std::string_view column) {
+  if (row.get<Value>(column) == Value()) return std::nullopt;
+  const Config mark = json_in(row, column);
+  return Mark{mark.get<int>("origin"), mark.get<std::int64_t>("iteration"),
+              mark.get<double>("step"), number_in(mark.get<Value>("cost")).value_or(HUGE_VAL)};
+}
+
 /// Writes a row of `cells`, followed by those of the standing.
 void put_row(Database& database, std::string_view table, std::vector<Value> cells,
              const Standing& standing) {
   cells.insert(cells.end(), {standing.origin, standing.iterations, standing.config.entries(),
-                             exact_metrics(standing.metrics)});
+                             exact_metrics(standing.metrics), standing.step, cell_of(standing.peak),
+                             cell_of(standing.gain)});
   std::string marks = "?";
   for (std::size_t i = 1; i < cells.size(); ++i) marks += ", ?";
   database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);
 }
 
 Standing standing_in(const Config& row) {
-  return {row.get<int>("origin"), row.get<std::int64_t>("iterations"), json_in(row, "config"),
-          metrics_in(json_in(row, "metrics"))};
+  return {row.get<int>("origin"),  row.get<std::int64_t>("iterations"),
+          json_in(row, "config"),  metrics_in(json_in(row, "metrics")),
+          row.get<double>("step"), mark_in(row, "peak"),
+          mark_in(row, "gain")};
 }
 
 TrialRecord trial_in(const Config& row) {
@@ -54,6 +77,8 @@ TrialRecord trial_in(const Config& row) {
   trial.run_time = Seconds(row.get<double>("seconds"));
   trial.gpus =
       Config{{"gpus", from_json(row.get<std::string>("gpus"))}}.get<std::vector<int>>("gpus");
+  trial.cleared = row.get<double>("cleared");
+  trial.held = row.get<int>("held") != 0;
   trial.waiting_for = row.get<std::string>("waiting_for");
   if (row.get<Value>("error") != Value()) {
     trial.failure = {row.get<std::string>("error"), row.get<int>("out_of_memory") == 0
@@ -86,7 +111,8 @@ void put_trial(Database& database, const TrialRecord& trial) {
   put_row(database, "trials",
           {trial.id, std::string(to_string(trial.state)), trial.attempts, trial.failures,
            trial.run_time.count(), list_of(trial.gpus), trial.waiting_for,
-           trial.failure ? Value(trial.failure->message) : Value(), trial.out_of_memory()},
+           trial.failure ? Value(trial.failure->message) : Value(), trial.out_of_memory(),
+           trial.held, trial.cleared},
           trial);
 }
 
@@ -139,6 +165,31 @@ std::vector<TrialRecord> get_trials(Database& database) {
              row.get<int>("on_disk") == 0 ? SavePoint::Place::nowhere : SavePoint::Place::disk});
   });
   return trials;
+}
+
+void each_report(Database& database, const std::function<void(const ReportRecord&)>& take) {
+  database.each(
+      "SELECT * FROM reports WHERE NOT superseded ORDER BY rowid", {}, [&](const Config& row) {
+        take({row.get<int>("attempt"),
+              {row.get<int>("trial"), row.get<int>("origin"), row.get<std::int64_t>("iteration")},
+              metrics_in(json_in(row, "metrics"))});
+      });
+}
+
+std::vector<Stretch> get_schedule(Database& database, int origin) {
+  std::vector<Stretch> schedule;
+  // An exploit only ever builds on an earlier one, so one pass from the latest finds the chain.
+  database.each("SELECT * FROM exploits WHERE number <= ? ORDER BY number DESC", {origin},
+                [&](const Config& row) {
+                  if (row.get<int>("number") != origin) return;
+                  schedule.push_back({row.get<std::int64_t>("donor_iteration"),
+                                      row.get<int>("trial"), json_in(row, "config")});
+                  origin = row.get<int>("donor_origin");
+                  if (origin == 0)
+                    schedule.push_back({0, row.get<int>("donor"), json_in(row, "donor_config")});
+                });
+  std::ranges::reverse(schedule);
+  return schedule;
 }
 
 Config json_in(const Config& row, std::string_view column) {

@@ -4,6 +4,7 @@
 
 #include "corral/runtime/error.h"
 #include "corral/scheduler/decisions.h"
+#include "corral/scheduler/policy/replay.h"
 #include "corral/study/store/database.h"
 
 /// The database's tables, and records as their rows. A change here is a new format version.
@@ -28,6 +29,12 @@ void put_exploit(Database& database, const Exploit& exploit);
 void supersede_after(Database& database, CheckpointId position);
 
 std::vector<TrialRecord> get_trials(Database& database);
+
+/// Those that are not superseded, in order.
+void each_report(Database& database, const std::function<void(const ReportRecord&)>& take);
+
+/// The stretches up to and including the one that exploit `origin` began. Empty for 0.
+std::vector<Stretch> get_schedule(Database& database, int origin);
 
 /// The enumerator, up to `last`, that `to_string` gives this name.
 template <class Enum>

@@ -40,9 +40,9 @@ Value remember(const Setup& setup, const fs::path& folder) {
                     {"folder", fs::canonical(folder).string()}};
 }
 
-Setup recall(const Config& stored, const fs::path& folder) {
+Setup recall(const Config& stored, const fs::path& folder, const Algorithms& registered) {
   const Setting settings = Setting::of(stored.get<Value>("study"), "the stored study");
-  Setup setup{study_from(settings, database_file(folder)),
+  Setup setup{study_from(settings, database_file(folder), {}, registered),
               {.simulate = optional_in<int>(stored, "node.simulate"),
                .topology = stored.get<bool>("node.topology") ? folder / kTopologyCopy : "",
                .devices = optional_in<std::string>(stored, "node.devices"),
@@ -57,6 +57,19 @@ Setup recall(const Config& stored, const fs::path& folder) {
     if (fs::exists(beside)) *path = beside.lexically_normal();
   }
   return setup;
+}
+
+ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {
+  if (given.simulate || !given.topology.empty()) {
+    stored.simulate = given.simulate;
+    stored.topology = given.topology;
+    stored.devices.reset();
+  }
+  if (given.devices) stored.devices = given.devices;
+  if (given.busy_above_bytes != ClusterOptions().busy_above_bytes)
+    stored.busy_above_bytes = given.busy_above_bytes;
+  if (given.store_bytes) stored.store_bytes = given.store_bytes;
+  return stored;
 }
 
 }  // namespace corral::detail

@@ -18,6 +18,10 @@ Value remember(const Setup& setup, const std::filesystem::path& folder);
 
 /// The inverse. A program or directory that is gone is looked for beside `folder`, in case they
 /// were moved together.
-Setup recall(const Config& stored, const std::filesystem::path& folder);
+Setup recall(const Config& stored, const std::filesystem::path& folder,
+             const Algorithms& registered);
+
+/// The `stored` options, with those that `given` does not leave at their default.
+ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given);
 
 }  // namespace corral::detail

@@ -58,12 +58,8 @@ Store::~Store() {
   }
 }
 
-Setup Store::setup() {
-  Setup stored;
-  reading(folder_, [&] {
-    stored = recall(json_in(database_.one("SELECT * FROM study"), "setup"), folder_);
-  });
-  return stored;
+void Store::recall_reports(Plan& plan) {
+  each_report(database_, [&](const ReportRecord& report) { plan.recall(report); });
 }
 
 Records Store::records() {

@@ -25,8 +25,8 @@ class Store {
   const std::filesystem::path& folder() const { return folder_; }
 
   // What earlier runs left.
-  Setup setup();
   Records records();
+  void recall_reports(Plan& plan);
 
   /// Marks the study as running with this setup, and with these configs for its trials.
   void begin(const Setup& setup, bool simulated, const std::vector<TrialRecord>& trials);

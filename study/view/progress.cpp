@@ -55,8 +55,8 @@ void Progress::placed(const TrialRecord& trial, const Placement& placement) {
                         join(placement.ordinals()), one ? "" : "; link ", placement.link);
   }
   Config drawn;
-  for (const auto& [name, domain] : study_.space) {
-    if (!std::holds_alternative<Value>(domain) && trial.config.contains(name))
+  for (const auto& [name, parameter] : study_.space) {
+    if (!is_constant(parameter.domain) && trial.config.contains(name))
       drawn.set(name, trial.config.get<Value>(name));
   }
   say(fmt::format("trial {} {} on {} {}", trial.id, trial.attempts == 0 ? "started" : "resumed",
@@ -100,9 +100,16 @@ void Progress::warn(int trial, const std::string& warning) const {
   print(fmt::format("warning: trial {}: {}\n", trial, warning));
 }
 
+void Progress::overstayed() {
+  warn_once(
+      fmt::format("a trial was still running {} after its last iteration, and was ended; if it was "
+                  "saving, raise timeout.grace",
+                  format_duration(study_.timeout.grace)));
+}
+
 void Progress::ended(StudyState state) const {
   if (state == StudyState::finished) return;
-  print(fmt::format("{}\n", why_unfinished(state, folder_)));
+  print(fmt::format("{}\n", how_it_ended(state, folder_)));
 }
 
 void Progress::winding_up(StudyState why) const {
@@ -146,6 +153,11 @@ void Progress::exploited(const Exploit& exploit) const {
     changes.push_back(fmt::format("{} {} -> {}", key,
                                   exploit.donor.standing.config.get(key, Value()).to_string(),
                                   exploit.config.get(key, Value()).to_string()));
+  }
+  if (exploit.trial == exploit.donor.checkpoint.trial) {
+    say(fmt::format("trial {} changes its config at iteration {}: {}", exploit.trial,
+                    exploit.iteration, join(changes)));
+    return;
   }
   say(fmt::format("trial {} cloned trial {} (exploit at iteration {}, {}): {}", exploit.trial,
                   exploit.donor.checkpoint.trial, exploit.donor.checkpoint.iteration,

@@ -28,6 +28,7 @@ class Progress {
   void decided(const Decisions& decisions);
   void fell_back(const TrialRecord& trial, const std::string& why) const;
   void warn(int trial, const std::string& warning) const;
+  void overstayed();
   void tick(const Plan& plan);
   void ended(StudyState state) const;
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/text.h"
+#include "corral/study/file/algorithm_settings.h"
 #include "corral/study/json.h"
 #include "corral/study/store/layout.h"
 #include "corral/study/view/table.h"
@@ -31,6 +32,19 @@ std::string distinguishing_part(const Config& config, const std::set<std::string
     if (varied.empty() || varied.contains(key)) parts.push_back(key + "=" + value.to_string());
   }
   return join(parts, " ");
+}
+
+std::string format_schedule(const std::vector<Stretch>& schedule) {
+  std::set<std::string> varied;
+  for (const Stretch& stretch : schedule) {
+    for (std::string& key : changed_keys(schedule[0].config, stretch.config))
+      varied.insert(std::move(key));
+  }
+  std::vector<TableRow> rows{{"", "from iteration", "trial", "config"}};
+  for (const Stretch& stretch : schedule)
+    rows.push_back({"", std::to_string(stretch.iteration), std::to_string(stretch.trial),
+                    distinguishing_part(stretch.config, varied)});
+  return "Its schedule, which 'corral replay' trains again:\n" + format_table(std::move(rows));
 }
 
 Value trial_json(const TrialResult& trial) {
@@ -77,18 +91,19 @@ std::string format_status(const StudyResult& result) {
       text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id, *trial.error,
                           trial_folder(result.folder, trial.id).string());
   }
-  if (result.state > StudyState::finished)
-    text += why_unfinished(result.state, result.folder) + "\n";
+  if (result.state > StudyState::finished) text += how_it_ended(result.state, result.folder) + "\n";
   return printable(text) + "\n" + format_best(result);
 }
 
 std::string format_best(const StudyResult& result) {
   if (!result.best) return printable("There is no best trial: " + why_no_best(result) + "\n");
   const BestTrial& best = *result.best;
-  std::string text = fmt::format("Best: trial {}, {} {:.6g}{}\n", best.id, result.metric,
-                                 best.value, result.simulated ? " (simulated node)" : "");
+  std::string text =
+      fmt::format("Best: trial {}, {} {:.6g} at iteration {}{}\n", best.id, result.metric,
+                  best.value, best.iteration, result.simulated ? " (simulated node)" : "");
   for (const auto& [key, value] : best.config.flattened())
     text += fmt::format("  {}: {}\n", key, to_json(value));
+  if (best.schedule.size() > 1) text += format_schedule(best.schedule);
   if (!best.checkpoint.empty()) text += fmt::format("Checkpoint: {}\n", best.checkpoint.string());
   return printable(text);
 }
@@ -97,9 +112,12 @@ std::string resume_line(const std::filesystem::path& folder) {
   return "corral resume " + shell_word(folder.string().starts_with('-') ? "." / folder : folder);
 }
 
-std::string why_unfinished(StudyState state, const std::filesystem::path& folder) {
+std::string how_it_ended(StudyState state, const std::filesystem::path& folder) {
   const std::string line = resume_line(folder);
   switch (state) {
+    case StudyState::exhausted:
+      return "The space is exhausted: every config has been tried, so the study ends with fewer "
+             "trials than asked for.";
     case StudyState::gave_up:
       return fmt::format(
           "The study gave up, as its first trials all failed alike. Once the cause is mended: {} "
@@ -108,7 +126,7 @@ std::string why_unfinished(StudyState state, const std::filesystem::path& folder
     case StudyState::timed_out:
       return "The study reached its time limit. To carry on: " + line;
     case StudyState::died:
-      return "The study's driver is gone. To carry on: " + line;
+      return "The study's driver was killed, or could not go on. To carry on: " + line;
     default:
       return "The study was interrupted. To carry on: " + line;
   }
@@ -130,6 +148,8 @@ Value best_json(const StudyResult& result) {
   return Value::Map{{"id", best.id},
                     {"config", best.config.entries()},
                     {"value", best.value},
+                    {"iteration", best.iteration},
+                    {"schedule", settings_of(best.schedule)},
                     {"checkpoint", best.checkpoint.empty() ? Value() : best.checkpoint.string()}};
 }
 

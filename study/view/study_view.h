@@ -21,7 +21,7 @@ std::string format_best(const StudyResult& result);
 std::string resume_line(const std::filesystem::path& folder);
 
 /// For a study that has stopped short: why, and how to carry on.
-std::string why_unfinished(StudyState state, const std::filesystem::path& folder);
+std::string how_it_ended(StudyState state, const std::filesystem::path& folder);
 
 Value status_json(const StudyResult& result);
 Value best_json(const StudyResult& result);

@@ -15,7 +15,8 @@ int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
     return 0;
   }
   // A study that is accepted can be drawn from, stored, and read back to resume it.
-  random_config(study.space, study.seed, 0);
+  Search search(study.space, {study.search, study.mode, study.seed, study.initial});
+  for (int trial = 0; trial < 12 && search.ask(); ++trial) search.tell(trial, trial % 5);
   study_from(Setting::of(from_json(to_json(settings_of(study))), "stored"), "s.yaml");
   return 0;
 }

@@ -123,7 +123,16 @@ PlanSpec random_spec(Random& random) {
   spec.timeout.iteration = 5s;
   if (random.index(4) > 0) spec.checkpoint.every = random.index(4);
   if (random.index(4) == 0) spec.max_concurrent = 2;
-  if (random.index(2) == 0) spec.policy = Pbt{.interval = 1 + static_cast<int>(random.index(2))};
+  const auto interval = static_cast<double>(1 + random.index(2));
+  const std::vector<PolicyChoice> policies{Fifo(),
+                                           Asha{.reduction = 2},
+                                           Asha{.reduction = 2, .promote = true},
+                                           Median{.min_trials = 1},
+                                           Pbt{.interval = interval},
+                                           Pbt{.interval = interval, .synchronous = true}};
+  spec.policy = policies[random.index(policies.size())];
+  if (random.index(4) == 0) spec.search = Tpe{.startup = 2};
+  if (random.index(4) == 0) spec.objective.judge_by = JudgeBy::best;
   spec.can_save = make_policy(spec)->uses_checkpoints() || random.index(3) > 0;
   return spec;
 }
@@ -143,8 +152,10 @@ TEST(Plan, EveryTrialEndsWhateverDiesAndWhenever) {
       if (trial.state == TrialState::failed) {
         ASSERT_EQ(trial.failures, spec.max_failures + 1);
       } else {
-        ASSERT_EQ(trial.iterations, 4);
-        ASSERT_EQ(trial.current_save() != nullptr, spec.can_save);
+        ASSERT_EQ(trial.iterations == 4, trial.state == TrialState::completed);
+        // A stopped trial's may have been found damaged while it was held.
+        ASSERT_TRUE(trial.state == TrialState::stopped ||
+                    (trial.current_save() != nullptr) == spec.can_save);
       }
     }
   }

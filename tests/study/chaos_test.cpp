@@ -81,6 +81,16 @@ max_failures: 1000000
     }
   }
 
+  /// Waits until its orphans are swept up. Were launcher and driver to be killed before that, all
+  /// three would be gone at once, which nothing can mend.
+  static void kill_keeper(pid_t keeper) {
+    std::vector<pid_t> family{keeper};
+    for (std::size_t next = 0; next < family.size(); ++next)
+      std::ranges::copy(children_of(family[next]), std::back_inserter(family));
+    ::kill(keeper, SIGKILL);
+    EXPECT_TRUE(eventually([&] { return std::ranges::none_of(family, is_alive); }));
+  }
+
   /// True if the driver ended by itself.
   bool torment(const std::vector<std::string>& arguments, const std::string& out) {
     const std::vector<std::string> kinds{"corral-rank", "corral-rank", "corral-keeper",
@@ -97,15 +107,20 @@ max_failures: 1000000
       killed = kind == "driver";
       const std::vector<pid_t> victims = killed ? std::vector{driver.pid()} : driver.family(kind);
       if (victims.empty() || !is_alive(driver.pid())) continue;
-      ::kill(victims[random_.index(victims.size())], SIGKILL);
+      if (kind == "corral-keeper") {
+        kill_keeper(victims[random_.index(victims.size())]);
+      } else {
+        ::kill(victims[random_.index(victims.size())], SIGKILL);
+      }
       ++kills[kind];
       ++total;
     }
     const Outcome outcome = driver.wait();
     if (outcome.status != 0 && outcome.status != 128 + SIGKILL) throw Error(outcome.err);
     EXPECT_TRUE(eventually([&] { return driver.family().empty(); }));
-    // Shared buffers are memfds, which end with the last process.
-    EXPECT_THAT(names_in(path("tmp")), IsEmpty()) << "sockets are left";
+    // Shared buffers are memfds, which end with the last process. A driver that is killed while it
+    // has no launcher leaves its sockets to the next.
+    EXPECT_LE(names_in(path("tmp")).size(), outcome.status == 0 ? 0 : 1) << "sockets are left";
     return outcome.status == 0;
   }
 

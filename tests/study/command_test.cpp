@@ -40,6 +40,10 @@ TEST(ReportLines, AreReadAsPythonAndTheShellPrintThem) {
   EXPECT_EQ(read(R"(corral: {"loss": -Infinity})").at("loss"), -HUGE_VAL);
   EXPECT_TRUE(std::isnan(read(R"(corral: {"loss": NaN})").at("loss")));
   EXPECT_TRUE(std::isnan(read(R"(corral: {"loss": nan})").at("loss")));
+  EXPECT_EQ(
+      read(
+          R"( 50%|#| INFO:root:corral: {'loss': np.float64(0.5), 'x': tensor(2., device='cuda:0'), 'shape': (1, 2)})"),
+      (Metrics{{"loss", 0.5}, {"x", 2}}));
   EXPECT_EQ(reader.read(R"(+ echo corral: {"loss": 1})"), std::nullopt);
   EXPECT_THAT(error_of([&] { read(R"(corral: {"loss": )"); }), HasSubstr("print one JSON object"));
   EXPECT_THAT(error_of([&] {
@@ -52,6 +56,8 @@ TEST(ReportLines, APatternCapturesTheMetricAndNamedOthers) {
   const ReportReader reader("loss", R"(epoch (?P<epoch>\d+).* loss (\S+))");
   EXPECT_EQ(reader.read("INFO epoch 3: loss 0.25, took 2 s"),
             (Metrics{{"epoch", 3}, {"loss", 0.25}}));
+  EXPECT_EQ(reader.read("epoch 1 loss \x1b[32mtensor(0.5)\x1b[0m"),
+            (Metrics{{"epoch", 1}, {"loss", 0.5}}));
   EXPECT_EQ(reader.read("loading"), std::nullopt);
   EXPECT_THAT(error_of([&] { reader.read("epoch 3 loss high"); }),
               HasSubstr("'high', which is not a number"));
@@ -236,12 +242,41 @@ TEST_F(CommandTrials, TheStopRuleEndsOneThatGoesOnAndSparesOneThatSaves) {
   run(study_of(std::string(kReport) + "; sleep 0.2; echo saved",
                "stop: {iterations: 1}\ntimeout: {grace: 1h}"));
   EXPECT_THAT(log(0, 0), HasSubstr("saved"));
+  run(study_of(std::string(kReport) + "; exit 3", "stop: {iterations: 1}\ntimeout: {grace: 1h}"));
+  EXPECT_THAT(error(), HasSubstr("exited with status 3")) << "its save has failed";
+}
+
+TEST_F(CommandTrials, OnlyItsLastWordsSayWhyItFailed) {
+  run(study_of(std::string("echo 'CUDA out of memory; halving the batch'; ") + kReport + "; exit 1",
+               ""));
+  EXPECT_FALSE(result().trials.at(0).out_of_memory);
+  EXPECT_EQ(run(study_of("echo 'OSError: No space left on device'; exit 1", "")).status, 1);
+  EXPECT_EQ(result().trials.at(0).state, TrialState::paused)
+      << "a full disk stops the study instead";
+  run(study_of("echo \"error: unknown option $1\"; exit 2",
+               "trials: 30\nspace: {act: {choice: [relu, gelu, tanh]}, x: {uniform: [0, 1]}}",
+               "'{act}'"));
+  EXPECT_EQ(result().state, StudyState::gave_up);
+}
+
+TEST_F(CommandTrials, ARetryAfterRunningOutOfMemoryTakesTheNarrowedSpace) {
+  run(study_of(
+      std::string(
+          "(($1 < 1000)) || { echo 'torch.OutOfMemoryError: CUDA out of memory'; exit 1; }; ") +
+          kReport,
+      "space: {batch: {choice: [4096, 8192]}}", "'{batch}'"));
+  EXPECT_TRUE(result().trials.at(0).out_of_memory);
+  EXPECT_EQ(run_corral({"resume", path("out"), "--retry-failed", "--set",
+                        "space.batch={choice: [64, 128]}"})
+                .status,
+            0);
 }
 
 TEST_F(CommandTrials, AnInterruptSendsSigtermAndResumeRunsItAgain) {
-  const std::string file = study_of(std::string("trap 'echo saving; exit 0' TERM; ") + kReport +
-                                        "; ((CORRAL_ATTEMPT > 1)) || { sleep 1000 & wait; }",
-                                    "timeout: {grace: 1h}");
+  // The shell that wraps it dies at once.
+  write("inner.sh", std::string("trap 'sleep 0.5; echo saving; exit 0' TERM; ") + kReport +
+                        "; ((CORRAL_ATTEMPT > 1)) || while true; do sleep 0.1; done");
+  const std::string file = study_of("bash inner.sh; exit", "timeout: {grace: 1h}");
   Process driver(corral_command({"run", file, "--simulate", "1", "--out", path("out")}));
   ASSERT_TRUE(eventually([&] { return !log(0, 0).empty(); }));
   ::kill(driver.pid(), SIGTERM);

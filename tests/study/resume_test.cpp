@@ -34,6 +34,19 @@ void drifts(Trial& trial) {
   }
 }
 
+/// The trainable of the stored studies in formats/, so its state must keep its form.
+void tallies(Trial& trial) {
+  double total = 0;
+  auto own = static_cast<double>(trial.seed() % 10) + trial.rank();
+  trial.track("total", total);
+  trial.track("own", own, Scope::per_rank);
+  while (true) {
+    if (get_env("SLOWLY")) std::this_thread::sleep_for(100ms);
+    total += trial.mean(++own) * trial.config().get<double>("x");
+    trial.report({{"score", -total}});
+  }
+}
+
 class Resume : public ScratchTest {
  protected:
   std::vector<std::string> run_line(const std::string& rest, const std::string& out = "out") const {
@@ -89,7 +102,7 @@ class Resume : public ScratchTest {
 TEST_F(Resume, AKilledStudyIsMovedAndEndsWithTheWeightsOfAnUnbrokenOne) {
   kill_at_seven();
   EXPECT_THAT(run_corral({"status", path("out")}).out,
-              HasSubstr("driver is gone. To carry on: corral resume"));
+              HasSubstr("or could not go on. To carry on: corral resume"));
   fs::rename(path("out"), path("moved"));
   const Outcome resumed = resume({}, "moved");
   ASSERT_EQ(resumed.status, 0) << resumed.err;
@@ -219,6 +232,22 @@ TEST_F(Resume, AStudyRunFromCodeIsResumedByThePlainProgram) {
   EXPECT_EQ(run_corral({"resume", folder, "--trials", "3"}).status, 0);
 }
 
+TEST_F(Resume, AStudyOfFormatVersionOneOpensWholeAndCarriesOn) {
+  fs::copy(source_file("tests/study/formats/1"), path("out"), fs::copy_options::recursive);
+  EXPECT_EQ(result().state, StudyState::timed_out);
+  const std::size_t stored = reports_of(path("out")).size();
+  const Outcome resumed =
+      resume({"--set", "timeout.study=1h", "--set", "program=" + detail::this_program()[0]});
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  EXPECT_THAT(resumed.err, Not(HasSubstr("warning")));
+  EXPECT_EQ(reports_of(path("out")).size(), 3 * 12)
+      << stored << " were stored, and none is made again";
+  EXPECT_GT(result().best.value_or(BestTrial()).schedule.size(), 1);
+  ASSERT_EQ(run_corral({"replay", path("out"), "--out", path("again")}).status, 0);
+  EXPECT_EQ(result("again").best.value_or(BestTrial()).value,
+            result().best.value_or(BestTrial()).value);
+}
+
 TEST_F(Resume, ANewerFormatIsRefusedByName) {
   kill_at_seven();
   write("out/checkpoints/0/iteration-6/manifest.json", R"({"format": 8})");
@@ -247,7 +276,7 @@ mount -o remount,size=64m disk; "$3" resume disk/out; echo "second: $?"; rm -rf 
                         "resources: {gpus: 2}\nstop: {iterations: 90}\ncheckpoint: {every: 1}")})
             .wait();
     EXPECT_THAT(outcome.out, AllOf(HasSubstr("first: 1"), HasSubstr("second: 0"))) << outcome.err;
-    EXPECT_THAT(outcome.err, AllOf(HasSubstr("the disk that holds disk/out is full"),
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr(" is full: "),
                                    HasSubstr("Once there is room: corral resume disk/out")));
   }
   expect_weights_of_an_unbroken_run("out", "resources: {gpus: 2}\nstop: {iterations: 90}");
@@ -255,6 +284,8 @@ mount -o remount,size=64m disk; "$3" resume disk/out; echo "second: $?"; rm -rf 
 
 }  // namespace
 
-void register_resume_trainables(Registry& registry) { registry.trainable("drifts", drifts); }
+void register_resume_trainables(Registry& registry) {
+  registry.trainable("drifts", drifts).trainable("tallies", tallies);
+}
 
 }  // namespace corral::test

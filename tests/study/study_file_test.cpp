@@ -14,7 +14,7 @@ class StudyFile : public ScratchTest {
   }
 
   Value constant(const std::string& typed) const {
-    return std::get<Value>(read("space:\n  x: " + typed).space.at("x"));
+    return std::get<Value>(read("space:\n  x: " + typed).space.at("x").domain);
   }
   std::string refusal(const std::string& rest) const {
     return error_of<InvalidInput>([&] { read(rest); });
@@ -44,11 +44,11 @@ env: {RATE: 1e-3}
 )");
   EXPECT_EQ(study.program, path("bin/train"));
   EXPECT_EQ(study.resources, (Resources{2, 1, 3, 1U << 30U, 2'000'000'000, true, true, false}));
-  EXPECT_EQ(std::get<LogUniform>(study.space.at("lr")).low, 1e-3);
-  EXPECT_EQ(std::get<IntRange>(study.space.at("net.layers")).high, 8);
-  EXPECT_THAT(std::get<Choice>(study.space.at("momentum")).values, ElementsAre(0.8, "no"));
-  EXPECT_EQ(std::get<Value>(study.space.at("betas")), Value(Value::Map{{"first", 0.9}}));
-  EXPECT_THAT(std::get<Pbt>(study.policy).factors, ElementsAre(0.5, 2));
+  EXPECT_EQ(std::get<LogUniform>(study.space.at("lr").domain).low, 1e-3);
+  EXPECT_EQ(std::get<IntRange>(study.space.at("net.layers").domain).high, 8);
+  EXPECT_THAT(std::get<Choice>(study.space.at("momentum").domain).values, ElementsAre(0.8, "no"));
+  EXPECT_EQ(std::get<Value>(study.space.at("betas").domain), Value(Value::Map{{"first", 0.9}}));
+  EXPECT_THAT(std::get<Choice>(std::get<Pbt>(study.policy).factors).values, ElementsAre(0.5, 2));
   EXPECT_EQ(std::tuple(study.trials, study.seed, study.max_concurrent, study.stop.iterations,
                        study.checkpoint.every, study.checkpoint.keep, study.max_failures),
             std::tuple(4, 9, 3, 100, 3, 2, 5));
@@ -64,6 +64,59 @@ env: {RATE: 1e-3}
   EXPECT_EQ(detail::settings_of(again), detail::settings_of(study));
   EXPECT_EQ(again.resources, study.resources);
   EXPECT_EQ(detail::keys_of(again.space), detail::keys_of(study.space));
+}
+
+TEST_F(StudyFile, SpacesSearchersPoliciesAndStopRulesSurviveTheStore) {
+  const std::string common = R"(unit: env_steps
+judge_by: best
+space:
+  optimizer: {choice: [sgd, adam]}
+  sgd: {group: {momentum: {uniform: [0, 0.9], step: 0.1}}, when: {optimizer: sgd}}
+  width: {int: [16, 256], step: 16}
+  batch: {logint: [1, 1024]}
+  shape: {choice: [[1, 2], [3]]}
+initial: [{optimizer: sgd, sgd.momentum: 0.9}]
+stop: {env_steps: 1e6, time: 2h, target: 0.1, plateau: {patience: 5e4, min_delta: 1e-3}}
+)";
+  const Study study = read(
+      common + "policy: {pbt: {mutate: {width: , batch: [8, 16]}, factors: {uniform: [0.5, 2]}}}");
+  EXPECT_EQ(study.space.at("sgd.momentum").domain, Domain(Uniform{0, 0.9, 0.1}));
+  EXPECT_EQ(study.space.at("sgd.momentum").when, (When{{"optimizer", {"sgd"}}}));
+  EXPECT_EQ(study.space.at("batch").domain, Domain(IntRange{1, 1024, 1, true}));
+  EXPECT_EQ(study.stop.steps, 1e6);
+  EXPECT_EQ(std::get<Pbt>(study.policy).mutate.at("width"), std::nullopt);
+  EXPECT_EQ(std::get<Pbt>(study.policy).mutate.at("batch"), Domain(Choice{{8, 16}}));
+  for (const char* rest :
+       {"search: {tpe: {startup: 3}}\npolicy: {asha: {first_rung: 2, reduction: 3, promote: yes}}",
+        "search: Sobol\npolicy: {median: {interval: 2, burn_in: 4, min_trials: 9}}",
+        "search: grid\ntrials: 2\npolicy: {pbt: {synchronous: true, burn_in: 3, mutate: "
+        "[width]}}"}) {
+    const Value stored = detail::settings_of(read(common + rest));
+    EXPECT_NE(stored, detail::settings_of(read(common)));
+    EXPECT_EQ(detail::settings_of(detail::study_from(detail::Setting::of(stored, ""), "s.db")),
+              stored)
+        << rest;
+  }
+  EXPECT_EQ(read("search: grid\nspace: {a: {int: [1, 3]}, b: {choice: [x, y]}}").trials, 6);
+  EXPECT_EQ(std::get<Asha>(read("policy: {pbt: {interval: 2}}", {"policy.asha.reduction=2"}).policy)
+                .reduction,
+            2);
+}
+
+TEST_F(StudyFile, AMistakeInASpaceOrAnAlgorithmGivesLineAndFix) {
+  const std::string space = "space:\n  opt: {choice: [sgd, adam]}\n  lr: {uniform: [0, 1]}\n";
+  EXPECT_THAT(refusal(space + "  m: {const: 1, when: {opt: SGD}}"),
+              HasSubstr("s.yaml:7: space.m: when: 'opt' is never [SGD]"));
+  EXPECT_THAT(refusal(space + "  m: {choice: [1], when: {m: 1}}"), HasSubstr("depends on itself"));
+  EXPECT_THAT(refusal(space + "search: grid"),
+              HasSubstr("s.yaml:6: space.lr: a grid cannot walk a continuous range"));
+  EXPECT_THAT(refusal(space + "initial: [{lrr: 1}]"),
+              HasSubstr("s.yaml:7: initial: the space has no parameter 'lrr'; did you mean 'lr'?"));
+  EXPECT_THAT(refusal(space + "policy: ahsa"), HasSubstr("s.yaml:7: policy: 'ahsa' is unknown"));
+  EXPECT_THAT(refusal(space + "policy: {pbt: {mutate: [lrr]}}"),
+              HasSubstr("mutate: the space has no parameter 'lrr'"));
+  EXPECT_THAT(refusal(space + "policy: {pbt: {replaced_fraction: 0.8}}"),
+              HasSubstr("from 0 to 0.75"));
 }
 
 TEST_F(StudyFile, TimesAreReadAsPeopleTypeThem) {
@@ -95,14 +148,14 @@ TEST_F(StudyFile, JsonAnchorsAndWindowsFilesWork) {
       Mode::max);
   const Study study =
       read("space:\n  a: {group: &both {x: 1, y: 2}}\n  b: {group: {<<: *both, y: 3}}  # y wins\n");
-  EXPECT_EQ(std::get<Value>(study.space.at("b.x")), Value(1));
-  EXPECT_EQ(std::get<Value>(study.space.at("b.y")), Value(3));
+  EXPECT_EQ(std::get<Value>(study.space.at("b.x").domain), Value(1));
+  EXPECT_EQ(std::get<Value>(study.space.at("b.y").domain), Value(3));
 }
 
 TEST_F(StudyFile, SetReplacesAddsAndReachesIntoGroups) {
   const Study study = read("space: {net: {group: {width: {int: [1, 9]}}}}\npolicy: fifo",
                            {"space.net.width=4", "stop.iterations=7", "policy.pbt.interval=2"});
-  EXPECT_EQ(std::get<Value>(study.space.at("net.width")), Value(4));
+  EXPECT_EQ(std::get<Value>(study.space.at("net.width").domain), Value(4));
   EXPECT_EQ(study.stop.iterations, 7);
   EXPECT_EQ(std::get<Pbt>(study.policy).interval, 2);
   EXPECT_THAT(error_of<InvalidInput>([&] { read("", {"trails=3"}); }),
@@ -120,6 +173,9 @@ TEST_F(StudyFile, AMistakeGivesFileLineAndFix) {
   EXPECT_THAT(refusal("resources: {gpus:2}"), HasSubstr("put a space after the colon"));
   EXPECT_THAT(refusal("trials: 0"), HasSubstr("s.yaml:4: trials: must be from 1"));
   EXPECT_THAT(refusal("resources: {memory: 16}"), HasSubstr("a size with a unit"));
+  EXPECT_THAT(
+      error_of<InvalidInput>([&] { read_study(write("j.json", "{\"metric\": \"m\"\n},\n")); }),
+      HasSubstr("j.json:2: a stray comma"));
   EXPECT_THAT(refusal("space: [\n"), HasSubstr("s.yaml:"));
 }
 

@@ -107,6 +107,18 @@ Outcome run_corral(const std::vector<std::string>& arguments, const Environment&
   return outcome;
 }
 
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const auto pid = parse_number<pid_t>(entry.path().filename().native());
+    if (pid && try_read_file(entry.path() / "status")
+                       .value_or("")
+                       .find("\nPPid:\t" + std::to_string(parent) + "\n") != std::string::npos)
+      children.push_back(*pid);
+  }
+  return children;
+}
+
 void leave_a_daemon() {
   if (::fork() != 0) return;
   ::setsid();

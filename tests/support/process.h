@@ -57,6 +57,7 @@ std::vector<std::string> corral_command(std::vector<std::string> arguments);
 Outcome run_corral(const std::vector<std::string>& arguments, const Environment& extra = {});
 
 bool is_alive(pid_t pid);
+std::vector<pid_t> children_of(pid_t parent);
 
 /// Leaves a process in a session of its own, which ignores SIGTERM.
 void leave_a_daemon();

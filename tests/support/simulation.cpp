@@ -25,7 +25,9 @@ Simulation::Simulation(PlanSpec spec, int gpus, Faults faults, Step step)
 
 const std::vector<TrialRecord>& Simulation::run() {
   start_driver();
-  for (int events = 0; plan_->state() != StudyState::finished; ++events) {
+  for (int events = 0;
+       plan_->state() != StudyState::finished && plan_->state() != StudyState::exhausted;
+       ++events) {
     require(events < 1'000'000, "every study ends");
     if (plan_->state() != StudyState::running || happens(faults_.driver_killed)) {
       start_driver();
@@ -57,6 +59,7 @@ void Simulation::start_driver() {
   allocator_ = std::make_unique<Allocator>(node_);
   plan_ = std::make_unique<Plan>(spec_, node_, store_);
   apply(plan_->reopen(/*retry_failed=*/false));
+  for (const ReportRecord& report : standing_reports_) plan_->recall(report);
   apply(plan_->begin());
 }
 
@@ -160,7 +163,12 @@ void Simulation::commit(const Decisions& decisions) {
     store_.trials[id].saves = plan_->trials()[id].saves;
     std::erase_if(store_.trials[id].saves, std::not_fn(&SavePoint::durable));
   }
-  if (decisions.report) reports.push_back(*decisions.report);
+  for (const CheckpointId& back : decisions.rewinds) {
+    std::erase_if(standing_reports_, [&](const ReportRecord& report) {
+      return report.position.trial == back.trial && report.position > back;
+    });
+  }
+  if (decisions.report) standing_reports_.push_back(reports.emplace_back(*decisions.report));
   exploits.insert(exploits.end(), decisions.exploits.begin(), decisions.exploits.end());
   store_.exploits = static_cast<int>(exploits.size());
 }
@@ -194,13 +202,14 @@ void Simulation::carry_out(const Action& action) {
 }
 
 Model Simulation::starting_model(int trial) {
-  while (!plan_->trials()[trial].saves.empty()) {
+  for (apply(plan_->go_back(trial)); !plan_->trials()[trial].saves.empty();
+       apply(plan_->go_back(trial))) {
     const CheckpointId id = plan_->trials()[trial].saves.back().checkpoint;
     if (memory_.contains(id)) return memory_.at(id);
     require(disk_.contains(id), "a checkpoint that is needed is kept");
     if (!happens(faults_.damage)) return disk_.at(id);
     disk_.erase(id);
-    apply(plan_->lost(trial));
+    apply(plan_->lost(id));
   }
   return {};
 }

@@ -65,6 +65,7 @@ class Simulation {
   Step step_;
   detail::Random random_;
   detail::Records store_;
+  std::vector<detail::ReportRecord> standing_reports_;
   std::map<detail::CheckpointId, Model> disk_;
 
   // These die with the driver.

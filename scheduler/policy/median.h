@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cmath>
+#include <map>
+#include <vector>
+
+#include "corral/scheduler/policy/policy.h"
+#include "corral/scheduler/policy/rung.h"
+
+namespace corral {
+
+/// Median stopping.
+struct Median {
+  /// Steps between two checks of a trial.
+  double interval = 1;
+
+  /// No trial is stopped before this step.
+  double burn_in = 0;
+
+  /// Nor before this many others have come as far as it has.
+  int min_trials = 3;
+};
+
+namespace detail {
+
+/// Throws InvalidInput, naming the option.
+void validate(const Median& options);
+
+/// Golovin et al. 2017, "Google Vizier: A Service for Black-Box Optimization": stops a trial whose
+/// best score so far is worse than the median of the others' running averages at the same step.
+/// Unfinished trials count among the others, as they must when many start together.
+class MedianPolicy final : public Policy {
+ public:
+  explicit MedianPolicy(const Median& options) : options_(options) {}
+
+  void observe(const Report& report) override;
+  Ruling judge(const Report& report, const Trials& trials) override;
+
+ private:
+  /// A trial's finite costs, up to one report.
+  struct Summary {
+    double step = 0;
+    double sum = 0;
+    double count = 0;
+    double best = HUGE_VAL;
+  };
+
+  double check_at(const Report& report) const {
+    return std::floor(report.step / options_.interval);
+  }
+
+  Median options_;
+  std::map<int, std::vector<Summary>> curves_;
+  std::map<double, Rung> averages_;
+};
+
+}  // namespace detail
+}  // namespace corral

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "corral/runtime/value.h"
+
+namespace corral {
+
+struct Uniform {
+  double low = 0;
+  double high = 1;
+  double step = 0;  ///< If above 0, only `low` plus a multiple of it.
+
+  bool operator==(const Uniform&) const = default;
+};
+
+/// Uniform in the logarithm. Both ends are above 0.
+struct LogUniform {
+  double low = 1;
+  double high = 1;
+
+  bool operator==(const LogUniform&) const = default;
+};
+
+/// Both ends are included.
+struct IntRange {
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+  std::int64_t step = 1;
+  bool log = false;  ///< Uniform in the logarithm. Then `low` is above 0, and `step` is 1.
+
+  bool operator==(const IntRange&) const = default;
+};
+
+/// PBT moves between neighbours, so list the values in order if they have one.
+struct Choice {
+  std::vector<Value> values;
+
+  bool operator==(const Choice&) const = default;
+};
+
+/// The values that one parameter may take. A plain Value is a constant.
+using Domain = std::variant<Value, Uniform, LogUniform, IntRange, Choice>;
+
+namespace detail {
+
+/// Throws InvalidInput, with the likely fix, for a domain that holds no value.
+void validate(const Domain& domain);
+
+/// Nothing if they are too many to count.
+std::optional<std::uint64_t> count_values(const Domain& domain);
+
+/// For a domain whose values can be counted.
+Value nth_value(const Domain& domain, std::uint64_t index);
+
+/// Maps [0, 1] onto the domain, so that a uniform `position` gives its distribution.
+Value value_at(const Domain& domain, double position);
+
+/// The inverse, which goes on past 0 and 1 for a number outside a range. Nothing if the value is of
+/// another kind, or is not among the choices.
+std::optional<double> position_of(const Domain& domain, const Value& value);
+
+/// Whether the value is between the ends, or among the choices.
+bool lies_in(const Domain& domain, const Value& value);
+
+/// An integer or a float, as a float.
+std::optional<double> number_in(const Value& value);
+
+/// Equality, but 1 and 1.0 are the same.
+bool same_value(const Value& one, const Value& other);
+
+}  // namespace detail
+}  // namespace corral

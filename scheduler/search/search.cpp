@@ -1,0 +1,187 @@
+#include "corral/scheduler/search/search.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/overloaded.h"
+#include "corral/runtime/text.h"
+#include "corral/runtime/wire/codec.h"
+#include "corral/scheduler/search/tpe.h"
+
+namespace corral {
+namespace detail {
+namespace {
+
+class RandomSearcher final : public Searcher {
+ public:
+  RandomSearcher(Axes axes, std::uint64_t seed) : axes_(std::move(axes)), seed_(seed) {}
+
+  std::optional<Config> ask(int trial) override { return axes_.draw(config_stream(seed_, trial)); }
+
+ private:
+  Axes axes_;
+  std::uint64_t seed_;
+};
+
+void require_finite(const Space& space) {
+  for (const auto& [name, parameter] : space) {
+    if (!count_values(parameter.domain))
+      throw InvalidKey(
+          "space." + name,
+          "a grid cannot walk a continuous range; give it a step, or list its values in a choice");
+  }
+}
+
+std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
+                                        const SearchOptions& options) {
+  using Made = std::unique_ptr<Searcher>;
+  return std::visit(
+      Overloaded{[&](RandomSearch) -> Made {
+                   return std::make_unique<RandomSearcher>(axes, options.seed);
+                 },
+                 [&](GridSearch) -> Made {
+                   require_finite(space);
+                   return nullptr;
+                 },
+                 [&](Sobol) -> Made { return std::make_unique<SobolSearcher>(axes, options.seed); },
+                 [&](Tpe tpe) -> Made {
+                   if (tpe.startup < 1) throw InvalidKey("search", "startup must be 1 or more");
+                   return std::make_unique<TpeSearcher>(axes, options.seed, tpe.startup);
+                 },
+                 [&](const Custom<Searcher>& custom) {
+                   return build("search", custom, space, options.seed);
+                 }},
+      options.search);
+}
+
+/// Checks one of `initial`, and gives its numbers the type of their ranges.
+Config initial_config(const Space& space, const Axes& axes, Config config) {
+  for (const auto& [key, value] : config.flattened()) {
+    // A parameter's value may itself be a map.
+    const auto above = std::ranges::find_if(
+        space, [&](const auto& entry) { return (key + ".").starts_with(entry.first + "."); });
+    if (above == space.end())
+      throw InvalidInput(
+          fmt::format("the space has no parameter '{}'; {}", key, suggest(key, keys_of(space))));
+    const Domain& domain = above->second.domain;
+    if (std::holds_alternative<IntRange>(domain))
+      config.set(key, config.get<std::int64_t>(above->first));
+    if (std::holds_alternative<Uniform>(domain) || std::holds_alternative<LogUniform>(domain))
+      config.set(key, config.get<double>(above->first));
+  }
+  const Config whole = axes.draw(Random(0), config);
+  for (const auto& [name, parameter] : space) {
+    const auto is_given = [&](const auto& condition) {
+      return config.contains(condition.first) || is_constant(space.at(condition.first).domain);
+    };
+    if (config.contains(name) &&
+        !(whole.contains(name) && std::ranges::all_of(parameter.when, is_given)))
+      throw InvalidInput(
+          fmt::format("'{}' exists only under its 'when'; give that choice too", name));
+  }
+  return config;
+}
+
+std::string key_of(const Config& config) {
+  Value::Map flat = config.flattened();
+  for (auto& entry : flat) {
+    const auto* whole = entry.second.get_if<std::int64_t>();
+    if (whole != nullptr && std::abs(static_cast<double>(*whole)) < 0x1p53)
+      entry.second = static_cast<double>(*whole);
+  }
+  return encode(Value(std::move(flat)));
+}
+
+bool covers(const Config& config, const Config& part) {
+  return std::ranges::all_of(part.flattened(), [&](const auto& entry) {
+    return config.contains(entry.first) && same_value(config.get<Value>(entry.first), entry.second);
+  });
+}
+
+}  // namespace
+
+Random config_stream(std::uint64_t seed, int trial) {
+  return Random(seed).branch("search").branch(trial);
+}
+
+ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat)
+    : axes_(space),
+      seed_(options.seed),
+      searcher_(make_searcher(space, axes_, options)),
+      is_custom_(std::holds_alternative<Custom<Searcher>>(options.search)),
+      learns_(is_custom_ || std::holds_alternative<Tpe>(options.search)),
+      may_repeat_(may_repeat ||
+                  std::ranges::all_of(
+                      space, [](const auto& entry) { return is_constant(entry.second.domain); })),
+      walk_(axes_) {
+  for (const Config& config : options.initial)
+    check_key("initial", [&] { initial_.push_back(initial_config(space, axes_, config)); });
+}
+
+std::optional<Config> ConfigSource::ask(int trial) {
+  if (!initial_.empty()) return axes_.draw(config_stream(seed_, trial), initial_.front());
+  if (is_custom_) return searcher_->ask(trial);
+  std::optional<Config> config = untried(trial);
+  if (config || !may_repeat_) return config;
+  tried_.clear();
+  walk_ = GridWalk(axes_);
+  return untried(trial);
+}
+
+void ConfigSource::tell(const Observation& observation) {
+  if (observation.trial >= known_trials_) {
+    known_trials_ = observation.trial + 1;
+    tried_.insert(key_of(observation.config));
+    // So that a later round tries only those that are new.
+    const auto done = std::ranges::find_if(
+        initial_, [&](const Config& part) { return covers(observation.config, part); });
+    if (done != initial_.end()) initial_.erase(done);
+  }
+  if (searcher_) searcher_->tell(observation);
+}
+
+std::optional<Config> ConfigSource::untried(int trial) {
+  constexpr int kMostDraws = 64;
+  for (int draw = 0; searcher_ && draw < kMostDraws; ++draw) {
+    std::optional<Config> config =
+        draw == 0 ? searcher_->ask(trial) : axes_.draw(config_stream(seed_, trial).branch(draw));
+    if (config && is_untried(*config)) return config;
+  }
+  // So few are left that chance does not find them.
+  bool is_finite = true;
+  for (std::size_t axis = 0; axis < axes_.size(); ++axis)
+    is_finite = is_finite && count_values(axes_[axis].domain);
+  if (!is_finite) return searcher_->ask(trial);
+  std::optional<Config> config = walk_.next();
+  while (config && !is_untried(*config)) config = walk_.next();
+  return config;
+}
+
+bool ConfigSource::is_untried(const Config& config) const {
+  return !tried_.contains(key_of(config));
+}
+
+}  // namespace detail
+
+Search::Search(const Space& space, const SearchOptions& options)
+    : source_(space, options, /*may_repeat=*/false), mode_(options.mode) {}
+
+std::optional<Suggestion> Search::ask() {
+  const int trial = static_cast<int>(configs_.size());
+  std::optional<Config> config = source_.ask(trial);
+  if (!config) return std::nullopt;
+  source_.tell({trial, configs_.emplace_back(*config)});
+  return Suggestion{trial, std::move(*config)};
+}
+
+void Search::tell(int trial, double value) {
+  if (trial < 0 || trial >= std::ssize(configs_))
+    throw InvalidInput(fmt::format("tell: ask() has given no trial {}", trial));
+  source_.tell({trial, configs_[trial],
+                std::isnan(value) ? TrialState::failed : TrialState::completed,
+                detail::cost_of(value, mode_)});
+}
+
+}  // namespace corral
