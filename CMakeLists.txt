@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(corral VERSION 0.1.0 LANGUAGES CXX)
 
 option(CORRAL_WITH_TORCH "Build corral::torch, which needs LibTorch" ON)
+option(CORRAL_WITH_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(CORRAL_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CORRAL_WERROR "Treat warnings as errors" OFF)
 option(CORRAL_FUZZ "Link the fuzz targets with libFuzzer" OFF)
@@ -17,7 +18,11 @@ add_subdirectory(trainers)
 add_subdirectory(study)
 add_subdirectory(app)
 
-if(PROJECT_IS_TOP_LEVEL)
+if(CORRAL_WITH_PYTHON)
+  add_subdirectory(python)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   include(Install)
 endif()
 

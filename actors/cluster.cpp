@@ -22,6 +22,14 @@ std::uint64_t usable_memory_bytes() {
   return std::min(physical, detail::read_cgroup_limits().memory_bytes.value_or(physical));
 }
 
+detail::Program program_of(const SpawnOptions& options) {
+  detail::Command command = options.program.empty()
+                                ? detail::this_program()
+                                : detail::Command{std::filesystem::absolute(options.program)};
+  command.insert(command.end(), options.program_arguments.begin(), options.program_arguments.end());
+  return {std::move(command), options.program_env};
+}
+
 Resources resources_of(const SpawnOptions& options) {
   return {options.gpus,
           options.ranks,
@@ -86,8 +94,7 @@ std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::str
       .name = options.name,
       .max_restarts = options.max_restarts,
       .timeout = options.timeout,
-      .program = options.program.empty() ? this_program()
-                                         : Command{std::filesystem::absolute(options.program)},
+      .program = program_of(options),
       .logs = options.logs.empty() ? options.logs : std::filesystem::absolute(options.logs),
       .environment = options.env};
   for (const auto& [name, value] : options.env) validate_variable(name, value);

@@ -54,6 +54,10 @@ struct SpawnOptions {
   /// The program that has registered the actor. By default, this one.
   std::filesystem::path program{};
 
+  /// What that program is started with, once for all of its actors.
+  std::vector<std::string> program_arguments{};
+  std::map<std::string, std::string> program_env{};
+
   /// A folder for each rank's output, as rank-N.log. By default it goes where the driver's does.
   std::filesystem::path logs{};
 

@@ -38,7 +38,7 @@ struct GroupSpec {
   std::string name;
   int max_restarts = 0;
   std::optional<Seconds> timeout;
-  Command program;
+  Program program;
   std::filesystem::path logs;
   Environment environment;
 };

@@ -23,13 +23,13 @@ const ActorType& matching_type(const ActorTypes& types, const GroupSpec& spec) {
   if (found == types.end()) {
     throw Error(
         fmt::format("the program {} has not registered the actor {}; add registry.actor<{}>()",
-                    spec.program.at(0), spec.type, spec.type));
+                    spec.program.command.at(0), spec.type, spec.type));
   }
   if (found->second.signature != spec.signature) {
     throw Error(
         fmt::format("the program {} has other constructor or method signatures for {} than its "
                     "caller; build both from the same source",
-                    spec.program.at(0), spec.type));
+                    spec.program.command.at(0), spec.type));
   }
   return found->second;
 }

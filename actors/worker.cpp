@@ -18,7 +18,7 @@ std::atomic<bool>& is_driver() {
 
 }  // namespace
 
-void enter_if_worker(const ActorTypes& types) {
+void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
   const std::optional<Role> role = assigned_role();
   if (!role) {
     is_driver() = true;
@@ -26,12 +26,14 @@ void enter_if_worker(const ActorTypes& types) {
   }
   const Channel parent = accept_role();
   const RankMain rank_main = [&](const std::string& ticket, Fd arena) {
-    return run_rank(types, ticket, std::move(arena));
+    const auto rank = [&] { return run_rank(types, ticket, std::move(arena)); };
+    return hooks.around_rank ? hooks.around_rank(rank) : rank();
   };
   switch (*role) {
     case Role::launcher:
-      run_launcher(parent,
-                   {rank_main, [] { return cuda_is_initialised() ? "initialised CUDA" : ""; }});
+      run_launcher(parent, {rank_main, [&] {
+                              return cuda_is_initialised() ? "initialised CUDA" : hooks.fork_hazard;
+                            }});
     case Role::rank:
       run_exec_rank(parent, rank_main);
     case Role::probe:

@@ -9,7 +9,7 @@
 namespace corral {
 
 Registry& Registry::trainable(const std::string& name, std::function<void(Trial&)> train) {
-  if (!trainables_.emplace(name, std::move(train)).second) {
+  if (!trainables_.by_name.emplace(name, std::move(train)).second) {
     throw InvalidInput("two trainables are registered as '" + name + "'; rename one");
   }
   return *this;

@@ -16,6 +16,7 @@ from collections import deque
 from typing import Any
 
 import optuna
+
 from functions import FUNCTIONS, Config, Function, Space, box
 
 TRIALS = 100

@@ -32,6 +32,8 @@ struct Reported {
   Metrics metrics;
   bool last = false;  ///< The trainable has no more to do.
 };
+/// The trainable has returned with nothing more to report, and its ranks can still save.
+struct Returned {};
 /// All ranks have saved, and wait for an answer.
 struct Saved {
   bool empty = false;
@@ -42,8 +44,8 @@ struct Exited {
 };
 }  // namespace event
 
-using Event =
-    std::variant<event::Waiting, event::Placed, event::Reported, event::Saved, event::Exited>;
+using Event = std::variant<event::Waiting, event::Placed, event::Reported, event::Returned,
+                           event::Saved, event::Exited>;
 
 /// What the Plan wants done with attempts.
 namespace action {

@@ -104,6 +104,7 @@ class Plan {
   void handle(TrialRecord& trial, Attempt& attempt, const event::Waiting& waiting);
   void handle(TrialRecord& trial, Attempt& attempt, const event::Placed& placed);
   void handle(TrialRecord& trial, Attempt& attempt, const event::Reported& reported);
+  void handle(TrialRecord& trial, Attempt& attempt, const event::Returned& returned);
   void handle(TrialRecord& trial, Attempt& attempt, const event::Saved& saved);
   void handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exited);
 

@@ -66,6 +66,15 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& r
   attempt.for_disk ? order(trial, attempt, action::Save{}) : rule_on(trial, attempt);
 }
 
+void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Returned& /*returned*/) {
+  early_failures_.succeeded();
+  trial.run_time += attempt.clock.stop(now_);
+  attempt.leaving_as = TrialState::completed;
+  attempt.ruling.emplace();
+  attempt.for_disk = true;
+  trial.current_save() == nullptr ? order(trial, attempt, action::Save{}) : answer(trial, attempt);
+}
+
 void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& saved) {
   trial.run_time += attempt.clock.stop(now_);
   attempt.saved = true;

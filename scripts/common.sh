@@ -35,17 +35,21 @@ need_packages() {
 }
 
 # need_venv NAME PIP_ARGUMENT...: makes the virtual environment $cache/NAME, once for all checkouts.
+# If $also_sees names a folder of packages, the environment has those too.
 need_venv() {
   local folder=$cache/$1
   shift
   mkdir -p "$cache"
   (
     flock 9
-    [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && exit 0
+    [[ -f $folder/installed && $(<"$folder/installed") == "$*${also_sees:-}" ]] && exit 0
     say "Installing from PyPI into $folder: $*"
     python3 -m venv "$folder"
+    if [[ -n ${also_sees:-} ]]; then
+      for packages in "$folder"/lib/python*/site-packages; do echo "$also_sees" >"$packages/corral-also.pth"; done
+    fi
     "$folder/bin/python" -m pip install --quiet --no-cache-dir "$@" >&2
-    echo "$*" >"$folder/installed"
+    echo "$*${also_sees:-}" >"$folder/installed"
   ) 9>"$folder.lock"
 }
 

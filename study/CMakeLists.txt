@@ -1,6 +1,6 @@
 corral_layer(study
   SOURCES
-    doctor.cpp dry_run.cpp json.cpp study.cpp validation.cpp warnings.cpp
+    doctor.cpp dry_run.cpp json.cpp python_program.cpp study.cpp validation.cpp warnings.cpp
     cli/command_line.cpp cli/commands.cpp
     command/command_host.cpp command/command_process.cpp command/invocation.cpp
     command/placeholders.cpp command/port.cpp command/report_reader.cpp

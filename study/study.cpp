@@ -70,7 +70,7 @@ void find_trial_code(Setup& setup, const Cluster& cluster) {
     check_trial_code(setup.study, cluster);
   } catch (const InvalidKey&) {
     const bool is_other = setup.driver != this_program()[0] && fs::exists(setup.driver);
-    if (!setup.study.program.empty() || !setup.study.command.empty() || !is_other) throw;
+    if (!setup.study.program.empty() || setup.study.trainable.empty() || !is_other) throw;
     setup.study.program = setup.driver;
     check_trial_code(setup.study, cluster);
   }

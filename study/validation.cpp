@@ -11,6 +11,7 @@
 #include "corral/study/command/placeholders.h"
 #include "corral/study/command/report_reader.h"
 #include "corral/study/file/algorithm_settings.h"
+#include "corral/study/python_program.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
@@ -80,8 +81,8 @@ void validate_custom_name(const std::string& key, const Choice& choice) {
 }  // namespace
 
 PlanSpec validated_spec(const Study& study) {
-  require(!study.trainable.empty() || !study.command.empty(), "trainable",
-          "missing; name the trainable that the program registers, or give a command");
+  require(!study.trainable.empty() || !study.command.empty() || !study.python.empty(), "trainable",
+          "missing; name the trainable that the program registers, or give python or a command");
   require(!study.metric.empty(), "metric",
           "missing; name the reported value to optimise, such as loss");
   require(study.trials >= 1 && study.trials <= kMaxTrials, "trials",
@@ -118,10 +119,16 @@ PlanSpec validated_spec(const Study& study) {
   const std::unique_ptr<Policy> policy = make_policy(spec);
   if (!study.gpus_parameter.empty()) validate_gpus_parameter(spec);
   validate_env(study);
+  if (!study.python.empty()) {
+    require(study.trainable.empty() && study.command.empty(), "python",
+            "give only one of python, trainable and command");
+    check_key("python", [&] { validate_python_target(study.python); });
+  }
   if (study.command.empty()) {
     require(study.metric_pattern.empty(), "metric_pattern",
             "only a command's output is matched; remove it");
-    require(study.directory.empty(), "directory", "only a command has one; remove it");
+    require(study.directory.empty() || !study.python.empty(), "directory",
+            "a C++ trainable has none; remove it");
   } else {
     validate_command(study, *policy);
   }
@@ -154,10 +161,17 @@ void check_trial_code(const Study& study, const Cluster& cluster) {
   std::vector<std::string> registered;
   try {
     registered =
-        cluster.spawn<TrialHost>({.program = study.program}).call<&TrialHost::trainables>().get();
+        cluster.spawn<TrialHost>(with_program_of(study)).call<&TrialHost::trainables>().get();
+  } catch (const RemoteError& error) {
+    throw InvalidKey("python", error.message());
   } catch (const ActorDied& error) {
-    throw InvalidKey("program", error.cause());
+    if (study.python.empty()) throw InvalidKey("program", error.cause());
+    throw InvalidKey(
+        "python",
+        fmt::format("{}; if it lacks the corral module, run: {} -m pip install corral-trials",
+                    split(error.cause(), ';')[0], with_program_of(study).program.string()));
   }
+  if (!study.python.empty()) return;
   if (std::ranges::count(registered, study.trainable) > 0) return;
   const std::string program = study.program.empty() ? this_program().at(0) : study.program.string();
   if (registered.empty())

@@ -41,3 +41,12 @@ if(CORRAL_WITH_TORCH)
   target_link_libraries(torch_tests PRIVATE corral::torch)
   add_dependencies(torch_tests fashion)
 endif()
+
+if(CORRAL_WITH_PYTHON)
+  foreach(name driver examples frameworks trial)
+    add_test(NAME Python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
+                                         ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
+    set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 COST 100
+                         ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  endforeach()
+endif()

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "corral/actors/this_actor.h"
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
 namespace {
-
-/// Not a std::exception, so that a trainable's own handlers let it pass.
-struct Unwind {};
 
 Seconds first_report_timeout() {
   return Seconds(
@@ -25,6 +24,16 @@ bool covers(const std::set<std::string>& keys_read, const std::string& key) {
 }
 
 }  // namespace
+
+void refuse_shared_gpus(const Trial& trial) {
+  const int gpus = static_cast<int>(this_actor::gpus().size());
+  // NCCL lets ranks share a GPU if each claims to be on a host of its own, which serves to test it.
+  if (gpus == 0 || trial.world_size() <= gpus || get_env("NCCL_HOSTID")) return;
+  throw InvalidInput(
+      fmt::format("{} data-parallel ranks would share {}, and NCCL needs a GPU for each; lower "
+                  "ranks, or raise gpus",
+                  trial.world_size(), count_of(gpus, "GPU")));
+}
 
 Attempt::Attempt(AttemptSpec spec, Handle<TrialDesk> desk, RankServices& services)
     : spec_(std::move(spec)),
@@ -69,7 +78,16 @@ void Attempt::report(const Metrics& metrics, bool last) {
   collective().meet(HostCollective::Step::report,
                     may_be_alone ? deadline_after(first_report_timeout()) : kNever);
   collective().set_reports(++iteration_);
-  Verdict verdict = submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last});
+  obey(submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last}));
+}
+
+void Attempt::close(const std::optional<Metrics>& metrics) {
+  if (exit_) return;
+  collective().meet(HostCollective::Step::finish);
+  obey(submit(RankReport{metrics.value_or(Metrics()), true, metrics.has_value()}));
+}
+
+void Attempt::obey(Verdict verdict) {
   if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
   if (std::holds_alternative<verdict::Leave>(verdict)) unwind(Exit::leave);
   if (auto* start = std::get_if<StartingPoint>(&verdict)) restore(std::move(*start));

@@ -13,6 +13,14 @@
 
 namespace corral::detail {
 
+/// What `report` throws to end the trainable. Not a std::exception, so that its handlers let it
+/// pass.
+struct Unwind {};
+
+/// Throws InvalidInput if NCCL would refuse the trial's ranks. Also on a simulated node, which must
+/// refuse what the real one would.
+void refuse_shared_gpus(const Trial& trial);
+
 /// What a rank keeps from one attempt, or one entry into the trainable, to the next.
 struct RankServices {
   HostCollective collective;
@@ -47,10 +55,16 @@ class Attempt {
 
   void report(const Metrics& metrics, bool last);
 
+  /// For a trainable that has returned and whose tracked state is still there: completes the trial
+  /// with that state. Rank 0's `metrics` are a last report; without any, the state belongs to the
+  /// report before.
+  void close(const std::optional<Metrics>& metrics);
+
  private:
   enum class Exit : std::uint8_t { leave, restart };
 
   Verdict submit(decltype(Submission::body) body) const;
+  void obey(Verdict verdict);
   CheckpointPart save() const;
   void restore(StartingPoint start);
   void open_starting_point();

@@ -36,7 +36,12 @@ namespace detail {
 
 /// The function form, which the class form is turned into.
 using TrainFunction = std::function<void(Trial&)>;
-using Trainables = std::map<std::string, TrainFunction>;
+
+/// What a worker program offers.
+struct Trainables {
+  std::map<std::string, TrainFunction> by_name;
+  std::string load_error;  ///< If not empty, why it offers nothing.
+};
 
 /// Steps and reports until the trial is unwound.
 [[noreturn]] void step_until_stopped(Trainable& trainable, Trial& trial, bool configurable);

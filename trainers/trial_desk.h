@@ -28,6 +28,7 @@ struct AttemptSpec {
   std::uint64_t seed = 0;
   std::filesystem::path folder;
   StartingPoint start;
+  std::string metric;
 };
 
 /// The one answer that all ranks get.
@@ -43,6 +44,7 @@ using Verdict = std::variant<verdict::Continue, verdict::Save, verdict::Leave, S
 struct RankReport {
   Metrics metrics;
   bool last = false;
+  bool is_new = true;  ///< If not, the trainable has returned and has nothing to add.
 };
 
 /// Something that the user should hear of. It is answered at once.

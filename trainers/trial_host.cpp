@@ -1,5 +1,7 @@
 #include "corral/trainers/trial_host.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "corral/actors/rank.h"
@@ -13,11 +15,16 @@ TrialHost::TrialHost(const Trainables* trainables)
       services_{HostCollective(current_rank().arena, this_actor::rank(), this_actor::group_size()),
                 nullptr} {}
 
-std::vector<std::string> TrialHost::trainables() const { return keys_of(trainables_); }
+std::vector<std::string> TrialHost::trainables() const {
+  if (!trainables_.load_error.empty()) throw Error(trainables_.load_error);
+  return keys_of(trainables_.by_name);
+}
 
 void TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
   try {
-    const TrainFunction& train = trainables_.at(spec.trainable);
+    if (std::ranges::count(trainables(), spec.trainable) == 0)
+      throw Error("the program no longer has the trainable " + spec.trainable);
+    const TrainFunction& train = trainables_.by_name.at(spec.trainable);
     Attempt(std::move(spec), std::move(desk), services_).run(train);
   } catch (...) {
     // The log gets all of it. The study's record does without LibTorch's stack trace.

@@ -22,6 +22,7 @@ class TrialHost {
 
   explicit TrialHost(const Trainables* trainables);
 
+  /// Throws if the program could not load them.
   std::vector<std::string> trainables() const;
 
   /// Returns when the trainable has, or has been told to leave.

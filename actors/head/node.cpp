@@ -37,7 +37,7 @@ void Node::kill(LaunchId id) {
   if (found != running_.end()) launchers_.at(found->second.program)->kill(id);
 }
 
-LauncherClient& Node::launcher_for(const Command& program) {
+LauncherClient& Node::launcher_for(const Program& program) {
   std::unique_ptr<LauncherClient>& launcher = launchers_[program];
   if (!launcher || !launcher->alive()) {
     launcher = std::make_unique<LauncherClient>(

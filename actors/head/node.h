@@ -11,7 +11,7 @@
 namespace corral::detail {
 
 struct NodeLaunch {
-  Command program;
+  Program program;
   std::vector<std::string> gpu_uuids;
   LaunchGroup group;
 };
@@ -48,11 +48,11 @@ class Node {
 
  private:
   struct Running {
-    Command program;
+    Program program;
     std::vector<std::string> gpu_uuids;
   };
 
-  LauncherClient& launcher_for(const Command& program);
+  LauncherClient& launcher_for(const Program& program);
   void end(const GroupEnded& ended);
   void emit(NodeEvent event);
 
@@ -61,7 +61,7 @@ class Node {
   Handler handler_;
   GpuWatch gpus_;
   std::map<LaunchId, Running> running_;
-  std::map<Command, std::unique_ptr<LauncherClient>> launchers_;
+  std::map<Program, std::unique_ptr<LauncherClient>> launchers_;
 };
 
 }  // namespace corral::detail

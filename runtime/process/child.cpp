@@ -24,13 +24,24 @@ constexpr const char* kRoleVariable = "CORRAL_ROLE";
 constexpr const char* kChannelVariable = "CORRAL_CHANNEL";
 constexpr std::array<std::string_view, 4> kRoleNames{"launcher", "rank", "probe", "monitor"};
 
+Command& stand_in() {
+  static Command command;
+  return command;
+}
+
 std::string name_of(Role role) {
   return std::string(kRoleNames.at(static_cast<std::size_t>(role)));
 }
 
 }  // namespace
 
-Command this_program() { return {std::filesystem::read_symlink("/proc/self/exe")}; }
+Command this_program() {
+  return stand_in().empty() ? Command{std::filesystem::read_symlink("/proc/self/exe")} : stand_in();
+}
+
+void set_this_program(Command command) {
+  if (stand_in() != command) stand_in() = std::move(command);
+}
 
 ExitStatus ExitStatus::from_wait(int status) {
   if (WIFSIGNALED(status)) return {.code = 0, .signal = WTERMSIG(status)};

@@ -13,7 +13,11 @@
 
 namespace corral::detail {
 
+/// The program that plays corral's helper roles: by default the running one.
 Command this_program();
+
+/// For a process, such as Python, that cannot play them. Call it before any Cluster is made.
+void set_this_program(Command command);
 
 struct ExitStatus {
   int code = 0;

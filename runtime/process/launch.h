@@ -19,6 +19,14 @@ inline constexpr std::uint32_t kProtocolVersion = 1;
 /// Names one start of one group of ranks. Never reused.
 using LaunchId = std::uint64_t;
 
+/// What a launcher is started as.
+struct Program {
+  Command command;
+  Environment environment;  ///< On top of the driver's.
+
+  auto operator<=>(const Program&) const = default;
+};
+
 struct RankSpec {
   Environment environment;
   std::vector<int> cpus;      ///< To bind to. Empty leaves the rank unbound.

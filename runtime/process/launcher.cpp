@@ -20,10 +20,6 @@
 namespace corral::detail {
 namespace {
 
-bool has_second_thread() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}) > 1;
-}
-
 class Launcher {
  public:
   Launcher(const Channel& to_driver, const LauncherHooks& hooks, Packet welcome)
@@ -128,9 +124,9 @@ class Launcher {
     if (hazard.empty() && has_second_thread()) hazard = "started a thread";
     if (hazard.empty()) return false;
     fmt::print(stderr,
-               "corral: {} {} before it called corral, so each rank loads it afresh. For faster "
+               "corral: {} {} while it loaded, so each rank loads it afresh. For faster "
                "starts, move that work into the trainable or actor.\n",
-               welcome_.command.at(0), hazard);
+               welcome_.command.back(), hazard);
     exec_ranks_ = true;
     return true;
   }
@@ -146,6 +142,10 @@ class Launcher {
 };
 
 }  // namespace
+
+bool has_second_thread() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}) > 1;
+}
 
 void run_launcher(const Channel& to_driver, const LauncherHooks& hooks) {
   ::prctl(PR_SET_NAME, "corral-launcher");

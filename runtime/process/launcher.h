@@ -14,6 +14,8 @@ struct LauncherHooks {
   std::function<std::string()> fork_hazard;
 };
 
+bool has_second_thread();
+
 /// Forks a keeper for each group that the driver asks for, until the driver hangs up or dies.
 /// The program is loaded once, here, so a rank starts in milliseconds.
 [[noreturn]] void run_launcher(const Channel& to_driver, const LauncherHooks& hooks);

@@ -21,6 +21,11 @@ constexpr Seconds kExitLimit{10};
 constexpr std::string_view kEntryHint =
     "its main() must begin with corral::main() or corral::init()";
 
+Environment with_mark(Environment variables, const std::string& mark) {
+  variables[kMarkVariable] = mark;
+  return variables;
+}
+
 std::string new_mark() {
   static std::atomic<int> launchers = 0;
   return fmt::format("{}.{}.", ::getpid(), ++launchers);
@@ -28,18 +33,18 @@ std::string new_mark() {
 
 }  // namespace
 
-LauncherClient::LauncherClient(EventLoop& loop, const Command& command,
+LauncherClient::LauncherClient(EventLoop& loop, const Program& program,
                                const std::filesystem::path& folder, Handler handler)
-    : name_(command.at(0)),
+    : name_(program.command.at(0)),
       mark_(new_mark()),
       handler_(std::move(handler)),
-      process_(command, Role::launcher, {{kMarkVariable, mark_}}),
+      process_(program.command, Role::launcher, with_mark(program.environment, mark_)),
       connection_(loop, process_.take_channel(), [this](const std::optional<Packet>& packet) {
         if (packet) on_packet(*packet);
       }) {
   become_subreaper();
   exit_watch_.emplace(loop, process_.pidfd().get(), [this] { on_exit(); });
-  Packet welcome{.bytes = encode(Welcome{command, folder}), .fds = {}};
+  Packet welcome{.bytes = encode(Welcome{program.command, folder}), .fds = {}};
   welcome.fds.push_back(open_pidfd(::getpid()));
   connection_.send(std::move(welcome));
   loop.after(kGreetingLimit, [this, lifetime = std::weak_ptr(lifetime_)] {

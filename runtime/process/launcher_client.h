@@ -15,8 +15,8 @@ class LauncherClient {
  public:
   using Handler = std::function<void(const FromLauncher&)>;
 
-  /// Throws InvalidInput if `command` cannot be run. The handler must not destroy the client.
-  LauncherClient(EventLoop& loop, const Command& command, const std::filesystem::path& folder,
+  /// Throws InvalidInput if `program` cannot be run. The handler must not destroy the client.
+  LauncherClient(EventLoop& loop, const Program& program, const std::filesystem::path& folder,
                  Handler handler);
   LauncherClient(const LauncherClient&) = delete;
   LauncherClient& operator=(const LauncherClient&) = delete;

@@ -7,7 +7,7 @@
 namespace corral::detail {
 namespace {
 
-// These were chosen together, on 18 test functions that are not in benchmarks/search.py.
+// docs/performance.md says how these were chosen.
 
 // The split. The weight of a good trial is 1 / its rank, and that of a bad one is 1.
 constexpr double kGoodShare = 0.12;
@@ -32,6 +32,9 @@ constexpr double kCrossover = 0.3;
 constexpr double kMarginalShare = 0.2;
 constexpr double kProbeShare = 0.2;
 constexpr double kProbeGreed = 0.2;
+constexpr double kRivalShare = 0.1;
+constexpr double kConditionalRivalShare = 0.35;
+constexpr double kRivalPatience = 12;
 
 /// A value this far outside a narrowed range still speaks for the end that it is near.
 constexpr double kNearlyInside = 0.25;
@@ -79,28 +82,64 @@ TpeSearcher::TpeSearcher(Axes axes, std::uint64_t seed, int startup)
 
 std::optional<Config> TpeSearcher::ask(int trial) {
   if (ranked_.size() - count(Tier::running) < startup_) return opening_.ask(trial);
-  const auto [good, bad] = split();
-  std::vector<Kernel> kernels = kernels_for(good);
+  Random random = random_.branch(trial);
+  const std::optional<Branch> branch = rival_branch(random);
+  const auto [good, bad] = split(branch);
+  std::vector<Kernel> kernels = kernels_for(good, bad);
   const Parzen promise(good.points, good.weights, kGoodPrior, kernels);
   for (Kernel& kernel : kernels) kernel.bandwidth *= kBadNarrowing;
   const Parzen regret(bad.points, bad.weights, kBadPrior, std::move(kernels));
 
-  Random random = random_.branch(trial);
   std::optional<Axes::Point> chosen;
   // Once the good trials agree on a parameter, no candidate that differs in it could win. So some
   // trials are the best one with one parameter moved, to where little has been tried.
-  if (!good.points.empty() && random.unit() < kProbeShare) {
+  if (!branch && !good.points.empty() && random.unit() < kProbeShare) {
     const std::optional<std::size_t> moved = any_coordinate(*good.points[0], random);
     chosen = best_of([&] { return probe(*good.points[0], moved, random); }, promise, regret,
                      kProbeGreed);
   }
-  if (!chosen) chosen = best_of([&] { return draw(promise, random); }, promise, regret, 1);
+  if (!chosen) chosen = best_of([&] { return draw(promise, branch, random); }, promise, regret, 1);
   return chosen ? axes_.config_at(*chosen) : opening_.ask(trial);
 }
 
-Axes::Point TpeSearcher::draw(const Parzen& density, Random& random) const {
+/// A value of a choice, such as an optimizer, may be behind only because the rest has not been
+/// tuned for it. So some trials go to a search among the trials of one such rival alone.
+std::optional<TpeSearcher::Branch> TpeSearcher::rival_branch(Random& random) const {
+  const Position& leader = ranked_.begin()->second;
+  const double chance = random.unit();
+  const auto has_rivals = [&](std::size_t axis) {
+    return std::holds_alternative<Choice>(axes_[axis].domain) && !std::isnan(leader[axis]);
+  };
+  std::vector<std::size_t> choices;
+  for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+    if (chance < kRivalShare && has_rivals(axis)) choices.push_back(axis);
+    // All the more if the rival has parameters of its own.
+    for (const auto& condition : axes_[axis].conditions) {
+      if (chance < kConditionalRivalShare && has_rivals(condition.first))
+        choices.push_back(condition.first);
+    }
+  }
+  if (choices.empty()) return std::nullopt;
+  const std::size_t axis = choices[random.index(choices.size())];
+  std::map<double, double> scored;
+  for (const auto& [rank, position] : ranked_) {
+    if (std::get<Tier>(rank) < Tier::failed && !std::isnan(position[axis]) &&
+        position[axis] != leader[axis])
+      ++scored[position[axis]];
+  }
+  if (scored.empty()) return std::nullopt;
+  const auto [position, trials] =
+      *std::next(scored.begin(), static_cast<std::ptrdiff_t>(random.index(scored.size())));
+  // One that has had its chance gets fewer.
+  return random.unit() * trials < kRivalPatience ? std::optional(Branch{axis, position})
+                                                 : std::nullopt;
+}
+
+Axes::Point TpeSearcher::draw(const Parzen& density, std::optional<Branch> branch,
+                              Random& random) const {
   const Position* parent = density.pick(random);
   return axes_.point([&](std::size_t axis) {
+    if (branch && branch->axis == axis) return value_at(axes_[axis].domain, branch->position);
     // Parameters that do not interact are best taken from different trials.
     const Position* source = random.unit() < kCrossover ? density.pick(random) : parent;
     return value_at(axes_[axis].domain,
@@ -171,25 +210,31 @@ Position TpeSearcher::position_of(const Axes::Point& point) const {
   return position;
 }
 
-std::pair<TpeSearcher::Side, TpeSearcher::Side> TpeSearcher::split() const {
-  const std::size_t scored = count(Tier::completed) + count(Tier::cut_short);
+std::pair<TpeSearcher::Side, TpeSearcher::Side> TpeSearcher::split(
+    std::optional<Branch> branch) const {
+  std::vector<std::pair<Tier, const Position*>> members;
+  for (const auto& [rank, position] : ranked_) {
+    if (!branch || position[branch->axis] == branch->position)
+      members.emplace_back(std::get<Tier>(rank), &position);
+  }
+  const auto scored = std::ranges::count_if(
+      members, [](const auto& member) { return member.first < Tier::failed; });
   const std::size_t wanted = std::min(
       kMostGood, static_cast<std::size_t>(std::ceil(kGoodShare * static_cast<double>(scored))));
   // A long study is thinned out, so that the cost of a config does not grow with it.
-  const std::size_t stride = 1 + (ranked_.size() / kMostBad);
+  const std::size_t stride = 1 + (members.size() / kMostBad);
   Side good;
   Side bad;
   std::size_t place = 0;
-  for (const auto& [rank, position] : ranked_) {
-    const Tier tier = std::get<Tier>(rank);
+  for (const auto& [tier, position] : members) {
     if (++place <= wanted) {
-      good.points.push_back(&position);
+      good.points.push_back(position);
       good.weights.push_back(1 / static_cast<double>(place));
     } else if (tier == Tier::running) {
-      bad.points.push_back(&position);
+      bad.points.push_back(position);
       bad.weights.push_back(kRunningWeight);
     } else if (place % stride == 0) {
-      bad.points.push_back(&position);
+      bad.points.push_back(position);
       bad.weights.push_back(static_cast<double>(stride) *
                             (tier == Tier::failed ? kFailedWeight : 1));
     }
@@ -197,8 +242,10 @@ std::pair<TpeSearcher::Side, TpeSearcher::Side> TpeSearcher::split() const {
   return {std::move(good), std::move(bad)};
 }
 
-std::vector<Kernel> TpeSearcher::kernels_for(const Side& good) const {
-  const double floor = kFloorScale * std::pow(static_cast<double>(ranked_.size()), -kFloorDecay);
+std::vector<Kernel> TpeSearcher::kernels_for(const Side& good, const Side& bad) const {
+  const double floor =
+      kFloorScale *
+      std::pow(static_cast<double>(1 + good.points.size() + bad.points.size()), -kFloorDecay);
   std::vector<Kernel> kernels;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     const Domain& domain = axes_[axis].domain;

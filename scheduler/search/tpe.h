@@ -32,13 +32,20 @@ class TpeSearcher final : public Searcher {
   /// Less is better: the tier, the negated step, the cost, and the trial's number.
   using Rank = std::tuple<Tier, double, double, int>;
 
+  /// The trials that have one value of one choice.
+  struct Branch {
+    std::size_t axis;
+    double position;
+  };
+
   struct Side {
     std::vector<const Position*> points;
     std::vector<double> weights;
   };
 
   std::size_t count(Tier tier) const { return counts_.at(static_cast<std::size_t>(tier)); }
-  Axes::Point draw(const Parzen& density, Random& random) const;
+  std::optional<Branch> rival_branch(Random& random) const;
+  Axes::Point draw(const Parzen& density, std::optional<Branch> branch, Random& random) const;
   Axes::Point probe(const Position& from, std::optional<std::size_t> moved, Random& random) const;
 
   /// With a `greed` below 1 it cares less for the good density, and so more for what is untried.
@@ -47,8 +54,8 @@ class TpeSearcher final : public Searcher {
                                      const Parzen& promise, const Parzen& regret,
                                      double greed) const;
   Position position_of(const Axes::Point& point) const;
-  std::pair<Side, Side> split() const;
-  std::vector<Kernel> kernels_for(const Side& good) const;
+  std::pair<Side, Side> split(std::optional<Branch> branch) const;
+  std::vector<Kernel> kernels_for(const Side& good, const Side& bad) const;
 
   Axes axes_;
   Random random_;

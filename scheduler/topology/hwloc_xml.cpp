@@ -1,5 +1,11 @@
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+
 #include <fmt/core.h>
 
+#include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
 #include "corral/scheduler/topology/machine.h"
 #include "corral/scheduler/topology/topology_file.h"
@@ -44,13 +50,29 @@ std::size_t check_tags(std::string_view text) {
   return *root;
 }
 
+/// hwloc trusts its XML, and crashes on some that is well formed. So a copy of this process goes
+/// first.
+bool hwloc_survives(const std::string& xml) {
+  constexpr unsigned kMostSeconds = 10;
+  const pid_t pid = ::fork();
+  if (pid < 0) throw_errno("fork");
+  if (pid > 0) return reap(pid).ok();
+  for (const int number : {SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGALRM}) std::signal(number, SIG_DFL);
+  ::prctl(PR_SET_DUMPABLE, 0);
+  ::close(STDERR_FILENO);
+  ::alarm(kMostSeconds);
+  ::_exit(Machine::from_xml(xml) ? 0 : 1);
+}
+
 }  // namespace
 
 Topology parse_hwloc_xml(const std::string& text) {
   const std::size_t root = check_tags(text);
   const std::size_t root_line = line_at(text, root);
   // Starting at the root spares hwloc's built-in parser the comments that it cannot read.
-  const std::optional<Machine> machine = Machine::from_xml(text.substr(root));
+  const std::string xml = text.substr(root);
+  const std::optional<Machine> machine =
+      hwloc_survives(xml) ? Machine::from_xml(xml) : std::nullopt;
   if (!machine) {
     throw TopologySyntaxError(
         root_line,

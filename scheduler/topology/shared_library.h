@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "corral/runtime/environment.h"
+#include "corral/runtime/text.h"
+
 namespace corral::detail {
 
 /// A C library loaded at run time, so that corral starts on machines that lack it. It is never
@@ -15,8 +18,15 @@ class SharedLibrary {
   /// What `call` returns for a function that this version of the library lacks.
   static constexpr int kMissing = -1;
 
-  /// The first of `names` that loads.
-  static std::optional<SharedLibrary> open(const std::vector<std::string>& names, int flags = 0) {
+  /// The first of those `given` that loads: by itself, or else from a folder in CORRAL_CUDA_LIBS,
+  /// which is how the Python package points to the libraries that came with PyTorch.
+  static std::optional<SharedLibrary> open(const std::vector<std::string>& given, int flags = 0) {
+    std::vector<std::string> names = given;
+    const std::string folders = get_env("CORRAL_CUDA_LIBS").value_or("");
+    for (const std::string_view folder : split(folders, ':')) {
+      for (const std::string& name : folder.empty() ? std::vector<std::string>() : given)
+        names.push_back(std::string(folder).append("/").append(name));
+    }
     for (const std::string& name : names) {
       if (void* handle = ::dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | flags)) {
         return SharedLibrary(handle);

@@ -44,13 +44,13 @@ DryRun dry_run_of(const Arguments& arguments) {
   return dry_run(request, cluster_options(arguments), trials);
 }
 
-void print_status(const StudyResult& result, bool json) {
-  json ? print_json(status_json(result)) : print(format_status(result));
+void print_status(const StudyResult& result, bool json, bool headlines = false) {
+  json ? print_json(status_json(result)) : print(format_status(result, headlines));
 }
 
 /// Prints how a run or a resume has ended.
 ExitCode conclude(const StudyResult& result, bool json) {
-  print_status(result, json);
+  print_status(result, json, /*headlines=*/true);
   if (result.state == StudyState::interrupted) return ExitCode::interrupted;
   if (std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0)
     return ExitCode::failed;
@@ -105,7 +105,7 @@ ExitCode replay_command(const Arguments& arguments) {
   if (!result.best) throw InvalidInput(std::string(trim(format_best(result))));
   Setup setup = read_setup(arguments.path, arguments.registered);
   Study& study = setup.study;
-  if (study.program.empty() && study.command.empty()) study.program = setup.driver;
+  if (study.program.empty() && !study.trainable.empty()) study.program = setup.driver;
   study.name += "-replay";
   study.trials = 1;
   study.policy = Replay{result.best->schedule};

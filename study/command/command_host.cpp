@@ -52,7 +52,8 @@ class Reporter {
 void CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   constexpr Seconds kLookForQuit{0.05};
   const int rank = this_actor::rank();
-  const int port = agree_on_port();
+  HostCollective ranks(current_rank().arena, rank, this_actor::group_size());
+  const int port = agree_on_port(ranks, port_);
   Reporter reporter(spec, desk);
   const LineSplitter::Take take = [&](std::string_view line) { reporter.take(line); };
   CommandProcess process(
@@ -71,13 +72,6 @@ void CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   if (terminated) process.wait_for_group();
   if (!status->ok()) throw Error("the command " + status->describe());
   reporter.finish();
-}
-
-int CommandHost::agree_on_port() {
-  HostCollective ranks(current_rank().arena, this_actor::rank(), this_actor::group_size());
-  int port = ranks.rank() == 0 ? port_.emplace().port() : 0;
-  ranks.broadcast(std::as_writable_bytes(std::span(&port, 1)));
-  return port;
 }
 
 }  // namespace corral::detail

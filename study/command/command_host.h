@@ -21,8 +21,6 @@ class CommandHost {
   void run(const CommandSpec& spec, const Handle<TrialDesk>& desk);
 
  private:
-  int agree_on_port();
-
   std::optional<PortClaim> port_;  ///< Rank 0 keeps it until the whole group ends.
 };
 

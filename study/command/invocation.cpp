@@ -45,17 +45,6 @@ Environment corral_variables(const CommandSpec& spec, int port) {
           {"CORRAL_SEED", std::to_string(spec.seed >> 33U)}};
 }
 
-/// Where the shell would find it, or empty.
-fs::path locate(const std::string& name, const fs::path& directory, std::string_view search_path) {
-  if (name.find('/') != std::string::npos)
-    return fs::exists(directory / name) ? directory / name : "";
-  for (const std::string_view folder : split(search_path, ':')) {
-    fs::path file = directory / folder / name;
-    if (::access(file.c_str(), X_OK) == 0 && !fs::is_directory(file)) return file;
-  }
-  return {};
-}
-
 /// What the kernel would refuse with a mere "not found" or "format error".
 void check_first_line(const fs::path& file, const std::string& name) {
   std::array<char, 256> head{};
@@ -98,6 +87,16 @@ bool is_set_for_trials(const std::string& variable) {
   return variable == "CORRAL_DEVICE" || variable == "CORRAL_GPUS" ||
          corral_variables({}, 0).contains(variable) ||
          torchrun_variables({}, 0, 1, 0).contains(variable);
+}
+
+fs::path locate(const std::string& name, const fs::path& directory, std::string_view search_path) {
+  if (name.find('/') != std::string::npos)
+    return fs::exists(directory / name) ? directory / name : "";
+  for (const std::string_view folder : split(search_path, ':')) {
+    fs::path file = directory / folder / name;
+    if (::access(file.c_str(), X_OK) == 0 && !fs::is_directory(file)) return file;
+  }
+  return {};
 }
 
 void check_runnable(const Study& study) {

@@ -33,6 +33,10 @@ Environment command_environment(const CommandSpec& spec, int rank, int ranks, in
 /// Whether the variable tells a rank who or where it is, so that a study must not set it.
 bool is_set_for_trials(const std::string& variable);
 
+/// Where a shell in `directory` would find the program, or empty.
+std::filesystem::path locate(const std::string& name, const std::filesystem::path& directory,
+                             std::string_view search_path);
+
 /// Throws InvalidInput, with the remedy, if the study's command could not be started.
 void check_runnable(const Study& study);
 

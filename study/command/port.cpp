@@ -55,4 +55,11 @@ PortClaim::PortClaim() {
                           kFirstPort, kFirstPort + kPorts - 1));
 }
 
+int agree_on_port(HostCollective& ranks, std::optional<PortClaim>& claim) {
+  if (ranks.rank() == 0 && !claim) claim.emplace();
+  int port = claim ? claim->port() : 0;
+  ranks.broadcast(std::as_writable_bytes(std::span(&port, 1)));
+  return port;
+}
+
 }  // namespace corral::detail

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "corral/runtime/fd.h"
+#include "corral/trainers/host_collective.h"
 
 namespace corral::detail {
 
@@ -21,5 +24,8 @@ class PortClaim {
   int port_ = 0;
   Fd claim_;
 };
+
+/// Has rank 0 claim a port, unless it has one, and gives all ranks its number.
+int agree_on_port(HostCollective& ranks, std::optional<PortClaim>& claim);
 
 }  // namespace corral::detail

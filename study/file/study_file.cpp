@@ -151,7 +151,9 @@ void read_trial_code(const Setting& root, const std::filesystem::path& folder, S
   if (const Setting* given = root.find("program")) study.program = resolved(folder / given->text());
   root.read("trainable", study.trainable);
   if (const Setting* given = root.find("command")) read_command(*given, study);
-  if (!study.command.empty()) study.directory = std::filesystem::weakly_canonical(folder);
+  root.read("python", study.python);
+  if (!study.command.empty() || !study.python.empty())
+    study.directory = std::filesystem::weakly_canonical(folder);
   if (const Setting* given = root.find("directory"))
     study.directory = std::filesystem::weakly_canonical(folder / given->text());
   root.read("metric_pattern", study.metric_pattern);
@@ -162,11 +164,11 @@ void read_trial_code(const Setting& root, const std::filesystem::path& folder, S
 
 Study read_settings(const Setting& root, const std::filesystem::path& file,
                     const Algorithms& registered) {
-  root.entries({"name",       "program",      "trainable", "command",        "directory",
-                "env",        "metric",       "mode",      "metric_pattern", "judge_by",
-                "unit",       "trials",       "seed",      "resources",      "max_concurrent",
-                "space",      "initial",      "search",    "policy",         "stop",
-                "checkpoint", "max_failures", "timeout",   "give_up_after"});
+  root.entries({"name",           "program",    "trainable",    "python",  "command",
+                "directory",      "env",        "metric",       "mode",    "metric_pattern",
+                "judge_by",       "unit",       "trials",       "seed",    "resources",
+                "max_concurrent", "space",      "initial",      "search",  "policy",
+                "stop",           "checkpoint", "max_failures", "timeout", "give_up_after"});
   Study study{.name = file.stem()};
   root.read("name", study.name);
   read_trial_code(root, std::filesystem::absolute(file).parent_path(), study);

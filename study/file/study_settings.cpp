@@ -58,7 +58,10 @@ Value settings_of(const Study& study) {
              {"program", path_or_null(study.program)},
              {"trainable", or_null(study.trainable)},
              {"command", list_of(study.command)},
-             {"directory", study.command.empty() ? Value() : path_or_null(study.directory / ".")},
+             {"python", or_null(study.python)},
+             {"directory", study.command.empty() && study.python.empty()
+                               ? Value()
+                               : path_or_null(study.directory / ".")},
              {"env", map_of(study.env)},
              {"metric", study.metric},
              {"mode", study.mode == Mode::min ? "min" : "max"},

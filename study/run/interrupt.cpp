@@ -7,6 +7,7 @@
 namespace corral::detail {
 namespace {
 
+std::atomic<int> catchers = 0;
 std::atomic<int> requests = 0;
 std::atomic<TimePoint> last_request;
 
@@ -24,8 +25,10 @@ void on_signal(int number) {
 }  // namespace
 
 Interrupt::Interrupt() {
-  requests = 0;
-  last_request = TimePoint();
+  if (catchers++ == 0) {
+    requests = 0;
+    last_request = TimePoint();
+  }
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
@@ -34,6 +37,7 @@ Interrupt::Interrupt() {
 }
 
 Interrupt::~Interrupt() {
+  --catchers;
   for (std::size_t i = 0; i < kSignals.size(); ++i)
     ::sigaction(kSignals.at(i), &earlier_.at(i), nullptr);
 }

@@ -6,7 +6,8 @@
 namespace corral::detail {
 
 /// Counts SIGINT and SIGTERM while it lives; a third has its usual effect. It also keeps a closed
-/// terminal or pipe from ending the process.
+/// terminal or pipe from ending the process. One that is made while another lives goes on with its
+/// count.
 class Interrupt {
  public:
   Interrupt();

@@ -8,6 +8,7 @@
 #include "corral/runtime/text.h"
 #include "corral/study/command/command_host.h"
 #include "corral/study/command/placeholders.h"
+#include "corral/study/python_program.h"
 #include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
@@ -18,8 +19,7 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resou
       is_command_(!study.command.empty()),
       grace_(study.timeout.grace),
       logs_(spec.folder, rank_count(resources)) {
-  SpawnOptions options = spawn_options_for(resources);
-  options.program = study.program;
+  SpawnOptions options = with_program_of(study, spawn_options_for(resources));
   options.logs = spec.folder;
   // For a command too, whose host must find it on the study's PATH.
   options.env = Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env);
@@ -126,10 +126,11 @@ std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> r
     parts_.resize(runs_.size());
     parts_.at(submission.rank) = std::get<CheckpointPart>(std::move(submission.body));
   } else if (submission.rank == 0) {
-    report_ = {std::move(report->metrics), report->last};
+    report_ = std::move(*report);
   }
   if (!is_command_ && replies_.size() < runs_.size()) return std::nullopt;
-  if (report != nullptr) return report_;
+  if (report != nullptr && !report_.is_new) return event::Returned{};
+  if (report != nullptr) return event::Reported{std::move(report_.metrics), report_.last};
   return event::Saved{
       std::ranges::all_of(parts_, [](const CheckpointPart& part) { return part.entries.empty(); })};
 }

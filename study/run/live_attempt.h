@@ -75,7 +75,7 @@ class LiveAttempt {
   TimePoint echo_counts_at_ = kNever;
   std::optional<Failure> failure_;
   std::vector<Reply<Verdict>> replies_;
-  event::Reported report_;
+  RankReport report_;
   CheckpointParts parts_;
 };
 

@@ -5,6 +5,7 @@
 #include "corral/actors/cluster_state.h"
 #include "corral/runtime/files.h"
 #include "corral/runtime/overloaded.h"
+#include "corral/study/python_program.h"
 #include "corral/study/run/interrupt.h"
 #include "corral/study/store/checkpoint_files.h"
 #include "corral/study/store/layout.h"
@@ -142,12 +143,13 @@ void Runner::carry_out(const Action& action) {
 }
 
 void Runner::start(AttemptId id) {
-  const AttemptSpec spec{study_.trainable,
+  const AttemptSpec spec{study_.python.empty() ? study_.trainable : kPythonTrainable,
                          id.trial,
                          id.number,
                          seed_of_trial(plan_.spec(), id.trial),
                          trial_folder(folder_, id.trial),
-                         starting_point(id.trial)};
+                         starting_point(id.trial),
+                         study_.metric};
   try {
     live_.try_emplace(id.trial, cluster_, study_, plan_.request_of(id.trial), spec,
                       service_.handle<TrialDesk>());

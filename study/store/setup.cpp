@@ -1,8 +1,8 @@
 #include "corral/study/store/setup.h"
 
 #include "corral/runtime/files.h"
-#include "corral/scheduler/topology/topology_file.h"
 #include "corral/study/file/study_file.h"
+#include "corral/study/python_program.h"
 #include "corral/study/store/layout.h"
 
 namespace corral::detail {
@@ -11,11 +11,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTopologyCopy = "topology";
+constexpr const char* kPickleCopy = "trial.pickle";
 
-void copy_topology(const fs::path& file, const fs::path& folder) {
-  const fs::path draft = folder / ".topology";
-  write_synced(draft, bytes_of(read_text_file(file, "topology file", kMaxTopologyFileBytes)));
-  fs::rename(draft, folder / kTopologyCopy);
+void replace_by_copy(const fs::path& file, const std::optional<std::string>& bytes) {
+  if (!bytes) throw_errno("cannot make " + file.string());
+  const fs::path draft = file.parent_path() / ".copying";
+  write_synced(draft, bytes_of(*bytes));
+  fs::rename(draft, file);
 }
 
 template <class T>
@@ -28,13 +30,19 @@ std::optional<T> optional_in(const Config& stored, std::string_view key) {
 Value remember(const Setup& setup, const fs::path& folder) {
   const ClusterOptions& cluster = setup.cluster;
   // A pipe cannot be read twice. The node has to be named again on resume.
-  if (fs::is_regular_file(cluster.topology)) copy_topology(cluster.topology, folder);
+  if (fs::is_regular_file(cluster.topology))
+    replace_by_copy(folder / kTopologyCopy, try_read_file(cluster.topology));
+  Study study = setup.study;
+  if (is_pickled(study.python)) {
+    replace_by_copy(folder / kPickleCopy, try_read_file(study.directory / study.python));
+    study.python = kPickleCopy;
+  }
   Value::Map node{{"topology", !cluster.topology.empty()},
                   {"busy_above_bytes", cluster.busy_above_bytes}};
   if (cluster.simulate) node["simulate"] = *cluster.simulate;
   if (cluster.devices) node["devices"] = *cluster.devices;
   if (cluster.store_bytes) node["store_bytes"] = *cluster.store_bytes;
-  return Value::Map{{"study", settings_of(setup.study)},
+  return Value::Map{{"study", settings_of(study)},
                     {"node", node},
                     {"driver", setup.driver.string()},
                     {"folder", fs::canonical(folder).string()}};
@@ -50,6 +58,7 @@ Setup recall(const Config& stored, const fs::path& folder, const Algorithms& reg
                    static_cast<std::uint64_t>(stored.get<std::int64_t>("node.busy_above_bytes")),
                .store_bytes = optional_in<std::uint64_t>(stored, "node.store_bytes")},
               stored.get<std::string>("driver")};
+  if (is_pickled(setup.study.python)) setup.study.python = fs::absolute(folder / kPickleCopy);
   for (fs::path* path : {&setup.study.program, &setup.study.directory, &setup.driver}) {
     if (path->empty() || fs::exists(*path)) continue;
     const fs::path beside =

@@ -13,7 +13,7 @@ struct Setup {
   std::filesystem::path driver;  ///< The program that ran it.
 };
 
-/// The form that the store keeps. A topology file is copied into `folder`.
+/// The form that the store keeps. A topology file and a pickled trainable are copied into `folder`.
 Value remember(const Setup& setup, const std::filesystem::path& folder);
 
 /// The inverse. A program or directory that is gone is looked for beside `folder`, in case they

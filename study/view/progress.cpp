@@ -165,10 +165,13 @@ void Progress::exploited(const Exploit& exploit) const {
                   changes.empty() ? "config unchanged" : join(changes)));
 }
 
-void Progress::exited(const TrialRecord& trial) const {
+void Progress::exited(const TrialRecord& trial) {
   if (trial.failure && trial.state != TrialState::paused) {
+    const std::string& error = trial.failure->message;
+    const bool repeats = std::exchange(last_error_, error) == error;
     say(fmt::format("trial {} failed{}: {}", trial.id,
-                    trial.finished() ? "" : ", and will run again", trial.failure->message));
+                    trial.finished() ? "" : ", and will run again",
+                    repeats ? split(error, '\n')[0] : error));
   } else {
     say(fmt::format("trial {} {} at iteration {}: {}", trial.id,
                     to_string(trial.closing_as.value_or(trial.state)), trial.iterations,

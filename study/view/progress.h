@@ -34,7 +34,7 @@ class Progress {
 
  private:
   void exploited(const Exploit& exploit) const;
-  void exited(const TrialRecord& trial) const;
+  void exited(const TrialRecord& trial);
   void winding_up(StudyState why) const;
   void warn_once(const std::string& warning);
   void say(const std::string& line) const;
@@ -50,6 +50,7 @@ class Progress {
   bool reported_since_table_ = false;
   bool first_report_ = true;
   std::set<std::string> warned_;
+  std::string last_error_;
   std::string unsaid_wait_;
   TimePoint waiting_since_;
 };

@@ -79,7 +79,7 @@ std::string format_trials(const std::vector<TrialResult>& trials, const std::str
   return format_table(std::move(rows));
 }
 
-std::string format_status(const StudyResult& result) {
+std::string format_status(const StudyResult& result, bool headlines) {
   std::string text = fmt::format("{}{}{}\n", result.name,
                                  result.simulated ? " (simulated node: trained on the CPU)" : "",
                                  result.state == StudyState::running ? ", running" : "");
@@ -88,7 +88,8 @@ std::string format_status(const StudyResult& result) {
     if (!trial.waiting_for.empty())
       text += fmt::format("trial {} waits: {}\n", trial.id, trial.waiting_for);
     if (trial.error)
-      text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id, *trial.error,
+      text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id,
+                          headlines ? split(*trial.error, '\n')[0] : *trial.error,
                           trial_folder(result.folder, trial.id).string());
   }
   if (result.state > StudyState::finished) text += how_it_ended(result.state, result.folder) + "\n";

@@ -11,8 +11,9 @@ namespace corral::detail {
 
 std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric);
 
-/// The table, the errors and the best trial.
-std::string format_status(const StudyResult& result);
+/// The table, the errors and the best trial. A run has shown its errors, so it ends with their
+/// `headlines` alone.
+std::string format_status(const StudyResult& result, bool headlines = false);
 
 /// The best trial, or why there is none.
 std::string format_best(const StudyResult& result);

@@ -29,17 +29,6 @@ c10::Device device_of(const Trial& trial) {
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(*ordinal)};
 }
 
-/// Also on a simulated node, which must refuse what the real one would.
-void refuse_shared_gpus(const Trial& trial) {
-  const int gpus = static_cast<int>(current_rank().placement.gpus.size());
-  if (gpus == 0 || trial.world_size() <= gpus) return;
-  // NCCL lets ranks share a GPU if each claims to be on a host of its own, which serves to test it.
-  if (get_env("NCCL_HOSTID")) return;
-  throw InvalidInput(
-      c10::str(trial.world_size(), " data-parallel ranks would share ", gpus,
-               " GPU(s), and NCCL needs a GPU for each; lower ranks, or raise gpus"));
-}
-
 Collective& collective_for(Trial& trial, [[maybe_unused]] c10::Device device) {
   RankServices& services = Attempt::of(trial).services();
   if (!services.tensor_collective) {

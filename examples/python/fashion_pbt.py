@@ -1,0 +1,63 @@
+"""PBT over four 2-GPU trials on Fashion-MNIST (Xiao, Rasul and Vollgraf 2017).
+
+corral run examples/python/fashion_pbt.yaml --simulate 8
+"""
+
+import gzip
+import itertools
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import corral
+
+
+def read_idx(file: Path, header_bytes: int) -> torch.Tensor:
+    data = bytearray(gzip.decompress(file.read_bytes()))
+    return torch.frombuffer(data, dtype=torch.uint8, offset=header_bytes)
+
+
+def read_fashion(folder: Path, part: str) -> TensorDataset:
+    images = read_idx(folder / f"{part}-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)
+    return TensorDataset(images, read_idx(folder / f"{part}-labels-idx1-ubyte.gz", 8))
+
+
+def make_network() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, stride=2, padding=1), nn.BatchNorm2d(16), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.BatchNorm2d(32), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 32), nn.ReLU(), nn.Linear(32, 10)),
+    )
+
+
+def train(trial: corral.Trial) -> None:
+    config, device = trial.config, trial.device
+    model = trial.ddp(make_network())
+    optimizer = torch.optim.SGD(model.parameters(), lr=config["lr"], momentum=config["momentum"])
+    trial.track(model=model, optimizer=optimizer)
+
+    folder = Path(config["data"])
+    training = trial.shard(
+        DataLoader(read_fashion(folder, "train"), batch_size=64, shuffle=True, num_workers=1)
+    )
+    held_out = trial.shard(DataLoader(read_fashion(folder, "t10k"), batch_size=250), even=False)
+
+    while True:  # Until the study's stop rule ends the trial.
+        model.train()
+        for images, labels in itertools.islice(training, config["steps"]):
+            optimizer.zero_grad()
+            scores = model(images.to(device) / 255)
+            nn.functional.cross_entropy(scores, labels.to(device)).backward()
+            optimizer.step()
+
+        # The ranks' shares may differ in length, so this goes round DDP, to the model inside.
+        model.eval()
+        correct = count = 0
+        with torch.no_grad():
+            for images, labels in held_out:
+                guesses = model.module(images.to(device) / 255).argmax(1).cpu()
+                correct += int((guesses == labels).sum())
+                count += len(labels)
+        trial.report(accuracy=trial.mean(correct, count))

@@ -1,0 +1,86 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <corral/corral.h>
+
+#include "corral/runtime/process/child.h"
+#include "corral/study/file/study_file.h"
+#include "corral/study/json.h"
+#include "corral/study/run/interrupt.h"
+#include "corral/study/view/node_view.h"
+#include "corral/study/view/study_view.h"
+#include "parts.h"
+
+namespace corral::python {
+namespace {
+
+namespace nb = nanobind;
+namespace fs = std::filesystem;
+using namespace detail;
+using Overrides = std::vector<std::string>;
+
+Study study_of(const std::optional<fs::path>& file, const Overrides& overrides) {
+  return file ? read_study(*file, overrides)
+              : study_from(Setting::of(Value::Map(), "the call"), "study.yaml", overrides);
+}
+
+/// Python would not hear a Ctrl-C until `drive` returned, so it is caught from the start.
+template <class Drive>
+std::string uninterrupted(const Drive& drive) {
+  const nb::gil_scoped_release others_may_run;
+  const Interrupt interrupt;
+  return to_json(status_json(drive()));
+}
+
+}  // namespace
+
+void bind_driver(nb::module_& module) {
+  nb::class_<ClusterOptions>(module, "Node")
+      .def(
+          "__init__",
+          [](ClusterOptions* self, std::optional<int> simulate,
+             const std::optional<fs::path>& topology, std::optional<std::string> devices) {
+            new (self) ClusterOptions{simulate, topology.value_or(""), std::move(devices)};
+          },
+          nb::arg("simulate").none(), nb::arg("topology").none(), nb::arg("devices").none());
+
+  // The interpreter knows nothing of corral's helper roles, so the packaged program plays them.
+  module.def("become_driver", [](const fs::path& helper) {
+    set_this_program({helper});
+    init();
+  });
+
+  module.def(
+      "run",
+      [](const std::optional<fs::path>& file, const Overrides& overrides,
+         const std::optional<fs::path>& out, const ClusterOptions& node, bool quiet) {
+        return uninterrupted(
+            [&] { return run(study_of(file, overrides), {out.value_or(""), node, quiet}); });
+      },
+      nb::arg("file").none(), nb::arg("overrides"), nb::arg("out").none(), nb::arg("node"),
+      nb::arg("quiet"));
+
+  module.def("resume", [](const fs::path& folder, const Overrides& overrides, bool retry_failed,
+                          const ClusterOptions& node, bool quiet) {
+    return uninterrupted(
+        [&] { return resume(folder, {std::nullopt, overrides, retry_failed, node, quiet}); });
+  });
+
+  module.def(
+      "plan",
+      [](const std::optional<fs::path>& file, const Overrides& overrides, bool is_study,
+         const ClusterOptions& node) {
+        const nb::gil_scoped_release others_may_run;
+        if (is_study) return to_json(dry_run_json(dry_run(study_of(file, overrides), node)));
+        const auto [request, trials] = read_request(overrides);
+        return to_json(dry_run_json(dry_run(request, node, trials)));
+      },
+      nb::arg("file").none(), nb::arg("overrides"), nb::arg("is_study"), nb::arg("node"));
+
+  module.def("status",
+             [](const fs::path& folder) { return to_json(status_json(read_result(folder))); });
+}
+
+}  // namespace corral::python

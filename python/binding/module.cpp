@@ -1,0 +1,14 @@
+#include "corral/runtime/error.h"
+#include "parts.h"
+
+namespace nb = nanobind;
+
+NB_MODULE(_core, module) {       // NOLINT: the macro's own code.
+  nb::set_leak_warnings(false);  // Workers end without finalising Python.
+  module.attr("version") = CORRAL_VERSION;
+  const nb::exception<corral::Error> error(module, "Error");
+  const nb::exception<corral::InvalidInput> invalid_input(module, "InvalidInput", error);
+  const nb::exception<corral::Infeasible> infeasible(module, "Infeasible", error);
+  corral::python::bind_driver(module);
+  corral::python::bind_worker(module);
+}

@@ -1,0 +1,170 @@
+#include "corral/actors/worker.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <unistd.h>
+
+#include <random>
+
+#include "corral/actors/rank.h"
+#include "corral/runtime/process/launcher.h"
+#include "corral/scheduler/topology/cuda.h"
+#include "corral/study/command/invocation.h"
+#include "corral/study/command/port.h"
+#include "corral/study/json.h"
+#include "corral/study/python_program.h"
+#include "corral/trainers/trial_host.h"
+#include "parts.h"
+
+namespace corral::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace detail;
+
+template <class T>
+nb::object borrowed(T& object) {
+  return nb::cast(&object, nb::rv_policy::reference);
+}
+
+/// It is valid only during the call that it is passed to.
+nb::object view_of(std::span<const std::byte> bytes) {
+  // A checkpoint that is read is mapped copy-on-write, and PyTorch takes only writable buffers.
+  char* const first = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
+  return nb::steal(PyMemoryView_FromMemory(first, std::ssize(bytes), PyBUF_WRITE));
+}
+
+Scope scope_of(bool per_rank) { return per_rank ? Scope::per_rank : Scope::shared; }
+
+/// False if the trainable must unwind.
+template <class Report>
+bool goes_on(const Report& report) {
+  const nb::gil_scoped_release others_may_run;
+  try {
+    report();
+    return true;
+  } catch (const Unwind&) {
+    return false;
+  }
+}
+
+/// All of the rank's variables, with torchrun's. Every rank must call it.
+Environment environment_of(Trial& trial) {
+  static std::optional<PortClaim> claim;  // Until the process ends.
+  Attempt& attempt = Attempt::of(trial);
+  const int port = agree_on_port(attempt.collective(), claim);
+  const AttemptSpec& spec = attempt.spec();
+  return command_environment({.trial = spec.trial,
+                              .attempt = spec.attempt,
+                              .seed = spec.seed,
+                              .folder = spec.folder,
+                              .config = trial.config()},
+                             trial.rank(), trial.world_size(), port, current_environment());
+}
+
+void bind_checkpoint(nb::module_& module) {
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def("put",
+           [](Checkpoint& self, const std::string& path, bool per_rank, std::size_t size_bytes,
+              const std::function<void(nb::object)>& fill) {
+             RawCheckpoint::put(self, path, scope_of(per_rank), size_bytes,
+                                [fill](std::span<std::byte> bytes) {
+                                  const nb::gil_scoped_acquire python;
+                                  fill(view_of(bytes));
+                                });
+           })
+      .def("get",
+           [](const Checkpoint& self, const std::string& path) {
+             return view_of(RawCheckpoint::get(self, path).span());
+           })
+      .def("put_folder", [](Checkpoint& self, const std::string& name,
+                            const std::filesystem::path& folder) { self.put_folder(name, folder); })
+      .def("get_folder", &Checkpoint::get_folder)
+      .def("contains", &Checkpoint::contains);
+}
+
+void bind_trial(nb::module_& module) {
+  using Hook = std::function<void(nb::object)>;
+  const auto on_checkpoint = [](const Hook& hook) {
+    return [hook](auto& checkpoint) {
+      const nb::gil_scoped_acquire python;
+      hook(borrowed(checkpoint));
+    };
+  };
+  nb::class_<Trial>(module, "Trial")
+      .def_prop_ro("id", &Trial::id)
+      .def_prop_ro("config", [](const Trial& self) { return to_json(self.config().entries()); })
+      .def_prop_ro("metric", [](Trial& self) { return Attempt::of(self).spec().metric; })
+      .def_prop_ro("rank", &Trial::rank)
+      .def_prop_ro("world_size", &Trial::world_size)
+      .def_prop_ro("device", &Trial::device)
+      .def_prop_ro("iteration", &Trial::iteration)
+      .def_prop_ro("seed", &Trial::seed)
+      .def_prop_ro("folder", &Trial::folder)
+      .def_prop_ro(
+          "threads",
+          [](const Trial& self) { return current_rank().placement.ranks.at(self.rank()).threads; })
+      .def("environment", environment_of)
+      .def("refuse_shared_gpus", refuse_shared_gpus)
+      .def("token",
+           [](Trial& self) {
+             unsigned token = std::random_device()();
+             Attempt::of(self).collective().broadcast(std::as_writable_bytes(std::span(&token, 1)));
+             return token;
+           })
+      .def("mean", &Trial::mean, nb::call_guard<nb::gil_scoped_release>())
+      .def("track", [=](Trial& self, const Hook& save,
+                        const Hook& load) { self.track(on_checkpoint(save), on_checkpoint(load)); })
+      .def("report",
+           [](Trial& self, const Metrics& metrics, bool last) {
+             return goes_on([&] { Attempt::of(self).report(metrics, last); });
+           })
+      .def(
+          "close",
+          [](Trial& self, const std::optional<Metrics>& metrics) {
+            goes_on([&] { Attempt::of(self).close(metrics); });
+          },
+          nb::arg("metrics").none());
+}
+
+/// Plays the launcher or a rank, and never returns. `train` gives the text of its failure, if any.
+void serve(const std::function<std::optional<std::string>(nb::object)>& train,
+           const std::function<void()>& finish, const std::string& load_error,
+           const std::string& fork_hazard) {
+  const TrainFunction entry = [&](Trial& trial) {
+    if (const std::optional<std::string> failure = train(borrowed(trial))) throw Error(*failure);
+  };
+  const Trainables trainables{{{kPythonTrainable, entry}}, load_error};
+  const pid_t loaded_in = ::getpid();
+  const auto around_rank = [&](const std::function<int()>& rank) {
+    if (::getpid() != loaded_in) {
+      // The launcher had one thread, so both halves of Python's fork protocol can run here.
+      PyOS_BeforeFork();
+      PyOS_AfterFork_Child();
+    }
+    const int status = rank();
+    finish();
+    return status;
+  };
+  enter_if_worker(
+      {{std::string(TableOf<TrialHost>::kName), make_actor_type<TrialHost>(&trainables)}},
+      {around_rank, fork_hazard});
+  throw InvalidInput("this module is for corral to start; use corral.run() or the corral command");
+}
+
+}  // namespace
+
+void bind_worker(nb::module_& module) {
+  bind_checkpoint(module);
+  bind_trial(module);
+  module.def("serve", serve);
+  module.def("fork_hazard", [] {
+    if (cuda_is_initialised()) return "initialised CUDA";
+    return has_second_thread() ? "started a thread" : "";
+  });
+}
+
+}  // namespace corral::python

@@ -1,0 +1,30 @@
+"""Hyperparameter studies on a multi-GPU node. What is named here is kept working for good."""
+
+from . import _core
+from ._core import Error, Infeasible, InvalidInput
+from ._driver import Interrupted, load, plan, resume, run
+from ._result import Best, Result, TrialResult
+from ._space import choice, const, group, integer, loguniform, uniform
+from ._trial import Trial
+
+__version__ = _core.version
+__all__ = [
+    "Best",
+    "Error",
+    "Infeasible",
+    "Interrupted",
+    "InvalidInput",
+    "Result",
+    "Trial",
+    "TrialResult",
+    "choice",
+    "const",
+    "group",
+    "integer",
+    "load",
+    "loguniform",
+    "plan",
+    "resume",
+    "run",
+    "uniform",
+]

@@ -1,0 +1,155 @@
+"""Runs studies from a script or a notebook."""
+
+import contextlib
+import datetime
+import json
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from . import _core
+from ._package import PROGRAM, announce_environment
+from ._result import Result, parse_result
+
+AnyPath = str | os.PathLike[str]
+Devices = str | Iterable[int] | None
+Source = Callable[..., Any] | AnyPath | None
+"""A function, class or other callable that takes the trial; or the path of a study file."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C has stopped the study, which `resume(error.result.folder)` carries on."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(f"to carry on: corral.resume({str(result.folder)!r})")
+        self.result = result
+
+
+def run(
+    study: Source = None,
+    /,
+    *,
+    out: AnyPath | None = None,
+    simulate: int | None = None,
+    topology: AnyPath | None = None,
+    devices: Devices = None,
+    quiet: bool = False,
+    **keys: Any,
+) -> Result:
+    """Runs a study, whose `keys` are those of a study file. Failed trials are in the result."""
+    node = _node(simulate, topology, devices)
+    with _described(study, keys) as (file, overrides):
+        return _finished(_core.run(file, overrides, out, node, quiet))
+
+
+def resume(
+    folder: AnyPath,
+    trainable: Callable[..., Any] | None = None,
+    /,
+    *,
+    retry_failed: bool = False,
+    simulate: int | None = None,
+    topology: AnyPath | None = None,
+    devices: Devices = None,
+    quiet: bool = False,
+    **keys: Any,
+) -> Result:
+    """Carries a study on. `trainable` and `keys` replace the stored ones; `trials` is the total."""
+    node = _node(simulate, topology, devices)
+    with _described(trainable, keys) as (_, overrides):
+        return _finished(_core.resume(folder, overrides, retry_failed, node, quiet))
+
+
+def plan(
+    study: Source = None,
+    /,
+    *,
+    simulate: int | None = None,
+    topology: AnyPath | None = None,
+    devices: Devices = None,
+    **keys: Any,
+) -> dict[str, Any]:
+    """What `corral plan --json` prints. `resources` and `trials` alone need no study."""
+    node = _node(simulate, topology, devices)
+    is_study = study is not None or not keys.keys() <= {"resources", "trials"}
+    with _described(study, keys) as (file, overrides):
+        return dict(json.loads(_core.plan(file, overrides, is_study, node)))
+
+
+def load(folder: AnyPath) -> Result:
+    """Reads a study's folder, while it runs or afterwards."""
+    return parse_result(_core.status(folder))
+
+
+def _node(simulate: int | None, topology: AnyPath | None, devices: Devices) -> _core.Node:
+    announce_environment()
+    _core.become_driver(PROGRAM)
+    if devices is not None and not isinstance(devices, str):
+        devices = ",".join(map(str, devices))
+    return _core.Node(simulate, topology, devices)
+
+
+def _finished(status: str) -> Result:
+    result = parse_result(status)
+    if result.state == "interrupted":
+        raise Interrupted(result)
+    return result
+
+
+@contextlib.contextmanager
+def _described(
+    study: Source, keys: Mapping[str, Any]
+) -> Iterator[tuple[AnyPath | None, list[str]]]:
+    """The study's file if it has one, and the rest as --set would give it."""
+    if not callable(study):
+        yield study, _overrides(keys)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "trial.pickle")
+        _pickle(study, file)
+        yield None, _overrides({"python": file, **keys})
+
+
+def _pickle(trainable: Callable[..., Any], file: Path) -> None:
+    import cloudpickle
+
+    with file.open("wb") as stream:
+        # First, since what it refers to by name is imported from there.
+        pickle.dump([str(Path(entry).absolute()) for entry in sys.path], stream)
+        try:
+            cloudpickle.dump(trainable, stream)
+        except Exception as error:
+            raise _core.InvalidInput(
+                f"the trainable cannot be sent to its ranks ({error}); "
+                "make such things as locks, open files and connections inside it"
+            ) from error
+
+
+def _overrides(keys: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for key, value in keys.items():
+        try:
+            text = json.dumps(value, default=_plain, ensure_ascii=False, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise _core.InvalidInput(f"{key}: {error}") from None
+        lines.append(f"{key}={text}")
+    return lines
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, Mapping | range):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    raise TypeError(
+        f"{value!r} cannot be stored; a study holds numbers, text, lists and dicts, "
+        "so use a name for it and look that up in the trial"
+    )

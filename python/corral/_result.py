@@ -1,0 +1,88 @@
+"""A study's results."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import _codec
+
+
+def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    id: int
+    state: str
+    config: dict[str, Any]
+    metrics: dict[str, float]
+    """Its latest report. A value that was not finite is NaN."""
+    iterations: int
+    attempts: int
+    gpus: list[int]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Best:
+    id: int
+    config: dict[str, Any]
+    value: float
+    iteration: int
+    checkpoint: Path | None
+    """The folder with the state that earned `value`."""
+    schedule: list[dict[str, Any]] = field(repr=False)
+
+    def load(self, name: str = "model") -> Any:
+        """The `state_dict()` of what the trial tracked under this name, on the CPU."""
+        folder = self.checkpoint
+        if folder is None:
+            raise FileNotFoundError(f"trial {self.id} has no checkpoint; have it track() its state")
+        return _codec.decode(name, lambda path: memoryview(bytearray((folder / path).read_bytes())))
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    state: str
+    simulated: bool
+    best: Best | None
+    trials: list[TrialResult] = field(repr=False)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat dict for each trial, as `pandas.DataFrame` takes them."""
+        return [
+            {
+                "id": trial.id,
+                "state": trial.state,
+                "iterations": trial.iterations,
+                **dict(flattened(trial.config, "config.")),
+                **dict(flattened(trial.metrics, "metrics.")),
+                "error": trial.error,
+            }
+            for trial in self.trials
+        ]
+
+
+def _fields_of(kind: Any, entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: entries[name] for name in kind.__dataclass_fields__}
+
+
+def parse_result(text: str) -> Result:
+    status = json.loads(text)
+    status["folder"] = Path(status["folder"]).absolute()
+    for trial in status["trials"]:
+        trial["metrics"] = {k: math.nan if v is None else v for k, v in trial["metrics"].items()}
+    status["trials"] = [TrialResult(**_fields_of(TrialResult, t)) for t in status["trials"]]
+    if best := status["best"]:
+        best["checkpoint"] = best["checkpoint"] and Path(best["checkpoint"]).absolute()
+        status["best"] = Best(**_fields_of(Best, best))
+    return Result(**_fields_of(Result, status))

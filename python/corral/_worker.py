@@ -1,0 +1,133 @@
+"""The launcher of a study's Python trials: python -m corral._worker DIRECTORY TARGET
+
+It imports PyTorch and the user's module once, and the ranks are forked from it.
+"""
+
+import atexit
+import contextlib
+import gc
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+from ._loading import describe, load_trainable
+from ._trial import Trial, Unwind
+
+if TYPE_CHECKING:
+    from ._distributed import ProcessGroup
+
+HAZARD = "CORRAL_FORK_HAZARD"
+
+
+class Worker:
+    def __init__(self, target: str) -> None:
+        self._target = target
+        self._trainable: Callable[..., Any] | None = None
+        self._group: ProcessGroup | None = None
+
+    def load(self) -> Callable[..., Any]:
+        if self._trainable is None:
+            if importlib.util.find_spec("torch") is not None:
+                from ._distributed import ProcessGroup
+
+                self._group = ProcessGroup()
+                # Building an optimizer or a DDP model imports it, which takes a second or more.
+                importlib.import_module("torch._dynamo")
+            self._trainable = load_trainable(self._target)
+        return self._trainable
+
+    def train(self, native: _core.Trial) -> str | None:
+        """Enters the trainable once. Gives the text of its failure, if it fails."""
+        failure = None
+        try:
+            os.environ.update(native.environment())
+            trainable = self.load()
+            if self._group is not None:
+                self._group.enter(native)
+            gc.collect()  # What the last entry left may hold the GPU's memory.
+            _enter(trainable, Trial(native))
+        except BaseException as error:
+            if not isinstance(error, Unwind):
+                failure = describe(error)
+            # Its frames hold the DataLoaders, whose workers end when those go.
+            traceback.clear_frames(error.__traceback__)
+        return failure
+
+    def finish(self) -> None:
+        """A rank ends without finalising Python, so this does what users count on."""
+        gc.collect()
+        atexit._run_exitfuncs()
+        if self._group is not None:
+            self._group.remove_files()
+
+
+def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
+    try:
+        outcome = trainable(trial)
+    except SystemExit as exit:
+        if exit.code:
+            raise
+        outcome = None
+    if inspect.isclass(trainable):
+        _step_until_stopped(outcome, trial)
+    elif outcome is None:
+        trial._native.close(None)
+    elif isinstance(outcome, Mapping) or hasattr(outcome, "__float__"):
+        trial._native.close(trial._numbers(outcome))
+    else:
+        raise TypeError(
+            f"the trainable returned a {type(outcome).__name__}; "
+            "return a number, a dict of metrics, or nothing"
+        )
+
+
+def _step_until_stopped(instance: Any, trial: Trial) -> None:
+    if hasattr(instance, "load_state_dict"):
+        trial.track(trainable=instance)
+    while True:
+        metrics = trial._numbers(instance.step())
+        trial._report(metrics, last=hasattr(instance, "done") and bool(instance.done()))
+
+
+@contextlib.contextmanager
+def _role_hidden() -> Iterator[None]:
+    """From whatever the user's module starts while it is imported."""
+    hidden = {name: os.environ.pop(name) for name in ("CORRAL_ROLE", "CORRAL_CHANNEL")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def main() -> None:
+    directory, target = sys.argv[1:]
+    started_with = dict(os.environ)
+    worker = Worker(target)
+    hazard = os.environ.get(HAZARD, "")
+    load_error = ""
+    os.dup2(2, 1)  # The driver's stdout is for results.
+    try:
+        os.chdir(directory)
+        sys.path[0] = directory
+        if not hazard:
+            # OpenBLAS would start a thread, and torch.cuda.is_available() the CUDA driver.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+            os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+            with _role_hidden():
+                worker.load()
+    except BaseException as error:
+        load_error = describe(error)
+    if not hazard and not load_error and (hazard := _core.fork_hazard()):
+        # Afresh, so that the launcher holds no GPU. Each rank then imports for itself.
+        os.execve(sys.executable, sys.orig_argv, started_with | {HAZARD: hazard})
+    gc.freeze()  # Or a rank's collections would copy every page of the launcher's.
+    _core.serve(worker.train, worker.finish, load_error, hazard)
+
+
+if __name__ == "__main__":
+    main()

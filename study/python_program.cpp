@@ -1,0 +1,48 @@
+#include "corral/study/python_program.h"
+
+#include <fmt/core.h>
+
+#include "corral/runtime/environment.h"
+#include "corral/study/command/invocation.h"
+#include "corral/study/command/placeholders.h"
+
+namespace corral::detail {
+namespace {
+
+/// The `corral` command and the module set CORRAL_PYTHON to their own interpreter.
+std::filesystem::path interpreter() {
+  const std::string name = get_env("CORRAL_PYTHON").value_or("python3");
+  std::filesystem::path found =
+      locate(name, std::filesystem::current_path(), get_env("PATH").value_or(""));
+  if (found.empty())
+    throw InvalidKey("python",
+                     name + " was not found; name the interpreter as the study's program");
+  return found;
+}
+
+}  // namespace
+
+bool is_pickled(const std::string& python) { return python.ends_with(".pickle"); }
+
+void validate_python_target(const std::string& python) {
+  const std::size_t colon = python.rfind(':');
+  if (is_pickled(python) || (colon != std::string::npos && colon > 0 && colon + 1 < python.size()))
+    return;
+  throw InvalidInput(fmt::format("name the file and the function or class in it, as in {}:train",
+                                 python.ends_with(".py") ? python : "train.py"));
+}
+
+SpawnOptions with_program_of(const Study& study, SpawnOptions options) {
+  options.program = study.program;
+  if (study.python.empty()) return options;
+  if (options.program.empty()) options.program = interpreter();
+  options.program_arguments = {"-u", "-m", "corral._worker",
+                               std::filesystem::absolute(study.directory / "."), study.python};
+  // Libraries read their variables when they are imported, which the launcher does for all trials.
+  for (const auto& variable : study.env) {
+    if (!has_placeholders(variable.second)) options.program_env.insert(variable);
+  }
+  return options;
+}
+
+}  // namespace corral::detail

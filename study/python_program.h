@@ -1,0 +1,19 @@
+#pragma once
+
+#include "corral/study/study.h"
+
+namespace corral::detail {
+
+/// The name under which the Python worker offers the study's function or class.
+inline constexpr const char* kPythonTrainable = "python";
+
+/// Whether `python` names a file that corral.run() has pickled a callable into.
+bool is_pickled(const std::string& python);
+
+/// Throws InvalidInput unless it has the form FILE:NAME or MODULE:NAME.
+void validate_python_target(const std::string& python);
+
+/// `options`, with the program whose ranks host the study's trials.
+SpawnOptions with_program_of(const Study& study, SpawnOptions options = {});
+
+}  // namespace corral::detail
