@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 STUDY = Path(__file__).parent.parent / "examples/fashion/study.yaml"
-SEEDS = 5
+SEEDS = 3
 RANDOM_TRIALS = 16
 ITERATIONS = 16
 BUDGET = RANDOM_TRIALS * ITERATIONS

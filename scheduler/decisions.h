@@ -32,8 +32,10 @@ struct Reported {
   Metrics metrics;
   bool last = false;  ///< The trainable has no more to do.
 };
-/// The trainable has returned with nothing more to report, and its ranks can still save.
-struct Returned {};
+/// The trainable has returned with no new score, and its ranks can still save.
+struct Returned {
+  Metrics metrics;  ///< To add to its last report's.
+};
 /// All ranks have saved, and wait for an answer.
 struct Saved {
   bool empty = false;

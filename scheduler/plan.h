@@ -119,7 +119,7 @@ class Plan {
   void close(TrialRecord& trial, TrialState state);
   void finish(TrialRecord& trial, TrialState state);
 
-  void park(TrialRecord& trial, Attempt& attempt);
+  static void park(TrialRecord& trial, Attempt& attempt);
   void unpark_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state);
   void wake_held();
   void wake(Wakeup wakeup);

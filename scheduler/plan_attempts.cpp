@@ -66,7 +66,8 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& r
   attempt.for_disk ? order(trial, attempt, action::Save{}) : rule_on(trial, attempt);
 }
 
-void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Returned& /*returned*/) {
+void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Returned& returned) {
+  for (const auto& [name, value] : returned.metrics) trial.metrics[name] = value;
   early_failures_.succeeded();
   trial.run_time += attempt.clock.stop(now_);
   attempt.leaving_as = TrialState::completed;
@@ -208,6 +209,7 @@ void Plan::clone(TrialRecord& trial, Clone ruling) {
   save.standing.config = std::move(ruling.config);
   save.standing.metrics.clear();
   save.standing.peak = trial.peak;
+  save.standing.last.reset();
   save.standing.gain.reset();
   static_cast<Standing&>(trial) = save.standing;
   trial.cleared = trial.step;

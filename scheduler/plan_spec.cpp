@@ -53,6 +53,23 @@ ConfigSource make_config_source(const PlanSpec& spec) {
           std::holds_alternative<Pbt>(spec.policy)};
 }
 
+int trials_for_grid(PlanSpec spec, std::span<const TrialRecord> earlier) {
+  constexpr int kMost = 100'000;
+  int count = static_cast<int>(earlier.size());
+  if (std::ranges::all_of(spec.space,
+                          [](const auto& entry) { return is_constant(entry.second.domain); }))
+    return std::max(count, 1);
+  spec.policy = Fifo();
+  ConfigSource source = make_config_source(spec);
+  for (const TrialRecord& trial : earlier) source.tell({trial.id, trial.config});
+  for (std::optional<Config> config = source.ask(count); config; config = source.ask(count)) {
+    if (count >= kMost)
+      throw InvalidKey("search", "the grid has over 100,000 configs; say how many trials to run");
+    source.tell({count++, std::move(*config)});
+  }
+  return count;
+}
+
 std::uint64_t seed_of_trial(const PlanSpec& spec, int trial) {
   const auto* replay = std::get_if<Replay>(&spec.policy);
   const std::int64_t first = replay == nullptr ? 0 : replay->schedule.at(0).trial;

@@ -88,6 +88,10 @@ struct PlanSpec {
 std::unique_ptr<Policy> make_policy(const PlanSpec& spec);
 ConfigSource make_config_source(const PlanSpec& spec);
 
+/// For a grid: the `earlier` trials, and one for each config that they have left. Throws InvalidKey
+/// if that is over 100,000.
+int trials_for_grid(PlanSpec spec, std::span<const TrialRecord> earlier = {});
+
 std::uint64_t seed_of_trial(const PlanSpec& spec, int trial);
 
 /// What a trial with this config asks for. `node` only sizes a request without GPUs.

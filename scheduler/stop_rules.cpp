@@ -26,6 +26,7 @@ void advance(Standing& trial, const Metrics& metrics, const Objective& objective
   trial.metrics = metrics;
   trial.step = objective.step(trial.iterations, metrics).value_or(trial.step);
   const Mark mark{trial.origin, trial.iterations, trial.step, objective.cost(metrics)};
+  if (metrics.contains(objective.metric)) trial.last = mark;
   if (mark.cost < (trial.peak ? trial.peak->cost : HUGE_VAL)) trial.peak = mark;
   if (!trial.gain || mark.cost < trial.gain->cost - rules.plateau.value_or(Plateau()).min_delta)
     trial.gain = mark;

@@ -37,7 +37,7 @@ std::optional<double> Objective::step(std::int64_t iteration, const Metrics& met
 
 Mark Objective::score(const Standing& trial) const {
   if (judge_by == JudgeBy::best && trial.peak) return *trial.peak;
-  return {trial.origin, trial.iterations, trial.step, cost(trial.metrics)};
+  return trial.last.value_or(Mark{.cost = HUGE_VAL});
 }
 
 const TrialRecord* Objective::best(std::span<const TrialRecord> trials) const {

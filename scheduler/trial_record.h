@@ -54,6 +54,7 @@ struct Standing {
   Config config;
   Metrics metrics;           ///< The latest report. Empty from a clone until its next.
   double step = 0;           ///< In the study's unit.
+  std::optional<Mark> last;  ///< Its latest report that has the metric.
   std::optional<Mark> peak;  ///< Its best finite report.
   std::optional<Mark> gain;  ///< The last that improved by enough to end a plateau.
 };

@@ -64,6 +64,20 @@ Study changed_study(const Study& stored, const ResumeOptions& options, std::size
   return study;
 }
 
+/// A study that has walked its whole grid walks what a change has added to it, unless told
+/// otherwise.
+void follow_grid(const Study& before, Study& after, const std::vector<TrialRecord>& trials) {
+  const auto is_grid = [](const Study& study) {
+    return std::holds_alternative<GridSearch>(study.search) &&
+           !std::holds_alternative<Pbt>(study.policy);
+  };
+  if (!is_grid(before) || !is_grid(after) || after.trials != before.trials) return;
+  ConfigSource walked = make_config_source(validated_spec(before));
+  for (const TrialRecord& trial : trials) walked.tell({trial.id, trial.config});
+  if (!walked.ask(static_cast<int>(trials.size())))
+    after.trials = std::max(after.trials, trials_for_grid(validated_spec(after), trials));
+}
+
 /// A study that named no program meant the one that ran it, which this one may not be.
 void find_trial_code(Setup& setup, const Cluster& cluster) {
   try {
@@ -139,11 +153,13 @@ StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
   Records records = store.records();
   Setup setup{changed_study(stored.study, options, records.trials.size()),
               merged(stored.cluster, options.cluster), stored.driver};
+  follow_grid(stored.study, setup.study, records.trials);
   const PlanSpec spec = validated_spec(setup.study);
   const Cluster cluster(setup.cluster);
   check_fit(spec, node_of(cluster));
   for (TrialRecord& trial : records.trials) {
-    if (trial.finished() && !(options.retry_failed && trial.state == TrialState::failed)) continue;
+    const bool retried = options.retry_failed && trial.state == TrialState::failed;
+    if (trial.finished() && !retried) continue;
     const bool starts_over = trial.saves.empty() && (trial.iterations == 0 || trial.finished());
     carry_over(trial.config, starts_over, stored.study.space, spec.space,
                config_stream(spec.seed, trial.id));

@@ -57,7 +57,8 @@ struct TrialResult {
   std::vector<int> gpus;  ///< Where it runs, or last ran.
   std::string waiting_for;
   std::optional<std::string> error;
-  bool out_of_memory = false;  ///< Whether `error` is a lack of GPU memory.
+  bool out_of_memory = false;     ///< Whether `error` is a lack of GPU memory.
+  std::optional<double> score{};  ///< The value that it is judged by, if that is finite.
 };
 
 struct BestTrial {

@@ -65,6 +65,15 @@ std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& no
   if (std::holds_alternative<Pbt>(spec.policy) && spec.trials < 2)
     warnings.emplace_back("PBT needs two trials or more to clone any");
   warn_of_space(spec, warnings);
+  const bool restores =
+      std::holds_alternative<Pbt>(spec.policy) ||
+      (std::holds_alternative<Asha>(spec.policy) && std::get<Asha>(spec.policy).promote);
+  if (restores && !spec.stop.iterations && !spec.stop.steps) {
+    warnings.emplace_back(
+        "the policy cannot know which iteration is a trial's last, and may pause or replace it "
+        "there; "
+        "if trials have a fixed length, give it as stop: {iterations: N}");
+  }
   if (!spec.can_save && spec.checkpoint.every.value_or(0) > 0)
     warnings.emplace_back(
         "corral cannot checkpoint a command, so 'checkpoint' has no effect; have it save to "

@@ -84,7 +84,8 @@ void Attempt::report(const Metrics& metrics, bool last) {
 void Attempt::close(const std::optional<Metrics>& metrics) {
   if (exit_) return;
   collective().meet(HostCollective::Step::finish);
-  obey(submit(RankReport{metrics.value_or(Metrics()), true, metrics.has_value()}));
+  obey(submit(RankReport{metrics.value_or(Metrics()), true,
+                         metrics && (iteration_ == 0 || metrics->contains(spec_.metric))}));
 }
 
 void Attempt::obey(Verdict verdict) {

@@ -56,8 +56,8 @@ class Attempt {
   void report(const Metrics& metrics, bool last);
 
   /// For a trainable that has returned and whose tracked state is still there: completes the trial
-  /// with that state. Rank 0's `metrics` are a last report; without any, the state belongs to the
-  /// report before.
+  /// with that state. Rank 0's `metrics` are a last report. Without the study's metric, they and
+  /// the state belong to the report before.
   void close(const std::optional<Metrics>& metrics);
 
  private:

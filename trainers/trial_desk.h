@@ -44,7 +44,7 @@ using Verdict = std::variant<verdict::Continue, verdict::Save, verdict::Leave, S
 struct RankReport {
   Metrics metrics;
   bool last = false;
-  bool is_new = true;  ///< If not, the trainable has returned and has nothing to add.
+  bool is_new = true;  ///< If not, the trainable has returned and has no new score.
 };
 
 /// Something that the user should hear of. It is answered at once.

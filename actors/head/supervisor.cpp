@@ -237,8 +237,9 @@ std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
     RankSpec spec{
         .environment = placement.environment, .cpus = placed.cpus, .payload = encode(ticket)};
     for (const auto& [name, value] : group.spec.environment) spec.environment[name] = value;
-    spec.environment["CORRAL_DEVICE"] =
-        placed.ordinal && !placement.simulated ? fmt::format("cuda:{}", *placed.ordinal) : "cpu";
+    spec.environment["CORRAL_DEVICE"] = placed.ordinal && !placement.simulated
+                                            ? fmt::format("cuda:{}", placed.ordinal.value_or(0))
+                                            : "cpu";
     if (!group.spec.logs.empty()) spec.log = group.spec.logs / fmt::format("rank-{}.log", rank);
     specs.push_back(std::move(spec));
   }

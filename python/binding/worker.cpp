@@ -54,7 +54,7 @@ bool goes_on(const Report& report) {
 /// All of the rank's variables, with torchrun's. Every rank must call it.
 Environment environment_of(Trial& trial) {
   static std::optional<PortClaim> claim;  // Until the process ends.
-  Attempt& attempt = Attempt::of(trial);
+  const Attempt& attempt = Attempt::of(trial);
   const int port = agree_on_port(attempt.collective(), claim);
   const AttemptSpec& spec = attempt.spec();
   return command_environment({.trial = spec.trial,

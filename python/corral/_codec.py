@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ._pickling import Pickler
+
 Fill = Callable[[memoryview], None]
 
 _DTYPES = {
@@ -24,7 +26,7 @@ _DTYPES = {
 _DTYPE_NAMES = {code: name.removeprefix("torch.") for name, code in _DTYPES.items()}
 
 
-class _Splitter(pickle.Pickler):
+class _Splitter(Pickler):
     """Leaves the tensors out, and gathers them: by their keys if the state is a flat dict."""
 
     def __init__(self, stream: io.BytesIO, state: Any) -> None:

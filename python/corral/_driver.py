@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _core
 from ._package import PROGRAM, announce_environment
+from ._pickling import Pickler
 from ._result import Result, parse_result
 
 AnyPath = str | os.PathLike[str]
@@ -115,13 +116,11 @@ def _described(
 
 
 def _pickle(trainable: Callable[..., Any], file: Path) -> None:
-    import cloudpickle
-
     with file.open("wb") as stream:
         # First, since what it refers to by name is imported from there.
         pickle.dump([str(Path(entry).absolute()) for entry in sys.path], stream)
         try:
-            cloudpickle.dump(trainable, stream)
+            Pickler(stream).dump(trainable)
         except Exception as error:
             raise _core.InvalidInput(
                 f"the trainable cannot be sent to its ranks ({error}); "

@@ -25,6 +25,8 @@ class TrialResult:
     config: dict[str, Any]
     metrics: dict[str, float]
     """Its latest report. A value that was not finite is NaN."""
+    score: float | None
+    """The value that it is judged by, if that is finite."""
     iterations: int
     attempts: int
     gpus: list[int]
@@ -63,6 +65,7 @@ class Result:
             {
                 "id": trial.id,
                 "state": trial.state,
+                "score": trial.score,
                 "iterations": trial.iterations,
                 **dict(flattened(trial.config, "config.")),
                 **dict(flattened(trial.metrics, "metrics.")),

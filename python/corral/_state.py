@@ -36,6 +36,11 @@ def prepare(name: str, thing: Any) -> None:
             f"{name} is a {type(thing).__name__}, which cannot be restored in place; track a dict "
             "or a list that holds it, or an object with state_dict() and load_state_dict()"
         )
+    if _is(thing, "torch.optim", "Optimizer"):
+        # It comes along in the optimizer's state, and shows which keys of a group are state too.
+        for group in thing.param_groups:
+            built = {key: value for key, value in group.items() if isinstance(value, int | float)}
+            group.setdefault(_BUILT, built)
     if _is(thing, "torch.optim.lr_scheduler", "ReduceLROnPlateau"):
         # It comes along in the scheduler's state, from which the cuts so far are worked out.
         thing.first_lrs = [group["lr"] for group in thing.optimizer.param_groups]
@@ -59,7 +64,7 @@ def state_of(thing: Any) -> Any:
 def load_state(thing: Any, state: Any) -> None:
     thing = _unwrapped(thing)
     if _is(thing, "torch.optim", "Optimizer"):
-        thing.load_state_dict(thing.state_dict() | {"state": state["state"]})
+        _load_optimizer(thing, state)
     elif _is(thing, "torch.optim.lr_scheduler", "ReduceLROnPlateau"):
         _load_plateau(thing, state)
     elif _is_scheduler(thing):
@@ -73,7 +78,29 @@ def load_state(thing: Any, state: Any) -> None:
         thing[:] = state
 
 
+_BUILT = "corral_built_with"
+_SCHEDULED = {
+    "lr",
+    "initial_lr",
+    "max_lr",
+    "min_lr",
+    "momentum",
+    "base_momentum",
+    "max_momentum",
+    "weight_decay",
+}
 _PLATEAU = "best", "num_bad_epochs", "cooldown_counter", "first_lrs", "_last_lr"
+
+
+def _load_optimizer(optimizer: Any, state: Mapping[str, Any]) -> None:
+    """Some, such as Prodigy, keep counters in their groups: the numbers there that have moved."""
+    fresh = optimizer.state_dict()
+    for group, saved in zip(fresh["param_groups"], state["param_groups"], strict=True):
+        for key, value in saved.items():
+            moved = isinstance(value, int | float) and value != saved.get(_BUILT, saved).get(key)
+            if key not in _SCHEDULED and (moved or _is(value, "torch", "Tensor")):
+                group[key] = value
+    optimizer.load_state_dict(fresh | {"state": state["state"]})
 
 
 def _steps_in(state: Mapping[str, Any]) -> int:

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from ._distributed import ProcessGroup
 
 HAZARD = "CORRAL_FORK_HAZARD"
+_EMPTY_LOOP = (
+    "note: the trial was restored from a checkpoint, and its loop may have had nothing left to do; "
+    "give the study stop: {iterations: N}, or track() what is used after the loop"
+)
 
 
 class Worker:
@@ -67,12 +71,17 @@ class Worker:
 
 
 def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
+    entered_at = trial.iteration
     try:
         outcome = trainable(trial)
     except SystemExit as exit:
         if exit.code:
             raise
         outcome = None
+    except UnboundLocalError as error:
+        if 0 < entered_at == trial.iteration:
+            raise _core.InvalidInput(f"{describe(error)}\n{_EMPTY_LOOP}") from None
+        raise
     if inspect.isclass(trainable):
         _step_until_stopped(outcome, trial)
     elif outcome is None:

@@ -41,8 +41,8 @@ class CorralCallback(Checkpoint):
     def on_train_start(self, trainer: Trainer, _: LightningModule) -> None:
         self._trainer = trainer
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-        for scheduler in schedulers:
-            _state.prepare("a scheduler", scheduler)
+        for thing in [*trainer.optimizers, *schedulers]:
+            _state.prepare("an optimizer or a scheduler", thing)
         if self.checkpoint is None:
             return
         if not self._set_aside:

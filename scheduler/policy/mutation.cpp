@@ -16,7 +16,7 @@ Value scale_by_steps(const Domain& domain, double low, double step, double numbe
 
 std::optional<Value> neighbour_in(const Choice& choice, const Value& value, double factor) {
   const auto found = std::ranges::find_if(
-      choice.values, [&](const Value& other) { return same_value(other, value); });
+      choice.values, [&](const Value& listed) { return same_value(listed, value); });
   if (found == choice.values.end()) return std::nullopt;
   const std::ptrdiff_t last = std::ssize(choice.values) - 1;
   const std::ptrdiff_t at = found - choice.values.begin();

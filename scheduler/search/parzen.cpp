@@ -79,7 +79,8 @@ Parzen::LogDensity Parzen::log_density(const Position& position) const {
 const Position* Parzen::pick(Random& random) const {
   double left = random.unit() * total_weight_;
   for (std::size_t i = 0; i < weights_.size(); ++i) {
-    if ((left -= weights_[i]) < 0) return points_[i];
+    left -= weights_[i];
+    if (left < 0) return points_[i];
   }
   return nullptr;
 }

@@ -14,6 +14,8 @@ namespace corral {
 namespace detail {
 namespace {
 
+constexpr int kMostDraws = 64;
+
 class RandomSearcher final : public Searcher {
  public:
   RandomSearcher(Axes axes, std::uint64_t seed) : axes_(std::move(axes)), seed_(seed) {}
@@ -121,7 +123,12 @@ ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, boo
 }
 
 std::optional<Config> ConfigSource::ask(int trial) {
-  if (!initial_.empty()) return axes_.draw(config_stream(seed_, trial), initial_.front());
+  if (!initial_.empty()) {
+    Config config = axes_.draw(config_stream(seed_, trial), initial_.front());
+    for (int draw = 1; draw < kMostDraws && !is_untried(config); ++draw)
+      config = axes_.draw(config_stream(seed_, trial).branch(draw), initial_.front());
+    return config;
+  }
   if (is_custom_) return searcher_->ask(trial);
   std::optional<Config> config = untried(trial);
   if (config || !may_repeat_) return config;
@@ -143,7 +150,6 @@ void ConfigSource::tell(const Observation& observation) {
 }
 
 std::optional<Config> ConfigSource::untried(int trial) {
-  constexpr int kMostDraws = 64;
   for (int draw = 0; searcher_ && draw < kMostDraws; ++draw) {
     std::optional<Config> config =
         draw == 0 ? searcher_->ask(trial) : axes_.draw(config_stream(seed_, trial).branch(draw));

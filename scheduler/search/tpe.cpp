@@ -196,6 +196,12 @@ void TpeSearcher::tell(const Observation& observation) {
   }
   tried_.insert(hash_of(ranked_[rank] = position_of(point)));
   ranks_[observation.trial] = rank;
+  for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+    const Domain& domain = axes_[axis].domain;
+    const std::optional<Value>& value = point[axis];
+    if (value && !is_constant(domain) && !lies_in(domain, *value))
+      outside_.insert(observation.trial);
+  }
   ++counts_.at(static_cast<std::size_t>(tier));
 }
 
@@ -212,8 +218,12 @@ Position TpeSearcher::position_of(const Axes::Point& point) const {
 
 std::pair<TpeSearcher::Side, TpeSearcher::Side> TpeSearcher::split(
     std::optional<Branch> branch) const {
+  // Trials outside a narrowed space give it a start. Kept for good, they could crowd out all
+  // inside.
+  const bool inside_only = ranked_.size() >= outside_.size() + count(Tier::running) + startup_;
   std::vector<std::pair<Tier, const Position*>> members;
   for (const auto& [rank, position] : ranked_) {
+    if (inside_only && outside_.contains(std::get<int>(rank))) continue;
     if (!branch || position[branch->axis] == branch->position)
       members.emplace_back(std::get<Tier>(rank), &position);
   }

@@ -64,6 +64,7 @@ class TpeSearcher final : public Searcher {
   std::map<Rank, Position> ranked_;
   std::map<int, Rank> ranks_;
   std::array<std::size_t, 4> counts_{};
+  std::set<int> outside_;
   std::set<std::size_t> tried_;  ///< Hashes of positions.
 };
 

@@ -57,7 +57,7 @@ ExitCode conclude(const StudyResult& result, bool json) {
   const bool metric_seen = std::ranges::any_of(result.trials, [&](const TrialResult& trial) {
     return trial.metrics.contains(result.metric);
   });
-  if (metric_seen || result.state == StudyState::timed_out) return ExitCode::done;
+  if (metric_seen || result.best || result.state == StudyState::timed_out) return ExitCode::done;
   if (json) std::fputs(format_best(result).c_str(), stderr);
   return ExitCode::failed;
 }

@@ -33,38 +33,50 @@ std::optional<double> number_in(std::string_view text) {
   return parse_number<double>(word);
 }
 
-/// Puts every bare word in quotes, and makes Python's quotes JSON's. What Python and printf write
-/// for a number is then text to the JSON parser, which would refuse half of it.
+bool in_word(unsigned char letter) {
+  return std::isalnum(letter) != 0 || letter == '+' || letter == '-' || letter == '.' ||
+         letter == '_';
+}
+
+/// Takes the bare word that `text` starts with. Of np.float64(0.5) or tensor(0.5, device='cuda:0'),
+/// it takes all and gives the first argument.
+std::string_view take_word(std::string_view& text) {
+  const std::string_view word(text.begin(), std::ranges::find_if_not(text, in_word));
+  text.remove_prefix(word.size());
+  const std::size_t end = text.starts_with('(') ? text.find(')') : std::string_view::npos;
+  if (end == std::string_view::npos) return word;
+  const std::string_view argument = split(text.substr(1, end - 1), ',')[0];
+  text.remove_prefix(end + 1);
+  return argument;
+}
+
+/// Takes the text in either kind of quotes that `text` starts with, and gives it as JSON would.
+std::string take_quoted(std::string_view& text) {
+  std::string inside;
+  std::size_t at = 1;
+  for (; at < text.size() && text[at] != text[0]; ++at) {
+    if (text[at] == '"') inside += '\\';
+    if (text[at] == '\\') inside += text[at++];
+    inside += text.substr(at, 1);
+  }
+  text.remove_prefix(std::min(at + 1, text.size()));
+  return inside;
+}
+
+/// Puts every bare word in quotes, and makes Python's quotes and tuples JSON's. What Python and
+/// printf write for a number is then text to the JSON parser, which would refuse half of it.
 std::string with_all_quoted(std::string_view text) {
-  const auto in_word = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '+' || letter == '-' || letter == '.' ||
-           letter == '_';
-  };
   std::string json;
-  char quote = '\0';
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char letter = text[i];
-    if (quote == '\0' && in_word(letter)) {
-      const std::string_view word(text.begin() + i,
-                                  std::find_if_not(text.begin() + i, text.end(), in_word));
-      i += word.size() - 1;
-      std::string_view value = word;
-      // Of np.float64(0.5) and tensor(0.5, device='cuda:0'), the first argument.
-      if (const std::size_t end = text.substr(i + 1).starts_with('(') ? text.find(')', i) : i;
-          end > i && end != std::string_view::npos) {
-        value = split(text.substr(i + 2, end - i - 2), ',')[0];
-        i = end;
-      }
-      json.append(1, '"').append(value).append(1, '"');
-    } else if (quote == '\0' && (letter == '(' || letter == ')')) {
-      json += letter == '(' ? '[' : ']';
-    } else if (quote == '\0' ? letter == '"' || letter == '\'' : letter == quote) {
-      quote = quote == '\0' ? letter : '\0';
-      json += '"';
-    } else if (letter == '\\') {
-      json += text.substr(i++, 2);
+  while (!text.empty()) {
+    const char letter = text[0];
+    if (in_word(letter)) {
+      json.append(1, '"').append(take_word(text)).append(1, '"');
+    } else if (letter == '"' || letter == '\'') {
+      json.append(1, '"').append(take_quoted(text)).append(1, '"');
     } else {
-      json += letter == '"' ? "\\\"" : text.substr(i, 1);
+      const std::size_t bracket = std::string_view("()").find(letter);
+      json += bracket == std::string_view::npos ? letter : "[]"[bracket];
+      text.remove_prefix(1);
     }
   }
   return json;
@@ -96,7 +108,7 @@ void LineSplitter::feed(std::string_view bytes, const Take& take) {
   }
 }
 
-ReportReader::ReportReader(std::string metric, const std::string& pattern) {
+ReportReader::ReportReader(const std::string& metric, const std::string& pattern) {
   if (pattern.empty()) return;
   pattern_ = std::make_shared<const RE2>(pattern, RE2::Quiet);
   if (!pattern_->ok()) {
@@ -107,7 +119,7 @@ ReportReader::ReportReader(std::string metric, const std::string& pattern) {
   metric_of_group_ = pattern_->CapturingGroupNames();
   if (pattern_->NamedCapturingGroups().contains(metric)) return;
   for (int group = 1; group <= pattern_->NumberOfCapturingGroups(); ++group) {
-    if (metric_of_group_.try_emplace(group, std::move(metric)).second) return;
+    if (metric_of_group_.try_emplace(group, metric).second) return;
   }
   throw InvalidInput(
       "no group captures the metric; put its number in brackets, as in 'loss: (\\S+)'");

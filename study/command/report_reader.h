@@ -39,7 +39,7 @@ class ReportReader {
  public:
   /// In `pattern`, if there is one, a named group captures the metric of that name, and the first
   /// group without a name captures `metric`. Throws InvalidInput if none would.
-  ReportReader(std::string metric, const std::string& pattern);
+  ReportReader(const std::string& metric, const std::string& pattern);
 
   /// Nothing if the line is no report. Throws Error if it is meant as one and cannot be read.
   std::optional<Metrics> read(std::string_view line) const;

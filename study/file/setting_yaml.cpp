@@ -55,7 +55,6 @@ class StrayCommaCheck final : public YAML::EventHandler {
     }
   }
 
- private:
   using Mark = const YAML::Mark&;
   using Tag = const std::string&;
 
@@ -72,6 +71,7 @@ class StrayCommaCheck final : public YAML::EventHandler {
   void OnMapStart(Mark, Tag, YAML::anchor_t, YAML::EmitterStyle::value) override {}
   void OnMapEnd() override {}
 
+ private:
   std::optional<int> start_;
 };
 

@@ -17,8 +17,6 @@ namespace {
 
 using namespace detail;
 
-constexpr int kMostForGrid = 100'000;
-
 void read_gpus(const Setting& gpus, Study& study) {
   if (gpus.is_map()) {
     if (gpus.entries({"param"}).empty()) gpus.fail("expected a count, or {param: NAME}");
@@ -105,20 +103,6 @@ void read_objective(const Setting& root, Study& study) {
   const Setting* mode = root.find("mode");
   if (mode == nullptr) root.fail("mode: missing; write 'mode: min' or 'mode: max'");
   study.mode = mode->one_of({"min", "max"}) == "min" ? Mode::min : Mode::max;
-}
-
-/// Those of the whole grid, and the initial ones that lie beside it.
-int count_trials(const Study& study) {
-  const bool has_choices = std::ranges::any_of(
-      study.space, [](const auto& entry) { return !is_constant(entry.second.domain); });
-  Search search(study.space, {study.search, study.mode, study.seed, study.initial});
-  int count = 0;
-  while (has_choices && count <= kMostForGrid && search.ask()) ++count;
-  if (count > kMostForGrid)
-    throw InvalidKey(
-        "search",
-        fmt::format("the grid has over {} configs; say how many trials to run", kMostForGrid));
-  return std::max(count, 1);
 }
 
 /// Words stay as they were typed, so that 1e-3 and 007 reach the command unchanged.
@@ -209,9 +193,9 @@ Study detail::study_from(Setting root, const std::filesystem::path& file,
   for (const std::string& assignment : overrides) root.override_with(assignment);
   Study study = read_settings(root, file, registered);
   try {
-    validated_spec(study);
+    const PlanSpec spec = validated_spec(study);
     if (root.find("trials") == nullptr && std::holds_alternative<GridSearch>(study.search))
-      study.trials = count_trials(study);
+      study.trials = trials_for_grid(spec);
   } catch (const InvalidKey& error) {
     throw InvalidInput(root.nearest(error.key()).origin() + ": " + error.what());
   }

@@ -9,14 +9,14 @@ namespace {
 
 std::atomic<int> catchers = 0;
 std::atomic<int> requests = 0;
-std::atomic<TimePoint> last_request;
+std::atomic<Clock::rep> last_request = 0;
 
 void on_signal(int number) {
   // timeout(1) and some shells signal a process and then its group, which is one request.
   constexpr std::chrono::milliseconds kEcho{20};
   if (number != SIGINT && number != SIGTERM) return;
-  const TimePoint now = Clock::now();
-  if (now - last_request.exchange(now) < kEcho) return;
+  const Clock::rep now = Clock::now().time_since_epoch().count();
+  if (Clock::duration(now - last_request.exchange(now)) < kEcho) return;
   if (++requests < 2) return;
   std::signal(SIGINT, SIG_DFL);
   std::signal(SIGTERM, SIG_DFL);
@@ -27,7 +27,7 @@ void on_signal(int number) {
 Interrupt::Interrupt() {
   if (catchers++ == 0) {
     requests = 0;
-    last_request = TimePoint();
+    last_request = 0;
   }
   struct sigaction action{};
   action.sa_handler = on_signal;

@@ -129,7 +129,7 @@ std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> r
     report_ = std::move(*report);
   }
   if (!is_command_ && replies_.size() < runs_.size()) return std::nullopt;
-  if (report != nullptr && !report_.is_new) return event::Returned{};
+  if (report != nullptr && !report_.is_new) return event::Returned{std::move(report_.metrics)};
   if (report != nullptr) return event::Reported{std::move(report_.metrics), report_.last};
   return event::Saved{
       std::ranges::all_of(parts_, [](const CheckpointPart& part) { return part.entries.empty(); })};

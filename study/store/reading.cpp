@@ -53,17 +53,17 @@ StudyResult read_records(const fs::path& folder) {
   if (result.state == StudyState::running && !had_driver && !DriverLock::is_held(folder))
     result.state = StudyState::died;
 
+  const Objective objective{
+      result.metric, result.mode,
+      setup.get<std::string>("study.judge_by") == "best" ? JudgeBy::best : JudgeBy::last};
   std::vector<TrialRecord> trials = get_trials(database);
   for (TrialRecord& trial : trials) {
     if (result.state != StudyState::running) {
       if (trial.state == TrialState::running) trial.state = TrialState::paused;
       trial.waiting_for.clear();
     }
-    result.trials.push_back(result_of(trial));
+    result.trials.push_back(result_of(trial, objective));
   }
-  const Objective objective{
-      result.metric, result.mode,
-      setup.get<std::string>("study.judge_by") == "best" ? JudgeBy::best : JudgeBy::last};
   if (const TrialRecord* best = objective.best(trials))
     result.best = describe_best(*best, objective, database, folder);
   return result;
@@ -71,7 +71,8 @@ StudyResult read_records(const fs::path& folder) {
 
 }  // namespace
 
-TrialResult result_of(const TrialRecord& trial) {
+TrialResult result_of(const TrialRecord& trial, const Objective& objective) {
+  const double cost = objective.score(trial).cost;
   return {trial.id,
           trial.state,
           trial.config,
@@ -81,7 +82,8 @@ TrialResult result_of(const TrialRecord& trial) {
           trial.gpus,
           trial.waiting_for,
           trial.failure ? std::optional(trial.failure->message) : std::nullopt,
-          trial.out_of_memory()};
+          trial.out_of_memory(),
+          std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt};
 }
 
 Setup read_setup(const fs::path& folder, const Algorithms& registered) {

@@ -9,7 +9,7 @@
 
 namespace corral::detail {
 
-TrialResult result_of(const TrialRecord& trial);
+TrialResult result_of(const TrialRecord& trial, const Objective& objective);
 
 /// Throws InvalidInput.
 Setup read_setup(const std::filesystem::path& folder, const Algorithms& registered);

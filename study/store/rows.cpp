@@ -19,10 +19,12 @@ constexpr std::array kSchema{
     "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, attempts INTEGER, failures INTEGER, "
     "seconds REAL, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, held INTEGER, "
     "cleared REAL, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, peak TEXT, gain "
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, peak "
+    "TEXT, gain "
     "TEXT)",
     "CREATE TABLE saves (trial INTEGER, author INTEGER, author_origin INTEGER, on_disk INTEGER, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, peak TEXT, gain "
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, peak "
+    "TEXT, gain "
     "TEXT)",
     "CREATE INDEX saves_by_trial ON saves (trial)",
     "CREATE TABLE reports (trial INTEGER, attempt INTEGER, origin INTEGER, iteration INTEGER, "
@@ -54,8 +56,8 @@ std::optional<Mark> mark_in(const Config& row, std::string_view column) {
 void put_row(Database& database, std::string_view table, std::vector<Value> cells,
              const Standing& standing) {
   cells.insert(cells.end(), {standing.origin, standing.iterations, standing.config.entries(),
-                             exact_metrics(standing.metrics), standing.step, cell_of(standing.peak),
-                             cell_of(standing.gain)});
+                             exact_metrics(standing.metrics), standing.step, cell_of(standing.last),
+                             cell_of(standing.peak), cell_of(standing.gain)});
   std::string marks = "?";
   for (std::size_t i = 1; i < cells.size(); ++i) marks += ", ?";
   database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);
@@ -64,8 +66,8 @@ void put_row(Database& database, std::string_view table, std::vector<Value> cell
 Standing standing_in(const Config& row) {
   return {row.get<int>("origin"),  row.get<std::int64_t>("iterations"),
           json_in(row, "config"),  metrics_in(json_in(row, "metrics")),
-          row.get<double>("step"), mark_in(row, "peak"),
-          mark_in(row, "gain")};
+          row.get<double>("step"), mark_in(row, "last"),
+          mark_in(row, "peak"),    mark_in(row, "gain")};
 }
 
 TrialRecord trial_in(const Config& row) {

@@ -42,6 +42,8 @@ void Progress::began(const std::vector<TrialRecord>& earlier) const {
   print(fmt::format("Resuming, with {} finished and {} unfinished\n",
                     count_of(std::ranges::count_if(earlier, &TrialRecord::finished), "trial"),
                     std::ranges::count_if(earlier, std::not_fn(&TrialRecord::finished))));
+  if (std::ssize(earlier) == study_.trials && std::ranges::all_of(earlier, &TrialRecord::finished))
+    print("Finished trials stay as they are, whatever has changed. --trials adds new ones\n");
 }
 
 void Progress::placed(const TrialRecord& trial, const Placement& placement) {
@@ -141,7 +143,8 @@ void Progress::tick(const Plan& plan) {
   std::size_t finished = 0;
   for (const TrialRecord& trial : plan.trials()) {
     finished += trial.finished() ? 1 : 0;
-    if (!trial.finished() && in_play.size() < kMostRows) in_play.push_back(result_of(trial));
+    if (!trial.finished() && in_play.size() < kMostRows)
+      in_play.push_back(result_of(trial, plan.spec().objective));
   }
   say(fmt::format("{} of {} finished\n{}", finished, count_of(study_.trials, "trial"),
                   trim(format_trials(in_play, study_.metric))));

@@ -52,6 +52,7 @@ Value trial_json(const TrialResult& trial) {
                     {"state", std::string(to_string(trial.state))},
                     {"config", trial.config.entries()},
                     {"metrics", map_of(trial.metrics)},
+                    {"score", trial.score ? Value(*trial.score) : Value()},
                     {"iterations", trial.iterations},
                     {"attempts", trial.attempts},
                     {"gpus", list_of(trial.gpus)},
@@ -70,10 +71,12 @@ std::string format_trials(const std::vector<TrialResult>& trials, const std::str
   }
   std::vector<TableRow> rows{{"trial", "state", "gpus", "iterations", metric, "config"}};
   for (const TrialResult& trial : trials) {
-    const auto score = trial.metrics.find(metric);
+    const auto latest = trial.metrics.find(metric);
+    const std::optional<double> score =
+        trial.score || latest == trial.metrics.end() ? trial.score : latest->second;
     rows.push_back({std::to_string(trial.id), std::string(to_string(trial.state)),
                     trial.gpus.empty() ? "-" : join(trial.gpus), std::to_string(trial.iterations),
-                    score == trial.metrics.end() ? "-" : fmt::format("{:.4g}", score->second),
+                    score ? fmt::format("{:.4g}", *score) : "-",
                     distinguishing_part(trial.config, varied)});
   }
   return format_table(std::move(rows));

@@ -85,3 +85,35 @@ def test_ctrl_c_raises_after_a_checkpoint_and_the_same_process_carries_on(tmp_pa
         process.send_signal(signal.SIGINT)
         assert process.communicate()[0] == "True\n"
     assert [report["attempt"] for report in reports(tmp_path)][-3:] == [1, 2, 2]
+
+
+TORCH_IN_A_NOTEBOOK = """
+import dataclasses, os, sys, corral, torch, torch.distributed as dist
+
+@dataclasses.dataclass
+class Notes:
+    epochs: int = 0
+
+def train(trial):
+    torch.backends.cudnn.benchmark = trial.config["benchmark"]
+    dist.barrier()
+    kept, optimizer = {"notes": Notes()}, torch.optim.SGD([torch.zeros(1)])
+    trial.track(kept=kept, optimizer=optimizer)
+    for epoch in range(trial.iteration, 4):
+        assert epoch != 2 or os.environ["CORRAL_ATTEMPT"] == "2"
+        group = optimizer.param_groups[0]
+        group["k"] = group.get("k", 0) + 1
+        kept["notes"].epochs += 1
+        trial.report(group["k"] + kept["notes"].epochs)
+    return {"test": 1}
+
+result = corral.run(train, metric="score", mode="max", simulate=1, out=sys.argv[1],
+                    space={"benchmark": True}, checkpoint={"every": 1}, max_failures=1)
+print(result.trials[0].metrics, result.best.iteration, result.best.load("kept"))
+"""
+
+
+def test_a_notebooks_modules_and_classes_and_an_optimizers_counters_survive_a_retry(tmp_path):
+    arguments = [sys.executable, "-c", TORCH_IN_A_NOTEBOOK, tmp_path]
+    printed = subprocess.run(arguments, stdout=subprocess.PIPE, text=True).stdout
+    assert printed == "{'score': 8.0, 'test': 1.0} 4 {'notes': Notes(epochs=4)}\n"

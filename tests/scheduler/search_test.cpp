@@ -205,6 +205,10 @@ TEST(Tpe, LearnsFromARoundWhoseSpaceWasWiderOrNarrower) {
   const auto outcome = [](double x) {
     return Observation{.state = TrialState::completed, .cost = std::abs(x - 0.7)};
   };
+  const auto best_is_outside = [&](double x) {
+    return x < 0.2 ? Observation{.state = TrialState::completed, .cost = -1} : outcome(x);
+  };
+  EXPECT_GT(share_near(0.7, {0.5, 1}, best_is_outside), 0.6);
   EXPECT_GT(share_near(0.7, {-2, 3}, outcome), 0.6);
   EXPECT_GT(share_near(0.7, {0.2, 0.65}, outcome), 0.6);
 }

@@ -115,6 +115,14 @@ TEST(StopRules, ATargetAPlateauOrTheTimeCompletesATrial) {
   EXPECT_NEAR(timed.run_time.count(), 6, 1.2) << "an iteration takes 1 to 2 s";
 }
 
+TEST(Score, IsThatOfTheLastReportThatHasTheMetric) {
+  const PlanSpec spec = spec_of(Fifo(), 3);
+  Simulation simulation(spec, 1, {}, [](int, const Config&, Model& model) {
+    return Metrics{{model.steps < 3 ? "score" : "test", model.steps}};
+  });
+  EXPECT_EQ(spec.objective.score(simulation.run().at(0)).cost, -2);
+}
+
 TEST(Plan, ASearcherThatLearnsIsAskedOnlyWhenThereIsRoom) {
   struct Spy : Searcher {
     std::optional<Config> ask(int trial) override {

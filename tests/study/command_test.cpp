@@ -12,9 +12,7 @@ namespace corral::test {
 namespace {
 
 using namespace detail;
-using ::testing::Each;
 using ::testing::IsSupersetOf;
-using ::testing::Pair;
 using ::testing::StartsWith;
 
 TEST(Placeholders, FillOnlyNamesInBraces) {

@@ -89,6 +89,12 @@ space: {x: {int: [1, 2]}, extra: {const: 1, when: {x: 2}}})");
   EXPECT_THAT(each(result(), &TrialResult::iterations), ElementsAre(3, 1));
 }
 
+TEST_F(Tuning, AGridThatIsWidenedOnResumeRunsWhatIsNew) {
+  run("steady", "search: grid\nspace: {x: {choice: [1, 2]}}\nstop: {iterations: 1}");
+  run_corral({"resume", path("out"), "--set", "space.x={choice: [3, 2, 1]}"});
+  EXPECT_THAT(each(result(), &TrialResult::score), ElementsAre(1, 2, 3));
+}
+
 TEST_F(Tuning, TpeInTwoRoundsGivesTheConfigsOfOne) {
   const std::string rest =
       "search: {tpe: {startup: 3}}\nspace: {x: {uniform: [0, 1]}}\ninitial: [{x: 0.5}]\nstop: "
