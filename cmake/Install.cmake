@@ -13,7 +13,7 @@ endfunction()
 
 corral_export(corralTargets ${CORRAL_LAYERS} corral)
 if(CORRAL_WITH_TORCH)
-  corral_export(corralTorchTargets tensor_files torch)
+  corral_export(corralTorchTargets data torch)
 endif()
 
 install(TARGETS corral_program)

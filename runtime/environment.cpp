@@ -5,6 +5,9 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+
 namespace corral::detail {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the header states when these may be called.
@@ -20,6 +23,13 @@ void set_env(const std::string& name, const std::string& value) {
 
 void unset_env(const std::string& name) { ::unsetenv(name.c_str()); }
 // NOLINTEND(concurrency-mt-unsafe)
+
+Seconds duration_from_env(const std::string& name, Seconds otherwise) {
+  const std::string text = get_env(name).value_or("");
+  if (text.empty()) return otherwise;
+  if (const auto duration = parse_duration(text)) return *duration;
+  throw InvalidInput(name + " is '" + text + "'; it must be a time, such as 90 or 10m");
+}
 
 Environment current_environment() {
   Environment variables;

@@ -19,11 +19,12 @@ void resize_shared_memory(const Fd& memory, std::size_t size_bytes) {
   }
 }
 
-Mapping::Mapping(const Fd& memory, std::size_t size_bytes, Access access) {
+Mapping::Mapping(const Fd& memory, std::size_t size_bytes, Access access, std::size_t offset) {
   if (size_bytes == 0) return;
   int flags = access == Access::fill ? MAP_SHARED | MAP_POPULATE : MAP_SHARED;
   if (access == Access::copy_on_write) flags = MAP_PRIVATE | MAP_NORESERVE;
-  void* address = ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, flags, memory.get(), 0);
+  void* address = ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, flags, memory.get(),
+                         static_cast<off_t>(offset));
   if (address == MAP_FAILED) throw_errno("cannot map shared memory");
   bytes_ = {static_cast<std::byte*>(address), size_bytes};
 }

@@ -14,7 +14,7 @@ Fd create_shared_memory(std::size_t size_bytes);
 
 void resize_shared_memory(const Fd& memory, std::size_t size_bytes);
 
-/// Maps the start of a memfd for as long as it lives.
+/// Maps part of a memfd for as long as it lives.
 class Mapping {
  public:
   enum class Access : std::uint8_t {
@@ -23,7 +23,8 @@ class Mapping {
     fill,           ///< Pages are mapped at once: for a caller about to write all of them.
   };
 
-  Mapping(const Fd& memory, std::size_t size_bytes, Access access);
+  /// `offset` is a whole number of pages.
+  Mapping(const Fd& memory, std::size_t size_bytes, Access access, std::size_t offset = 0);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();

@@ -71,6 +71,9 @@ class Plan {
   /// Why it starts no more trials, once that is so.
   std::optional<StudyState> winding_up() const { return winding_up_; }
 
+  /// Whether the trial will be told to leave at its next report, whatever that holds.
+  bool must_stop(int trial) const { return !live_.contains(trial) || winding_up_; }
+
   const std::vector<TrialRecord>& trials() const { return trials_; }
   const PlanSpec& spec() const { return spec_; }
   const CheckpointLedger& checkpoints() const { return ledger_; }

@@ -19,7 +19,7 @@ struct Study {
   std::string trainable{};
   std::string python{};  ///< In place of `trainable`. `program` is then the interpreter.
   std::vector<std::string> command{};  ///< In place of `program` and `trainable`.
-  std::filesystem::path directory{};   ///< Where either runs. By default, the current one.
+  std::filesystem::path directory{};   ///< Where trials run. By default, the current one.
   std::map<std::string, std::string> env{};
   std::string metric_pattern{};
   std::string metric{};

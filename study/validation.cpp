@@ -127,8 +127,6 @@ PlanSpec validated_spec(const Study& study) {
   if (study.command.empty()) {
     require(study.metric_pattern.empty(), "metric_pattern",
             "only a command's output is matched; remove it");
-    require(study.directory.empty() || !study.python.empty(), "directory",
-            "a C++ trainable has none; remove it");
   } else {
     validate_command(study, *policy);
   }
@@ -154,6 +152,12 @@ void check_fit(const PlanSpec& spec, const Topology& node, const TrialRecord& tr
 }
 
 void check_trial_code(const Study& study, const Cluster& cluster) {
+  if (!study.directory.empty() && !std::filesystem::is_directory(study.directory)) {
+    throw InvalidKey("directory",
+                     fmt::format("the trials' folder {} is not there; name another with --set "
+                                 "directory=FOLDER",
+                                 study.directory.string()));
+  }
   if (!study.command.empty()) {
     check_key("command", [&] { check_runnable(study); });
     return;

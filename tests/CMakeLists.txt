@@ -26,10 +26,12 @@ corral_test_program(core_tests
   scheduler/plan_test.cpp scheduler/search_test.cpp scheduler/stopping_test.cpp
   scheduler/topology_file_test.cpp
   actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
+  trainers/array_files_test.cpp trainers/batching_test.cpp trainers/services_test.cpp
   trainers/trainable_test.cpp
   study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp study/failure_test.cpp
   study/gpu_sharing_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp
   study/tuning_test.cpp)
+target_link_libraries(core_tests PRIVATE corral_data)
 add_dependencies(core_tests ask_and_tell custom_policy dry_run line_fit parameter_server)
 
 add_subdirectory(fuzz)
@@ -37,16 +39,17 @@ add_subdirectory(stand_ins)
 
 if(CORRAL_WITH_TORCH)
   corral_test_program(torch_tests
-    torch/main.cpp torch/data_parallel_test.cpp torch/gpu_test.cpp torch/state_test.cpp)
+    torch/main.cpp torch/data_parallel_test.cpp torch/examples_test.cpp torch/gpu_test.cpp
+    torch/loader_test.cpp torch/state_test.cpp torch/update_test.cpp)
   target_link_libraries(torch_tests PRIVATE corral::torch)
-  add_dependencies(torch_tests fashion)
+  add_dependencies(torch_tests fashion hogwild resnet)
 endif()
 
 if(CORRAL_WITH_PYTHON)
-  foreach(name driver examples frameworks trial)
+  foreach(name driver examples frameworks resnet trial)
     add_test(NAME Python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
                                          ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
     set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 COST 100
-                         ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+                         ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CORRAL_BIN=${PROJECT_BINARY_DIR}/bin")
   endforeach()
 endif()

@@ -11,11 +11,6 @@
 namespace corral::detail {
 namespace {
 
-Seconds first_report_timeout() {
-  return Seconds(
-      parse_number<double>(get_env("CORRAL_FIRST_REPORT_TIMEOUT").value_or("")).value_or(30));
-}
-
 /// Reading a group counts as reading all that is in it.
 bool covers(const std::set<std::string>& keys_read, const std::string& key) {
   return std::ranges::any_of(keys_read, [&](const std::string& read) {
@@ -52,11 +47,51 @@ void Attempt::run(const TrainFunction& train) {
     configure_ = nullptr;
     try {
       train(trial);
-    } catch (const Unwind&) {
-      continue;
+      if (!exit_) collective().meet(HostCollective::Step::finish);
+    } catch (const Unwind&) {  // NOLINT(bugprone-empty-catch): exit_ says why.
     }
-    if (!exit_) collective().meet(HostCollective::Step::finish);
+    release_held();
   } while (exit_ == Exit::restart);
+}
+
+void Attempt::hold_until_all_leave(std::shared_ptr<void> resource) {
+  services_.held.push_back(std::move(resource));
+}
+
+void Attempt::release_held() {
+  if (services_.held.empty()) return;
+  collective().meet(HostCollective::Step::finish);
+  services_.held.clear();
+  collective().reuse_shared();
+}
+
+/// Rank 0 asks the driver now and then, and waits for the answer only as long as an idle one takes.
+bool Attempt::stop_requested() {
+  constexpr Seconds kPeriod{0.05};
+  constexpr Seconds kRoundTrip{0.001};
+  if (collective().rank() == 0 && !stop_answer_ && Clock::now() >= next_stop_question_) {
+    stop_answer_ = desk_.call<&TrialDesk::must_stop>(spec_.trial);
+    next_stop_question_ = deadline_after(kPeriod);
+    wait(std::vector{*stop_answer_}, 1, kRoundTrip);
+  }
+  const bool answered = stop_answer_ && stop_answer_->ready();
+  const bool requested = answered && stop_answer_->get();
+  if (answered && !requested) stop_answer_.reset();
+  return collective().any(requested);
+}
+
+Ref Attempt::shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack) {
+  Ref value = desk_.call<&TrialDesk::ask_shared>(name, spec_.trial).get();
+  if (value) return value;
+  const auto give = [&] { desk_.call<&TrialDesk::give_shared>(name, spec_.trial, value).get(); };
+  try {
+    value = pack(Access::ref_of(desk_)->endpoint());
+  } catch (...) {
+    give();
+    throw;
+  }
+  give();
+  return value;
 }
 
 void Attempt::track(TrackedState state) {
@@ -75,8 +110,10 @@ void Attempt::report(const Metrics& metrics, bool last) {
   // Ranks that never report and never exchange anything look just like slow ones. But it is rank 0
   // that people let report alone, and that shows at the trial's very first report.
   const bool may_be_alone = collective().rank() == 0 && iteration_ == 0;
-  collective().meet(HostCollective::Step::report,
-                    may_be_alone ? deadline_after(first_report_timeout()) : kNever);
+  collective().meet(
+      HostCollective::Step::report,
+      may_be_alone ? deadline_after(duration_from_env("CORRAL_FIRST_REPORT_TIMEOUT", Seconds(30)))
+                   : kNever);
   collective().set_reports(++iteration_);
   obey(submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last}));
 }
@@ -114,12 +151,11 @@ void Attempt::restore(StartingPoint start) {
       configure_ &&
       std::ranges::all_of(changed_keys(spec_.start.config, start.config),
                           [&](const std::string& key) { return covers(configured_keys_, key); });
-  double objections = can_stay ? 0 : 1;
-  collective().sum(std::span(&objections, 1));
+  const bool must_restart = collective().any(!can_stay);
 
   spec_.start = std::move(start);
   open_starting_point();
-  if (objections > 0 || !restored_) unwind(Exit::restart);
+  if (must_restart || !restored_) unwind(Exit::restart);
   for (const TrackedState& state : tracked_) state.load(*restored_);
   configure_with(configure_);
 }

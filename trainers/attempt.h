@@ -25,6 +25,9 @@ void refuse_shared_gpus(const Trial& trial);
 struct RankServices {
   HostCollective collective;
   std::shared_ptr<void> tensor_collective;  ///< Belongs to trainers/torch. It is slow to set up.
+
+  /// What other ranks use. If this one throws, it stays until the group is killed.
+  std::vector<std::shared_ptr<void>> held;
 };
 
 /// One rank's side of an attempt: runs the trainable, and carries out the driver's verdicts.
@@ -55,6 +58,14 @@ class Attempt {
 
   void report(const Metrics& metrics, bool last);
 
+  bool stop_requested();
+
+  /// The buffer of the value with this name. `pack` makes it, if no rank of any trial has.
+  Ref shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack);
+
+  /// Keeps `resource` until every rank has left the trainable. All ranks must call it.
+  void hold_until_all_leave(std::shared_ptr<void> resource);
+
   /// For a trainable that has returned and whose tracked state is still there: completes the trial
   /// with that state. Rank 0's `metrics` are a last report. Without the study's metric, they and
   /// the state belong to the report before.
@@ -63,6 +74,7 @@ class Attempt {
  private:
   enum class Exit : std::uint8_t { leave, restart };
 
+  void release_held();
   Verdict submit(decltype(Submission::body) body) const;
   void obey(Verdict verdict);
   CheckpointPart save() const;
@@ -82,6 +94,9 @@ class Attempt {
   std::set<std::string> configured_keys_;
   std::optional<Exit> exit_;
   int swallowed_ = 0;
+
+  std::optional<Future<bool>> stop_answer_;
+  TimePoint next_stop_question_;
 };
 
 }  // namespace corral::detail

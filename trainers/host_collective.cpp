@@ -19,14 +19,14 @@
 namespace corral::detail {
 namespace {
 
-// The arena is a header, a slot for each rank, and one more slot for results.
-constexpr std::size_t kHeaderBytes = std::size_t{32} << 10U;
+// The arena is a header, a slot for each rank, one more for results, and what `share` adds.
+constexpr std::size_t kLargestPageBytes = std::size_t{64} << 10U;
+constexpr std::size_t kHeaderBytes = kLargestPageBytes;
 constexpr std::size_t kSlotBytes = std::size_t{2} << 20U;
 
 constexpr std::string_view kRemedy =
     "every rank must call report(), and make every exchange, the same number of times and in the "
-    "same "
-    "order; do not put them under 'if (rank == 0)'";
+    "same order; do not put them under 'if (rank == 0)'";
 
 std::size_t grow_arena(const Fd& arena, int ranks) {
   const std::size_t size_bytes = kHeaderBytes + ((ranks + 1) * kSlotBytes);
@@ -59,7 +59,10 @@ struct HostCollective::Header {
 };
 
 HostCollective::HostCollective(const Fd& arena, int rank, int size)
-    : rank_(rank), size_(size), memory_(arena, grow_arena(arena, size), Mapping::Access::write) {
+    : rank_(rank),
+      size_(size),
+      arena_(arena.duplicate()),
+      memory_(arena, grow_arena(arena, size), Mapping::Access::write) {
   static_assert(sizeof(Header) <= kHeaderBytes);
 }
 
@@ -104,9 +107,37 @@ void HostCollective::broadcast(std::span<std::byte> bytes) {
   }
 }
 
+bool HostCollective::any(bool holds) {
+  const std::uint32_t round = header().round;
+  barrier({.step = Step::poll, .vote = holds});
+  const auto voted = [&](const Header::Rank& rank) { return rank.operations.at(round % 2).vote; };
+  return holds || std::ranges::any_of(std::span(header().ranks).first(size_), voted);
+}
+
+std::shared_ptr<Mapping> HostCollective::share(std::size_t size_bytes) {
+  const Operation operation{Step::share, static_cast<std::int64_t>(size_bytes)};
+  const std::size_t offset = memory_.bytes().size() + shared_bytes_;
+  shared_bytes_ += size_bytes + (-size_bytes % kLargestPageBytes);
+  most_shared_bytes_ = std::max(most_shared_bytes_, shared_bytes_);
+  barrier(operation);  // A rank that is still starting would set the arena's size back.
+  resize_shared_memory(arena_, memory_.bytes().size() + most_shared_bytes_);
+  return std::make_shared<Mapping>(arena_, size_bytes, Mapping::Access::write, offset);
+}
+
+void HostCollective::fail(std::string cause) {
+  failure_ = std::move(cause);
+  failed_ = true;
+  wake_all(header().round);
+}
+
+void HostCollective::throw_if_failed() const {
+  if (failed_) throw Error(failure_);
+}
+
 void HostCollective::count_device_operation() { ++header().ranks.at(rank_).device_operations; }
 
 void HostCollective::barrier(Operation operation, TimePoint deadline) {
+  throw_if_failed();
   if (size_ == 1) return;
   operation.reports = reports_;
   Header& shared = header();
@@ -119,6 +150,7 @@ void HostCollective::barrier(Operation operation, TimePoint deadline) {
   }
   while (shared.round == round) {
     sleep_while_equal(shared.round, round);
+    throw_if_failed();
     check_device_operations(operation, round);
     if (shared.round == round && Clock::now() > deadline) {
       throw Error(
@@ -164,8 +196,11 @@ std::string HostCollective::describe(Operation operation) {
     return fmt::format("makes report number {}", operation.reports + 1);
   if (operation.step == Step::finish)
     return fmt::format("has returned after {}", count_of(operation.reports, "report"));
-  return fmt::format("{} {} after {}", operation.step == Step::sum ? "averages" : "broadcasts",
-                     format_bytes(operation.size_bytes), count_of(operation.reports, "report"));
+  const std::string after = "after " + count_of(operation.reports, "report");
+  if (operation.step == Step::poll) return "asks whether to stop or restore, " + after;
+  const char* verb = operation.step == Step::share ? "shares" : "broadcasts";
+  if (operation.step == Step::sum) verb = "averages";
+  return fmt::format("{} {} {}", verb, format_bytes(operation.size_bytes), after);
 }
 
 }  // namespace corral::detail

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -16,7 +18,7 @@ namespace corral::detail {
 /// them. Death is not its concern: the keeper ends the whole group.
 class HostCollective {
  public:
-  enum class Step : std::uint8_t { report, finish, sum, broadcast };
+  enum class Step : std::uint8_t { report, finish, sum, broadcast, share, poll };
 
   HostCollective(const Fd& arena, int rank, int size);
 
@@ -38,6 +40,17 @@ class HostCollective {
   /// Gives every rank the bytes of rank 0.
   void broadcast(std::span<std::byte> bytes);
 
+  /// Whether `holds` on any rank.
+  bool any(bool holds);
+
+  /// Memory that all ranks write, with unspecified contents. It is theirs until `reuse_shared`.
+  std::shared_ptr<Mapping> share(std::size_t size_bytes);
+  void reuse_shared() { shared_bytes_ = 0; }
+
+  /// Makes this rank's current and later operations throw. Any one thread may call it, once.
+  void fail(std::string cause);
+  void throw_if_failed() const;
+
   /// Counts a collective that goes through the GPUs, so that a rank stuck in one is noticed.
   void count_device_operation();
 
@@ -45,8 +58,9 @@ class HostCollective {
   struct Header;
   struct Operation {
     Step step;
-    std::int64_t size_bytes;
+    std::int64_t size_bytes = 0;
     std::int64_t reports = 0;  ///< That the rank has made. `barrier` fills it in.
+    bool vote = false;
   };
 
   template <class T>
@@ -61,7 +75,12 @@ class HostCollective {
   int rank_;
   int size_;
   std::int64_t reports_ = 0;
+  Fd arena_;
   Mapping memory_;
+  std::size_t shared_bytes_ = 0;
+  std::size_t most_shared_bytes_ = 0;
+  std::string failure_;
+  std::atomic<bool> failed_ = false;
 };
 
 }  // namespace corral::detail

@@ -33,6 +33,13 @@ double Trial::mean(double total, double count) {
   return sums[0] / sums[1];
 }
 
+detail::Ref Trial::shared_buffer(const std::string& name,
+                                 const std::function<detail::Ref(detail::Endpoint&)>& pack) {
+  return attempt_.shared(name, pack);
+}
+
+bool Trial::stop_requested() { return attempt_.stop_requested(); }
+
 void Trial::report(const Metrics& metrics) { attempt_.report(metrics, /*last=*/false); }
 
 void Trial::finish(const Metrics& metrics) { attempt_.report(metrics, /*last=*/true); }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <type_traits>
 
 #include "corral/runtime/config.h"
 #include "corral/trainers/checkpoint.h"
@@ -49,6 +50,22 @@ class Trial {
   /// The general form. `load` is called now if the trial is being restored.
   void track(std::function<void(Checkpoint&)> save, std::function<void(const Checkpoint&)> load);
 
+  /// A value that all trials of the node share, such as a data set. One rank of one trial calls
+  /// `load`; the others wait, and map its tensors and SharedArrays without a copy. It is kept until
+  /// the run ends, so `name` must tell apart all that `load` depends on.
+  template <class Load, class T = std::invoke_result_t<Load>>
+  T shared(const std::string& name, const Load& load) {
+    const detail::Ref buffer = shared_buffer(name, [&](detail::Endpoint& endpoint) {
+      const T value = load();
+      return detail::pack_shared(endpoint, [&](Writer& writer) { writer.write(value); });
+    });
+    return detail::unpack_shared(buffer).root().template read<T>();
+  }
+
+  /// Whether the trial will be stopped at its next report, as after Ctrl-C, so that a long
+  /// iteration can be cut short. Every rank must call it, and all get the same answer.
+  bool stop_requested();
+
   /// The sum of `total` over the ranks, divided by the sum of `count`. Every rank must call it.
   double mean(double total, double count = 1);
 
@@ -63,6 +80,9 @@ class Trial {
  private:
   friend class detail::Attempt;
   explicit Trial(detail::Attempt& attempt) : attempt_(attempt) {}
+
+  detail::Ref shared_buffer(const std::string& name,
+                            const std::function<detail::Ref(detail::Endpoint&)>& pack);
 
   detail::Attempt& attempt_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -9,6 +10,7 @@
 
 #include "corral/actors/handle.h"
 #include "corral/trainers/checkpoint.h"
+#include "corral/trainers/shared_values.h"
 
 /// What the driver and a trial's ranks say to each other.
 
@@ -29,6 +31,7 @@ struct AttemptSpec {
   std::filesystem::path folder;
   StartingPoint start;
   std::string metric;
+  std::filesystem::path directory;  ///< To run in. Empty leaves that to the program.
 };
 
 /// The one answer that all ranks get.
@@ -60,23 +63,44 @@ struct Submission {
   std::variant<RankReport, CheckpointPart, Remark> body;
 };
 
-/// The actor in the driver that ranks call. It only queues; the driver answers when all have come.
+/// The actor in the driver that ranks call. It queues submissions, which the driver answers
+/// when all have come.
 class TrialDesk {
  public:
   using Waiting = std::pair<Submission, Reply<Verdict>>;
 
   static constexpr auto interface() {
-    return Actor<TrialDesk()>("TrialDesk").method<&TrialDesk::submit>("submit");
+    return Actor<TrialDesk()>("TrialDesk")
+        .method<&TrialDesk::submit>("submit")
+        .method<&TrialDesk::must_stop>("must_stop")
+        .method<&TrialDesk::ask_shared>("ask_shared")
+        .method<&TrialDesk::give_shared>("give_shared");
   }
+
+  explicit TrialDesk(std::function<bool(int)> must_stop) : must_stop_(std::move(must_stop)) {}
 
   void submit(Reply<Verdict> reply, Submission submission) {
     queue_.emplace_back(std::move(submission), std::move(reply));
   }
 
+  bool must_stop(int trial) const { return must_stop_(trial); }
+
+  void ask_shared(Reply<Ref> reply, const std::string& name, int trial) {
+    shared_.ask(name, trial, std::move(reply));
+  }
+
+  void give_shared(const std::string& name, int trial, Ref value) {
+    shared_.give(name, trial, std::move(value));
+  }
+
+  void forget(int trial) { shared_.forget(trial); }
+
   std::vector<Waiting> take() { return std::exchange(queue_, {}); }
 
  private:
+  std::function<bool(int)> must_stop_;
   std::vector<Waiting> queue_;
+  SharedValues shared_;
 };
 
 }  // namespace corral::detail

@@ -13,7 +13,8 @@ namespace corral::detail {
 TrialHost::TrialHost(const Trainables* trainables)
     : trainables_(*trainables),
       services_{HostCollective(current_rank().arena, this_actor::rank(), this_actor::group_size()),
-                nullptr} {}
+                nullptr,
+                {}} {}
 
 std::vector<std::string> TrialHost::trainables() const {
   if (!trainables_.load_error.empty()) throw Error(trainables_.load_error);
@@ -25,6 +26,7 @@ void TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
     if (std::ranges::count(trainables(), spec.trainable) == 0)
       throw Error("the program no longer has the trainable " + spec.trainable);
     const TrainFunction& train = trainables_.by_name.at(spec.trainable);
+    if (!spec.directory.empty()) std::filesystem::current_path(spec.directory);
     Attempt(std::move(spec), std::move(desk), services_).run(train);
   } catch (...) {
     // The log gets all of it. The study's record does without LibTorch's stack trace.

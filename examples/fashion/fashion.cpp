@@ -1,7 +1,10 @@
 // A small convolutional network on Fashion-MNIST (Xiao, Rasul and Vollgraf 2017), data-parallel
-// across its trial's GPUs. study.yaml tunes it with Population Based Training.
+// across its trial's GPUs. study.yaml tunes it with Population Based Training, and tpe_asha.yaml
+// with TPE and ASHA.
 
 #include <corral/torch.h>
+
+#include "../fashion_data.h"
 
 namespace {
 
@@ -14,20 +17,15 @@ nn::Sequential make_network() {
       nn::ReLU(), nn::Flatten(), nn::Linear(32 * 7 * 7, 32), nn::ReLU(), nn::Linear(32, 10));
 }
 
-/// `part` is "train", or "t10k" for the images that are held out.
-corral::Samples read_fashion(const corral::Config& config, const std::string& part) {
-  const std::string prefix = config.get<std::string>("data") + "/" + part;
-  return {corral::read_idx(prefix + "-images-idx3-ubyte.gz").unsqueeze(1),
-          corral::read_idx(prefix + "-labels-idx1-ubyte.gz").to(torch::kLong)};
-}
-
 class Classifier : public corral::TorchTrainable {
  public:
   explicit Classifier(corral::Trial& trial)
       : TorchTrainable(trial),
-        training_(
-            loader(read_fashion(trial.config(), "train"), trial.config().get<int>("batch_size"))),
-        held_out_(shard(read_fashion(trial.config(), "t10k"), 250)) {
+        training_(loader(
+            shared_fashion(trial, "train"),
+            {.batch_size = trial.config().get<int>("batch_size"), .images = corral::Images()})),
+        held_out_(
+            shard(shared_fashion(trial, "t10k"), {.batch_size = 250, .images = corral::Images()})) {
     track(model_);
     track(optimizer_);
   }
@@ -43,7 +41,8 @@ class Classifier : public corral::TorchTrainable {
     torch::Tensor total_loss = torch::zeros({}, device());
     for (int i = 0; i < steps_; ++i) {
       const corral::Samples batch = training_.next();
-      const torch::Tensor loss = nn::functional::cross_entropy(predict(batch), batch.targets);
+      const torch::Tensor loss =
+          nn::functional::cross_entropy(model_->forward(batch.inputs), batch.targets);
       optimizer_.zero_grad();
       loss.backward();  // Also averages the gradients over the ranks.
       optimizer_.step();
@@ -53,26 +52,22 @@ class Classifier : public corral::TorchTrainable {
   }
 
  private:
-  torch::Tensor predict(const corral::Samples& batch) {
-    return model_->forward(batch.inputs / 255.0);
-  }
-
   double accuracy() {
     const torch::NoGradGuard no_grad;
     model_->eval();
     double correct = 0;
     double count = 0;
-    for (const corral::Samples& batch : held_out_) {
-      correct += predict(batch).argmax(1).eq(batch.targets).sum().item<double>();
+    for (const corral::Samples& batch : held_out_.epoch()) {
+      correct += model_->forward(batch.inputs).argmax(1).eq(batch.targets).sum().item<double>();
       count += static_cast<double>(batch.size());
     }
     return trial().mean(correct, count);
   }
 
   nn::Sequential model_ = make_network();
-  torch::optim::SGD optimizer_{model_->parameters(), /*lr=*/0};
+  corral::FusedSgd optimizer_{model_->parameters(), /*lr=*/0};
   corral::Loader training_;
-  std::vector<corral::Samples> held_out_;
+  corral::Loader held_out_;
   int steps_ = 0;
 };
 

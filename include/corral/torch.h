@@ -5,4 +5,5 @@
 #include <torch/torch.h>
 
 #include "corral/corral.h"
+#include "corral/trainers/torch/optimizers.h"
 #include "corral/trainers/torch/torch_trial.h"

@@ -116,6 +116,7 @@ void bind_trial(nb::module_& module) {
              return token;
            })
       .def("mean", &Trial::mean, nb::call_guard<nb::gil_scoped_release>())
+      .def("stop_requested", &Trial::stop_requested, nb::call_guard<nb::gil_scoped_release>())
       .def("track", [=](Trial& self, const Hook& save,
                         const Hook& load) { self.track(on_checkpoint(save), on_checkpoint(load)); })
       .def("report",

@@ -59,6 +59,10 @@ class Trial:
         """The sum of `total` over the ranks, divided by that of `count`. All ranks must call it."""
         return self._native.mean(_number(total), _number(count))
 
+    def stop_requested(self) -> bool:
+        """Whether the trial will be stopped at its next report. All ranks must call it."""
+        return self._native.stop_requested()
+
     def track(self, *, per_rank: bool = False, **things: Any) -> None:
         """Saves these in every checkpoint, and loads them now if the trial is being restored.
 

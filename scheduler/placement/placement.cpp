@@ -121,7 +121,8 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
   }
   if (request.gpus > 0 && rank_count(request) > request.gpus) {
     placement.warnings.push_back(fmt::format(
-        "{} ranks share {}, which NCCL refuses; data-parallel training needs a GPU for each rank",
+        "{} ranks share {}, which suits Hogwild; NCCL refuses it, so data-parallel training needs "
+        "a GPU for each rank",
         rank_count(request), count_of(request.gpus, "GPU")));
   }
   return placement;

@@ -101,10 +101,6 @@ fs::path locate(const std::string& name, const fs::path& directory, std::string_
 
 void check_runnable(const Study& study) {
   const fs::path directory = study.directory.empty() ? fs::current_path() : study.directory;
-  if (!fs::is_directory(directory))
-    throw InvalidInput(
-        fmt::format("its folder {} is not there; name another with --set directory=FOLDER",
-                    directory.string()));
   const std::string& name = study.command[0];
   const std::string search_path =
       study.env.contains("PATH") ? study.env.at("PATH") : get_env("PATH").value_or("/usr/bin:/bin");

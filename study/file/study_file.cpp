@@ -136,8 +136,7 @@ void read_trial_code(const Setting& root, const std::filesystem::path& folder, S
   root.read("trainable", study.trainable);
   if (const Setting* given = root.find("command")) read_command(*given, study);
   root.read("python", study.python);
-  if (!study.command.empty() || !study.python.empty())
-    study.directory = std::filesystem::weakly_canonical(folder);
+  study.directory = std::filesystem::weakly_canonical(folder);
   if (const Setting* given = root.find("directory"))
     study.directory = std::filesystem::weakly_canonical(folder / given->text());
   root.read("metric_pattern", study.metric_pattern);

@@ -59,9 +59,7 @@ Value settings_of(const Study& study) {
              {"trainable", or_null(study.trainable)},
              {"command", list_of(study.command)},
              {"python", or_null(study.python)},
-             {"directory", study.command.empty() && study.python.empty()
-                               ? Value()
-                               : path_or_null(study.directory / ".")},
+             {"directory", path_or_null(study.directory / ".")},
              {"env", map_of(study.env)},
              {"metric", study.metric},
              {"mode", study.mode == Mode::min ? "min" : "max"},

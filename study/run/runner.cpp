@@ -25,6 +25,7 @@ Runner::Runner(const Study& study, Plan& plan, const Cluster& cluster, Store& st
       store_(store),
       progress_(progress),
       folder_(std::filesystem::absolute(store.folder())),
+      desk_([this](int trial) { return plan_.must_stop(trial); }),
       service_(cluster, desk_),
       vault_(folder_, *ClusterState::of(cluster).endpoint,
              ClusterState::of(cluster).store_bytes / 4, [this] { service_.wake(); }) {}
@@ -88,6 +89,7 @@ void Runner::deliver(AttemptId id, const Event& event) {
   if (std::holds_alternative<event::Placed>(event))
     progress_.placed(plan_.trials()[id.trial], live_.at(id.trial).placement());
   if (const auto* exited = std::get_if<event::Exited>(&event)) {
+    desk_.forget(id.trial);
     if (const auto gone = live_.extract(id.trial); gone && gone.mapped().overstayed())
       progress_.overstayed();
     // It is then not the trial's fault, and the next would fail too.
@@ -143,13 +145,15 @@ void Runner::carry_out(const Action& action) {
 }
 
 void Runner::start(AttemptId id) {
-  const AttemptSpec spec{study_.python.empty() ? study_.trainable : kPythonTrainable,
-                         id.trial,
-                         id.number,
-                         seed_of_trial(plan_.spec(), id.trial),
-                         trial_folder(folder_, id.trial),
-                         starting_point(id.trial),
-                         study_.metric};
+  const AttemptSpec spec{
+      study_.python.empty() ? study_.trainable : kPythonTrainable,
+      id.trial,
+      id.number,
+      seed_of_trial(plan_.spec(), id.trial),
+      trial_folder(folder_, id.trial),
+      starting_point(id.trial),
+      study_.metric,
+      study_.python.empty() ? std::filesystem::absolute(study_.directory / ".") : ""};
   try {
     live_.try_emplace(id.trial, cluster_, study_, plan_.request_of(id.trial), spec,
                       service_.handle<TrialDesk>());

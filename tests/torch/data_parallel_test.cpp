@@ -1,7 +1,10 @@
 #include "corral/trainers/torch/data_parallel.h"
 
+#include <unistd.h>
+
 #include <fstream>
 
+#include <c10/core/Event.h>
 #include <corral/torch.h>
 
 #include "scenarios.h"
@@ -45,18 +48,11 @@ torch::Tensor read_weights(const std::filesystem::path& file) {
 
 /// Every rank starts from different weights, so this also needs the initial broadcast.
 void fits(Trial& trial) {
-  if (trial.config().get("share_gpu", false)) {
-    for (const auto& [name, value] :
-         Environment{{"NCCL_HOSTID", "rank-" + std::to_string(trial.rank())},
-                     {"NCCL_NET", "Socket"},
-                     {"NCCL_P2P_DISABLE", "1"},
-                     {"NCCL_SHM_DISABLE", "1"}}) {
-      detail::set_env(name, value);
-    }
-  }
+  if (trial.config().get("share_gpu", false)) pretend_own_host(trial);
   TorchTrial torch(trial);
   const torch::Tensor inputs = torch::arange(100 * 16).mul(0.37).sin().view({100, 16});
-  Loader loader = torch.loader({inputs, inputs.sum(1, true)}, kWholeBatch / trial.world_size());
+  Loader loader =
+      torch.loader(Samples{inputs, inputs.sum(1, true)}, {kWholeBatch / trial.world_size()});
   Network model;
   torch.track(model);
   torch::optim::SGD optimizer(model.parameters(),
@@ -64,31 +60,106 @@ void fits(Trial& trial) {
   if (trial.rank() == 0) write_weights(model, trial.folder() / "initial");
   for (int step = 0; step < 10; ++step) {
     optimizer.zero_grad(/*set_to_none=*/step % 2 == 0);
-    for (int pass = 0; pass < 1 + (step / 8); ++pass) {  // The last steps accumulate two passes.
+    const auto add_gradients = [&] {
       const Samples batch = loader.next();
       torch::mse_loss(model.forward(batch.inputs), batch.targets).backward();
+    };
+    if (step >= 6) {  // The last steps accumulate, first with no exchange and then with one.
+      const auto local = torch.no_sync();
+      add_gradients();
     }
+    if (step >= 8) add_gradients();
+    add_gradients();
+    clip_grad_norm(model.parameters(), 20);
     optimizer.step();
   }
   write_weights(model, trial.folder() / std::to_string(trial.rank()));
   trial.report({{"score", 0}, {"on_gpu", model.last->weight.is_cuda() ? 1 : 0}});
 }
 
-void counts_samples(Trial& trial) {
+/// Only rank 1 uses `rare`, and every rank has batch statistics of its own.
+void agrees(Trial& trial) {
   TorchTrial torch(trial);
-  const Samples data{torch::arange(10), torch::arange(10)};
-  double total = 0;
-  double count = 0;
-  for (const Samples& batch : torch.shard(data, 2)) {
-    total += batch.inputs.sum().item<double>();
-    count += static_cast<double>(batch.size());
+  nn::Sequential common(nn::Conv2d(3, 4, 3), nn::BatchNorm2d(4));
+  nn::Conv2d rare(4, 4, 1);
+  nn::ModuleList model(common, rare);
+  torch.track(model, "model", {.channels_last = true});
+  FusedSgd optimizer(model->parameters(), 0.1);
+  const auto backward = [&] {
+    torch::Tensor loss;
+    {
+      const auto mixed = torch.autocast();
+      const torch::Tensor features = common->forward(torch::randn({2, 3, 6, 6}));
+      TORCH_CHECK(features.dtype() == torch::kBFloat16);
+      TORCH_CHECK(features.is_contiguous(torch::MemoryFormat::ChannelsLast));
+      loss = (trial.rank() == 1 ? rare(features) : features).to(torch::kFloat).sin().sum();
+    }
+    loss.backward();
+  };
+  const auto same_on_all = [&](const torch::Tensor& tensor) {
+    const auto own = tensor.to(torch::kDouble).sin().sum().item<double>();
+    return trial.mean(own) == own;
+  };
+  const torch::Tensor rare_before = rare->weight.detach().clone();
+  for (int step = 0; step < 3; ++step) {
+    optimizer.zero_grad();
+    {
+      const auto local = torch.no_sync();
+      backward();
+    }
+    TORCH_CHECK(!same_on_all(common->parameters()[0].grad()), "no_sync exchanged gradients");
+    backward();
+    optimizer.step();
+    for (const torch::Tensor& each : model->parameters()) TORCH_CHECK(same_on_all(each));
+    for (const torch::Tensor& each : model->buffers()) TORCH_CHECK(same_on_all(each));
   }
-  // In an epoch, each of 8 samples sets a bit of its own.
-  Loader loader = torch.loader({torch::pow(2, torch::arange(8)), torch::arange(8)}, 1);
-  double bits = 0;
-  while (loader.epoch() == 0) bits += loader.next().inputs.item<double>();
-  trial.report(
-      {{"score", trial.mean(total, count)}, {"bits", trial.mean(bits) * trial.world_size()}});
+  TORCH_CHECK(!rare->weight.equal(rare_before) && rare->weight.dtype() == torch::kFloat);
+  TORCH_CHECK(rare(torch::ones({1, 4, 1, 1})).dtype() == torch::kFloat, "autocast is still on");
+}
+
+/// Rank 1 never comes to its second backward pass.
+void freezes(Trial& trial) {
+  pretend_own_host(trial);
+  TorchTrial torch(trial);
+  nn::Linear model(4, 1);
+  torch.track(model);
+  for (int step = 0; step < 2; ++step) {
+    while (step == 1 && trial.rank() == 1) ::pause();
+    model(torch::ones({2, 4}, torch.device())).sum().backward();
+  }
+  trial.report({{"score", model->weight.grad().sum().item<double>()}});
+}
+
+/// The GPU is given seconds of work, which must not have ended when a whole step has been issued.
+void steps_without_waiting(Trial& trial) {
+  pretend_own_host(trial);
+  TorchTrial torch(trial);
+  nn::Sequential used(nn::Conv2d(1, 4, 3), nn::BatchNorm2d(4), nn::Flatten(), nn::Linear(144, 3));
+  nn::ModuleList model(used, nn::Linear(2, 2));
+  torch.track(model);
+  FusedSgd sgd(used[0]->parameters(), torch::optim::SGDOptions(0.1).momentum(0.9));
+  FusedAdamW adamw(used[3]->parameters());
+  const Samples data{torch::ones({64, 1, 8, 8}, torch::kByte), torch::ones({64}, torch::kLong)};
+  const Images images{.pad = 1, .flip = true};
+  Loader resident = torch.loader(data, {4, images, 0, true}, "resident");
+  Loader pinned = torch.loader(data, {4, images, 2, false}, "pinned");
+  const torch::Tensor large = torch::ones({8192, 8192}, torch.device());
+  c10::Event drained(torch.device().type());
+  for (int round = 0; round < 3; ++round) {  // The first ones load kernels and fill the allocators.
+    large.sum().item<double>();
+    for (int i = 0; i < 60; ++i) large.mm(large);
+    drained.record(c10::impl::VirtualGuardImpl(torch.device().type()).getStream(torch.device()));
+    for (Loader* loader : {&resident, &pinned}) {
+      const Samples batch = loader->next();
+      model->zero_grad();
+      nn::functional::cross_entropy(used->forward(batch.inputs), batch.targets).backward();
+      clip_grad_norm(model->parameters(), 1);
+      sgd.step();
+      adamw.step();
+    }
+  }
+  TORCH_CHECK(!drained.query(), "something in the step waited for the GPU");
+  large.sum().item<double>();
 }
 
 /// Notes, at each exchange, whether the backward pass has yet reached `earliest`.
@@ -100,6 +171,7 @@ class Recorder final : public detail::Collective {
   }
   void broadcast(const at::Tensor& /*tensor*/) override {}
   void wait() override {}
+  void sum_on_host(std::span<float> /*values*/) override {}
 
   std::vector<bool> pass_had_ended;
 
@@ -129,28 +201,23 @@ TEST_F(DataParallel, ABucketIsSentWhileTheBackwardPassGoesOn) {
   EXPECT_FALSE(model.unused->weight.grad().defined());
 }
 
-TEST_F(DataParallel, ShardsHoldEachSampleOnce) {
-  const Metrics metrics =
-      run_study({.trainable = "counts_samples", .metric = "score", .resources = {.gpus = 4}})
-          .trials.at(0)
-          .metrics;
-  EXPECT_EQ(metrics.at("score"), 4.5);
-  EXPECT_EQ(metrics.at("bits"), 255);
+TEST_F(DataParallel, RanksAgreeWithBuffersUnusedLayersBfloat16AndChannelsLast) {
+  expect_passes("agrees", {.gpus = 2});
+}
+
+TEST_F(DataParallel, AnExchangeThatHangsFailsTheTrialWithTheCause) {
+  const StudyResult result = run_study({.trainable = "freezes",
+                                        .env = {{"CORRAL_EXCHANGE_TIMEOUT", "2"}},
+                                        .metric = "score",
+                                        .resources = {.gpus = 2}});
+  EXPECT_THAT(result.trials.at(0).error.value_or(""),
+              HasSubstr("rank 0: an exchange of tensors has not ended after 2 s"));
 }
 
 TEST_F(DataParallel, RanksThatWouldShareAGpuAreRefused) {
   const StudyResult result =
       run_study({.trainable = "fits", .metric = "score", .resources = {.gpus = 1, .ranks = 2}});
   EXPECT_THAT(result.trials.at(0).error.value_or(""), HasSubstr("NCCL needs a GPU for each"));
-}
-
-TEST_F(DataParallel, ADamagedIdxFileIsNamed) {
-  const std::string header("\0\0\x08\x02\0\0\0\x02\0\0\0\x03", 12);
-  EXPECT_EQ(read_idx(write("whole", header + "abcdef"))[1][2].item<int>(), 'f');
-  EXPECT_THAT(error_of<InvalidInput>([&] { read_idx(write("short", header + "abc")); }),
-              HasSubstr("short is cut short"));
-  EXPECT_THAT(error_of<InvalidInput>([&] { read_idx(write("text", "hello")); }),
-              HasSubstr("text is not an IDX file"));
 }
 
 }  // namespace
@@ -180,7 +247,10 @@ void TorchTest::expect_ranks_match_one(const Resources& resources, const Cluster
 }
 
 void register_data_parallel_workers(Registry& registry) {
-  registry.trainable("fits", fits).trainable("counts_samples", counts_samples);
+  registry.trainable("fits", fits)
+      .trainable("agrees", agrees)
+      .trainable("freezes", freezes)
+      .trainable("steps_without_waiting", steps_without_waiting);
 }
 
 }  // namespace corral::test

@@ -30,45 +30,9 @@ class Inspector {
   int ordinal_ = this_actor::device().value_or(-1);
 };
 
-/// The demo's study, cut short. The data is where CORRAL_FASHION_DATA says, or else Debian's.
-class FashionTest : public TorchTest {
- protected:
-  Config train_fashion(std::vector<std::string> options) const {
-    const std::string study = write("study.yaml", "program: " + built("fashion").string() + R"(
-trainable: classifier
-metric: accuracy
-mode: max
-trials: 2
-space: {lr: {loguniform: [0.02, 0.05]}, momentum: 0.9, batch_size: 32, steps: 60}
-policy: pbt
-stop: {iterations: 3}
-)");
-    const std::string data =
-        get_env("CORRAL_FASHION_DATA").value_or("/usr/share/datasets/fashion-mnist");
-    options.insert(options.begin(),
-                   {"run", study, "--set", "space.data=" + data, "--out", path("out"), "--json"});
-    const Outcome outcome = run_corral(options, inherited_visibility());
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return outcome.json();
-  }
-
- private:
-  static Environment inherited_visibility() {
-    Environment kept = current_environment();
-    std::erase_if(kept, [](const auto& entry) { return !entry.first.starts_with("CUDA_"); });
-    return kept;
-  }
-};
-
-TEST_F(FashionTest, LearnsTheRealDataOnASimulatedNode) {
-  EXPECT_GT(
-      train_fashion({"--simulate", "4", "--set", "resources.gpus=2"}).get<double>("best.value"),
-      0.7);
-}
-
 /// scripts/gpu-check runs these. Each skips, saying so, on a machine with too few GPUs.
 template <std::size_t LeastGpus>
-class NeedsGpus : public FashionTest {
+class NeedsGpus : public TorchTest {
  protected:
   void SetUp() override {
     node = topology_for({});
@@ -111,7 +75,55 @@ TEST_F(Gpu1, EachRankHasItsLeasedGpuAndWouldRefuseAnother) {
 }
 
 TEST_F(Gpu1, ACudaTrialLearnsFashionMnist) {
-  EXPECT_GT(train_fashion({}).get<double>("best.value"), 0.7);
+  EXPECT_GT(run_example("fashion/study.yaml", "fashion",
+                        {"--set", "resources.gpus=1", "--set", "trials=2", "--set", "space.lr=0.03",
+                         "--set", "stop.iterations=3"})
+                .get<double>("best.value"),
+            0.7);
+}
+
+TEST_F(Gpu1, ResNetLearnsInBfloat16) {
+  EXPECT_LT(run_example("resnet/study.yaml", "resnet",
+                        {"--set", "resources.gpus=1", "--set", "trials=1", "--set", "space.lr=0.01",
+                         "--set", "stop.iterations=3"})
+                .get<double>("best.value"),
+            1.0);
+}
+
+TEST_F(Gpu1, HogwildRanksSeeEachOthersUpdatesThroughCudaIpc) {
+  EXPECT_EQ(expect_passes("shares_updates", {.gpus = 1, .ranks = 3}, {})["on_gpu"], 1);
+}
+
+TEST_F(Gpu1, HogwildLearnsFashionMnist) {
+  EXPECT_GT(
+      run_example("hogwild/study.yaml", "hogwild",
+                  {"--set", "resources.gpus=1", "--set", "trials=1", "--set", "stop.iterations=8"})
+          .get<double>("best.value"),
+      0.75);
+}
+
+TEST_F(Gpu1, FusedOptimizersAndClippingMatchLibTorchs) { expect_passes("fuses", {.gpus = 1}, {}); }
+
+TEST_F(Gpu1, BatchesAreTheSameFromTheDeviceAndFromPinnedMemory) {
+  expect_passes("augments", {.gpus = 1}, {});
+}
+
+TEST_F(Gpu1, AStepNeverWaitsForTheGpu) {
+  expect_passes("steps_without_waiting", {.gpus = 1, .ranks = 2}, {});
+}
+
+TEST_F(Gpu1, AnNcclExchangeThatHangsFailsTheTrialWithTheCause) {
+  const StudyResult result = run_study({.trainable = "freezes",
+                                        .env = {{"CORRAL_EXCHANGE_TIMEOUT", "15"}},
+                                        .metric = "score",
+                                        .resources = {.gpus = 1, .ranks = 2}},
+                                       {});
+  EXPECT_THAT(result.trials.at(0).error.value_or(""), HasSubstr("ncclAllReduce has not ended"));
+}
+
+TEST_F(Gpu1, AGpusCheckpointRestoresOnTheCpuAndBack) {
+  expect_restores_elsewhere({.gpus = 1}, {.gpus = 0, .ranks = 2}, {});
+  expect_restores_elsewhere({.gpus = 0, .ranks = 2}, {.gpus = 1}, {});
 }
 
 TEST_F(Gpu1, ACloneHasItsDonorsState) { expect_exact_clones(2, 1, {}); }
@@ -134,6 +146,16 @@ TEST_F(Gpu2, TwoNcclRanksMatchOneRank) { expect_ranks_match_one({.gpus = 2}, {})
 TEST_F(Gpu4, ATwoGpuCloneHasItsDonorsState) { expect_exact_clones(2, 2, {}); }
 
 }  // namespace
+
+void pretend_own_host(const Trial& trial) {
+  for (const auto& [name, value] :
+       Environment{{"NCCL_HOSTID", "rank-" + std::to_string(trial.rank())},
+                   {"NCCL_NET", "Socket"},
+                   {"NCCL_P2P_DISABLE", "1"},
+                   {"NCCL_SHM_DISABLE", "1"}}) {
+    set_env(name, value);
+  }
+}
 
 void register_gpu_workers(Registry& registry) { registry.actor<Inspector>(); }
 

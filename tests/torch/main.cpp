@@ -6,5 +6,7 @@ int main(int argc, char** argv) {
   register_gpu_workers(registry);
   register_data_parallel_workers(registry);
   register_state_workers(registry);
+  register_loader_workers(registry);
+  register_update_workers(registry);
   return run_tests(argc, argv, registry);
 }

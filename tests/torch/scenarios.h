@@ -9,9 +9,35 @@ namespace corral::test {
 void register_data_parallel_workers(Registry& registry);
 void register_gpu_workers(Registry& registry);
 void register_state_workers(Registry& registry);
+void register_loader_workers(Registry& registry);
+void register_update_workers(Registry& registry);
+
+/// Lets two NCCL ranks share one GPU, as if they were on two hosts.
+void pretend_own_host(const Trial& trial);
 
 class TorchTest : public ScratchTest {
  protected:
+  /// Runs one trial of a trainable that throws if it finds a fault, and gives its last report.
+  Metrics expect_passes(const std::string& trainable, const Resources& resources,
+                        const ClusterOptions& node = {.simulate = 4}, const Space& space = {}) {
+    const TrialResult trial =
+        run_study(
+            {.trainable = trainable, .metric = "score", .resources = resources, .space = space},
+            node)
+            .trials.at(0);
+    EXPECT_EQ(trial.error, std::nullopt);
+    EXPECT_EQ(trial.state, TrialState::completed);
+    return trial.metrics;
+  }
+
+  /// Runs a study file of examples/ with this build's `program`, and gives its result.
+  Config run_example(const std::string& file, const std::string& program,
+                     std::vector<std::string> options) const;
+
+  /// Saves at `first`, and goes on at `then`, which must not lose or change any state.
+  void expect_restores_elsewhere(const Resources& first, const Resources& then,
+                                 const ClusterOptions& node);
+
   /// Trains with `resources.ranks` ranks of batch B/N, and with one of batch B, and compares.
   void expect_ranks_match_one(const Resources& resources, const ClusterOptions& node,
                               const Config& options = {});

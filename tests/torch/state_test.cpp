@@ -28,8 +28,8 @@ class Watched : public TorchTrainable {
  public:
   explicit Watched(Trial& trial)
       : TorchTrainable(trial),
-        loader_(
-            loader({torch::arange(512).mul(0.3).sin().view({64, 8}), torch::ones({64, 1})}, 4)) {
+        loader_(loader(
+            Samples{torch::arange(512).mul(0.3).sin().view({64, 8}), torch::ones({64, 1})}, {4})) {
     track(model_);
     track(optimizer_);
     trial.track("owner", owner_);
@@ -84,7 +84,14 @@ class Watched : public TorchTrainable {
 template <class Optimizer>
 std::unique_ptr<torch::optim::Optimizer> optimizer_for(const nn::Module& model,
                                                        const auto& options) {
-  return std::make_unique<Optimizer>(model.parameters(), options);
+  // The last parameter has a group of its own.
+  std::vector<torch::Tensor> parameters = model.parameters();
+  const torch::optim::OptimizerParamGroup last({parameters.back()});
+  parameters.pop_back();
+  auto optimizer = std::make_unique<Optimizer>(parameters, options);
+  optimizer->add_param_group(last);
+  optimizer->param_groups()[1].options().set_lr(0.05);
+  return optimizer;
 }
 
 /// Two models with an optimizer each, dropout and a frozen layer, in the function form.
@@ -96,24 +103,65 @@ void two_models(Trial& trial) {
   body[0]->parameters()[0].requires_grad_(false).fill_(0.25);
   const auto first =
       trial.config().get<bool>("sgd")
-          ? optimizer_for<torch::optim::SGD>(*body, torch::optim::SGDOptions(0.01).momentum(0.9))
+          ? optimizer_for<FusedSgd>(*body, torch::optim::SGDOptions(0.01).momentum(0.9))
           : optimizer_for<torch::optim::RMSprop>(
                 *body, torch::optim::RMSpropOptions(0.01).momentum(0.5).centered(true));
   const auto second =
-      optimizer_for<torch::optim::AdamW>(*head, torch::optim::AdamWOptions(0.01).amsgrad(true));
+      optimizer_for<FusedAdamW>(*head, torch::optim::AdamWOptions(0.01).amsgrad(true));
   torch.track(body, "body", {.save_frozen = false});
   torch.track(head, "head");
   torch.track(*first, "first");
   torch.track(*second, "second");
-  Loader loader = torch.loader({torch::arange(40).cos().view({10, 4}), torch::ones({10, 1})}, 2);
+  Loader loader =
+      torch.loader(Samples{torch::arange(60).cos().view({15, 4}), torch::ones({15, 1})}, {2});
   while (true) {
-    const Samples batch = loader.next();
-    for (const auto* optimizer : {&first, &second}) (*optimizer)->zero_grad();
-    const torch::Tensor loss = torch::mse_loss(head(body->forward(batch.inputs)), batch.targets);
-    loss.backward();
-    for (const auto* optimizer : {&first, &second}) (*optimizer)->step();
-    trial.report({{"score", loss.item<double>()}});
+    for (const Samples& batch : loader.epoch()) {
+      for (const auto* optimizer : {&first, &second}) (*optimizer)->zero_grad();
+      const torch::Tensor loss = torch::mse_loss(head(body->forward(batch.inputs)), batch.targets);
+      loss.backward();
+      for (const auto* optimizer : {&first, &second}) (*optimizer)->step();
+      trial.report({{"score", loss.item<double>()}});
+    }
   }
+}
+
+/// Its first attempt fails after one report. Each rank's batch is its share of 12.
+void moves(Trial& trial) {
+  TorchTrial torch(trial);
+  nn::Sequential model(nn::Linear(1, 4), nn::BatchNorm1d(4));
+  torch.track(model);
+  std::unique_ptr<torch::optim::Optimizer> optimizer =
+      std::make_unique<FusedAdamW>(model->parameters());
+  if (trial.config().get("rmsprop", false))
+    optimizer = std::make_unique<torch::optim::RMSprop>(model->parameters());
+  torch.track(*optimizer);
+  const torch::Tensor bits = torch::pow(2, torch::arange(24));
+  Loader loader = torch.loader(Samples{bits.log().view({-1, 1}), bits}, {12 / trial.world_size()});
+  const auto fingerprint = [&] {
+    Fingerprint print;
+    for (const torch::Tensor& buffer : model->buffers()) print.add(buffer);
+    for (const torch::Tensor& parameter : model->parameters()) {
+      print.add(parameter);
+      const auto found = optimizer->state().find(parameter.unsafeGetTensorImpl());
+      if (found != optimizer->state().end())
+        print.add(dynamic_cast<const torch::optim::AdamWParamState&>(*found->second).exp_avg_sq());
+    }
+    return print.value();
+  };
+  const double before = fingerprint();
+  const auto draw = torch::rand({}, torch::kDouble).item<double>();
+  const double repeats =
+      trial.mean(trial.rank() == 0 ? draw : 0, trial.rank() == 0 ? 1 : 0) == draw ? 1 : 0;
+  const Samples batch = loader.next();
+  model->forward(batch.inputs).sin().sum().backward();
+  optimizer->step();
+  trial.report(
+      {{"score", 0},
+       {"before", before},
+       {"after", fingerprint()},
+       {"draws_like_rank_0", std::round(trial.mean(repeats) * trial.world_size())},
+       {"seen", std::round(trial.mean(batch.targets.sum().item<double>()) * trial.world_size())}});
+  throw std::runtime_error("moving on");
 }
 
 class Mirror {
@@ -182,6 +230,20 @@ TEST_F(TorchState, ACloneOfAnotherShapeNamesTheTensor) {
   EXPECT_THAT(errors, HasSubstr("tensor '2.bias' of 'body' is"));
 }
 
+TEST_F(TorchState, ACheckpointRestoresAtAnotherNumberOfRanks) {
+  expect_restores_elsewhere({.gpus = 2}, {.gpus = 4}, {.simulate = 4});
+  expect_restores_elsewhere({.gpus = 3}, {.gpus = 0}, {.simulate = 4});
+}
+
+TEST_F(TorchState, ACheckpointOfAnotherOptimizerNamesTheTensor) {
+  const StudyResult first =
+      run_study({.trainable = "moves", .metric = "score", .checkpoint = {.every = 1}});
+  const StudyResult second = resume(
+      first.folder, {.overrides = {"space.rmsprop=true"}, .retry_failed = true, .quiet = true});
+  EXPECT_THAT(second.trials.at(0).error.value_or(""),
+              HasSubstr("no tensor 'model.0.weight.square_avg'"));
+}
+
 TEST_F(TorchState, TensorsOfAnyDtypeAndStridesTravel) { expect_tensors_travel(0, {.simulate = 1}); }
 
 }  // namespace
@@ -207,6 +269,26 @@ void TorchTest::expect_exact_clones(int trials, int gpus, const ClusterOptions& 
   }
 }
 
+void TorchTest::expect_restores_elsewhere(const Resources& first, const Resources& then,
+                                          const ClusterOptions& node) {
+  Study study{
+      .trainable = "moves", .metric = "score", .resources = first, .checkpoint = {.every = 1}};
+  const std::filesystem::path folder = run_study(study, node).folder;
+  study.resources = then;
+  study.stop.iterations = 2;
+  EXPECT_EQ(
+      resume(folder, {.study = study, .retry_failed = true, .quiet = true}).trials.at(0).error,
+      std::nullopt);
+  const std::vector<StoredReport> reports = reports_of(folder);
+  ASSERT_EQ(reports.size(), 2);
+  const auto value = [&](int report, const char* name) {
+    return reports[report].metrics.get<double>(name);
+  };
+  EXPECT_EQ(value(1, "before"), value(0, "after"));
+  EXPECT_EQ(value(0, "seen") + value(1, "seen"), 0xFFFFFF) << "the epoch goes on, each sample once";
+  EXPECT_EQ(value(1, "draws_like_rank_0"), 1);
+}
+
 void TorchTest::expect_tensors_travel(int gpus, const ClusterOptions& node) {
   const Cluster cluster(node);
   const auto mirror = cluster.spawn<Mirror>({.gpus = gpus});
@@ -228,7 +310,10 @@ void TorchTest::expect_tensors_travel(int gpus, const ClusterOptions& node) {
 }
 
 void register_state_workers(Registry& registry) {
-  registry.trainable<Watched>("watched").trainable("two_models", two_models).actor<Mirror>();
+  registry.trainable<Watched>("watched")
+      .trainable("two_models", two_models)
+      .trainable("moves", moves)
+      .actor<Mirror>();
 }
 
 }  // namespace corral::test

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include <ATen/core/Tensor.h>
 
@@ -9,7 +10,8 @@
 namespace corral::detail {
 
 /// Exchanges contiguous tensors among a trial's ranks, in the background and in the order asked.
-/// Every rank makes the same calls, and leaves the tensors alone until `wait`.
+/// Every rank makes the same calls, and leaves the tensors alone until `wait`. A Watchdog ends
+/// an exchange that fails or hangs.
 class Collective {
  public:
   virtual ~Collective() = default;
@@ -22,6 +24,9 @@ class Collective {
 
   /// Work issued after this sees the results. On a GPU the stream waits, and not the host.
   virtual void wait() = 0;
+
+  /// Sums values in host memory at once, without waiting for the GPU. Call it after `wait`.
+  virtual void sum_on_host(std::span<float> values) = 0;
 };
 
 /// Through `host`, on a thread of its own.

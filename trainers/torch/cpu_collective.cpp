@@ -1,3 +1,4 @@
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "corral/trainers/torch/collective.h"
+#include "corral/trainers/watchdog.h"
 
 namespace corral::detail {
 namespace {
@@ -19,7 +21,9 @@ void average_as(const at::Tensor& tensor, HostCollective& host) {
 class CpuCollective final : public Collective {
  public:
   explicit CpuCollective(HostCollective& host)
-      : host_(host), thread_([this](const std::stop_token& stop) { work(stop); }) {}
+      : host_(host),
+        watchdog_(host),
+        thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
   void average(const at::Tensor& tensor) override {
     enqueue([this, tensor] {
@@ -45,8 +49,11 @@ class CpuCollective final : public Collective {
     if (failure_) std::rethrow_exception(failure_);
   }
 
+  void sum_on_host(std::span<float> values) override { host_.sum(values); }
+
  private:
   void enqueue(std::function<void()> job) {
+    watchdog_.expect("an exchange of tensors", [this, job = ++asked_] { return finished_ >= job; });
     const std::scoped_lock lock(mutex_);
     if (!failure_) jobs_.push_back(std::move(job));
     changed_.notify_all();
@@ -59,6 +66,7 @@ class CpuCollective final : public Collective {
       lock.unlock();
       try {
         job();
+        ++finished_;
         lock.lock();
         jobs_.pop_front();
       } catch (...) {
@@ -75,6 +83,9 @@ class CpuCollective final : public Collective {
   std::condition_variable_any changed_;
   std::deque<std::function<void()>> jobs_;  ///< The one in progress stays at the front.
   std::exception_ptr failure_;
+  std::uint64_t asked_ = 0;
+  std::atomic<std::uint64_t> finished_ = 0;
+  Watchdog watchdog_;
   std::jthread thread_;
 };
 

@@ -85,12 +85,16 @@ DataParallel::~DataParallel() {
   }
 }
 
+bool DataParallel::set_syncing(bool syncing) {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(syncing_, syncing);
+}
+
 void DataParallel::add_bucket(const std::vector<at::Tensor>& parameters) {
   std::int64_t elements = 0;
   for (const at::Tensor& parameter : parameters) elements += parameter.numel();
   Bucket& bucket = buckets_.emplace_back();
-  bucket.flat = at::zeros({elements + std::ssize(parameters)}, parameters[0].options());
-  bucket.used = bucket.flat.narrow(0, elements, std::ssize(parameters));
+  bucket.flat = at::zeros({elements}, parameters[0].options());
   std::int64_t offset = 0;
   for (const at::Tensor& parameter : parameters) {
     bucket.slots.push_back({parameter, alias_in(bucket.flat, offset, parameter)});
@@ -100,6 +104,7 @@ void DataParallel::add_bucket(const std::vector<at::Tensor>& parameters) {
 
 void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
   const std::scoped_lock lock(mutex_);
+  if (!syncing_) return;
   const int pass = torch::autograd::get_current_graph_task_id();
   if (!pass_) {
     pass_ = pass;
@@ -107,8 +112,7 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
   } else if (pass_ != pass) {
     throw Error(
         "a backward pass began before the last one had finished its exchange, so the ranks no "
-        "longer "
-        "agree; do not nest passes, or go on after one has thrown");
+        "longer agree; do not nest passes, or go on after one has thrown");
   }
   if (!std::exchange(buckets_[bucket].slots[slot].ready, true)) ++buckets_[bucket].ready;
   // Always in order, since ranks must agree and their passes may not.
@@ -118,13 +122,10 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
 
 void DataParallel::send(Bucket& bucket) {
   const c10::NoGradGuard no_grad;
-  bucket.used.fill_(1);
-  for (std::size_t i = 0; i < bucket.slots.size(); ++i) {
-    const Slot& slot = bucket.slots[i];
+  for (const Slot& slot : bucket.slots) {
     at::Tensor& gradient = slot.parameter.mutable_grad();
     if (!gradient.defined()) {
       slot.gradient.zero_();
-      bucket.used[static_cast<std::int64_t>(i)].zero_();
     } else if (!gradient.is_same(slot.gradient)) {
       // zero_grad() dropped ours, and autograd made a new one.
       slot.gradient.copy_(gradient.is_sparse() ? gradient.to_dense() : gradient);
@@ -139,16 +140,9 @@ void DataParallel::finish_pass() {
   const c10::NoGradGuard no_grad;
   while (sent_ < buckets_.size()) send(buckets_[sent_++]);
   broadcast_buffers();
+  adopt_gradients_of_others();
   for (Bucket& bucket : buckets_) {
-    for (std::size_t i = 0; i < bucket.slots.size(); ++i) {
-      Slot& slot = bucket.slots[i];
-      slot.ready = false;
-      // A parameter that no rank used keeps no gradient, so that optimizers pass over it.
-      if (!slot.parameter.grad().defined() &&
-          bucket.used[static_cast<std::int64_t>(i)].item<double>() > 0) {
-        slot.parameter.mutable_grad() = slot.gradient;
-      }
-    }
+    for (Slot& slot : bucket.slots) slot.ready = false;
     bucket.ready = 0;
   }
   sent_ = 0;
@@ -158,6 +152,22 @@ void DataParallel::finish_pass() {
     throw InvalidInput(
         "a parameter that was frozen at track() now requires a gradient, which ranks would not "
         "exchange; freeze it after track() instead");
+  }
+}
+
+/// A parameter that no rank used keeps no gradient, so that optimizers pass over it. The ranks
+/// count its users on the host, where reading the count does not wait for the GPU.
+void DataParallel::adopt_gradients_of_others() {
+  std::vector<float> users;
+  for (const Bucket& bucket : buckets_) {
+    for (const Slot& slot : bucket.slots) users.push_back(slot.parameter.grad().defined() ? 1 : 0);
+  }
+  collective_.sum_on_host(users);
+  auto count = users.begin();
+  for (const Bucket& bucket : buckets_) {
+    for (const Slot& slot : bucket.slots) {
+      if (*count++ > 0) slot.parameter.mutable_grad() = slot.gradient;
+    }
   }
 }
 

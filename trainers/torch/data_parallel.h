@@ -26,6 +26,9 @@ class DataParallel {
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
+  /// While it is off, backward passes exchange nothing. Returns what it was.
+  bool set_syncing(bool syncing);
+
  private:
   struct Slot {
     at::Tensor parameter;
@@ -33,8 +36,7 @@ class DataParallel {
     bool ready = false;
   };
   struct Bucket {
-    at::Tensor flat;  ///< The gradients, and then `used`.
-    at::Tensor used;  ///< For each slot, the share of ranks whose pass reached it.
+    at::Tensor flat;
     std::vector<Slot> slots;
     std::size_t ready = 0;
   };
@@ -43,6 +45,7 @@ class DataParallel {
   void on_gradient(std::size_t bucket, std::size_t slot);
   void send(Bucket& bucket);
   void finish_pass();
+  void adopt_gradients_of_others();
   void broadcast_buffers();
 
   Collective& collective_;
@@ -51,6 +54,7 @@ class DataParallel {
   std::vector<Bucket> buckets_;
   std::mutex mutex_;  ///< Autograd calls from a thread for each device.
   std::size_t sent_ = 0;
+  bool syncing_ = true;
   std::optional<int> pass_;  ///< Autograd's id of the pass in progress.
 };
 

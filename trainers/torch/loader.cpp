@@ -1,77 +1,120 @@
 #include "corral/trainers/torch/loader.h"
 
-#include <numeric>
-#include <vector>
-
-#include <ATen/ops/from_blob.h>
-
 #include "corral/runtime/error.h"
-#include "corral/scheduler/search/random.h"
-#include "corral/trainers/torch/idx.h"
+#include "corral/trainers/data/prefetcher.h"
+#include "corral/trainers/torch/batch_maker.h"
 
 namespace corral {
 namespace {
 
-template <class T>
-at::Tensor tensor_owning(std::vector<T> values, at::IntArrayRef shape) {
-  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-  return at::from_blob(
-      owner->data(), shape, [owner](void*) {},
-      at::TensorOptions(c10::CppTypeToScalarType<T>::value));
+using namespace detail;
+
+void check_range(const char* name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most) {
+    throw InvalidInput(
+        c10::str("loader: ", name, " is ", value, "; it must be from ", least, " to ", most));
+  }
 }
 
-/// Fisher-Yates, on a stream of its own: the order must not depend on what else drew numbers.
-at::Tensor shuffled_indexes(std::int64_t count, detail::Random random) {
-  std::vector<std::int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  for (std::size_t left = order.size(); left > 1; --left)
-    std::swap(order[left - 1], order[random.index(left)]);
-  return tensor_owning(std::move(order), {count});
+std::int64_t checked_size(const LoaderData& data, const LoaderOptions& options) {
+  if (const auto* samples = std::get_if<Samples>(&data)) {
+    if (samples->inputs.dim() == 0 || samples->targets.dim() == 0 || !samples->inputs.defined() ||
+        !samples->targets.defined() || samples->targets.size(0) != samples->size()) {
+      throw InvalidInput(c10::str("loader: the inputs are ", samples->inputs.sizes(),
+                                  " and the targets ", samples->targets.sizes(),
+                                  "; both need a row for each sample"));
+    }
+    return samples->size();
+  }
+  const auto& dataset = std::get<std::shared_ptr<const Dataset>>(data);
+  if (!dataset) throw InvalidInput("loader: the data set is a null pointer");
+  if (options.on_device.value_or(false))
+    throw InvalidInput("loader: only Samples can be kept on the device, and not a Dataset");
+  return dataset->size();
 }
 
 }  // namespace
 
-at::Tensor read_idx(const std::filesystem::path& path) {
-  detail::IdxArray array = detail::read_idx_array(path);
-  return tensor_owning(std::move(array.values), array.shape);
-}
+struct Loader::State {
+  Sampler sampler;
+  c10::Device device = c10::kCPU;
+  std::shared_ptr<LoaderPosition> position;
+  std::unique_ptr<BatchMaker> maker;
+  std::unique_ptr<Prefetcher<LoaderPosition, Samples>> prefetcher;
 
-Loader::Loader(const Samples& data, const detail::LoaderOptions& options,
-               std::shared_ptr<detail::LoaderPosition> position)
-    : data_(data), options_(options), position_(std::move(position)) {
-  if (samples_per_step() > data.size()) {
-    throw InvalidInput(c10::str("loader: one step takes ", samples_per_step(), " samples (",
-                                options.batch_size, " for each of ", options.world_size,
-                                " ranks), and there are ", data.size(), "; lower the batch size"));
+  /// A restored position may come from a smaller batch.
+  LoaderPosition settled() const {
+    return sampler.steps_per_epoch() == 0 ? *position : sampler.settled(*position);
   }
-  constexpr std::size_t kMostResidentBytes = std::size_t{1} << 30U;
-  const c10::Device home = data.inputs.nbytes() + data.targets.nbytes() <= kMostResidentBytes
-                               ? options.device
-                               : data.inputs.device();
-  data_ = {data.inputs.to(home), data.targets.to(home)};
+
+  Samples next() const {
+    const LoaderPosition at = settled();
+    *position = sampler.after(at);
+    const Samples batch = prefetcher->take(at);
+    const auto send = [&](const at::Tensor& tensor) {
+      return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/true);
+    };
+    return {send(batch.inputs), send(batch.targets)};
+  }
+};
+
+Loader::Loader(const LoaderData& data, const LoaderOptions& options, Sampler sampler,
+               c10::Device device, std::shared_ptr<LoaderPosition> position) {
+  std::optional<Images> images = options.images;
+  if (images && !sampler.training) images = {.mean = images->mean, .std = images->std};
+  sampler.size = checked_size(data, options);
+  sampler.batch_size = options.batch_size;
+  sampler.pad = images ? images->pad : 0;
+  sampler.flip = images && images->flip;
+  check_range("batch_size", options.batch_size, 1, std::int64_t{1} << 40U);
+  check_range("workers", options.workers, 0, 256);
+  check_range("pad", sampler.pad, 0, 4096);
+  if (sampler.training && sampler.steps_per_epoch() < 1) {
+    throw InvalidInput(c10::str("loader: one step takes ", options.batch_size,
+                                " samples for each of ", sampler.world_size,
+                                " ranks, and there are ", sampler.size, "; lower the batch size"));
+  }
+
+  state_ = std::make_shared<State>(State{sampler, device, std::move(position)});
+  const auto* samples = std::get_if<Samples>(&data);
+  const bool on_device = samples && options.on_device.value_or(fits_on(device, *samples));
+  state_->maker =
+      on_device ? make_on_device(*samples, images, device)
+                : make_on_host(samples ? dataset_of(*samples) : std::get<1>(data), images, device);
+  state_->prefetcher = std::make_unique<Prefetcher<LoaderPosition, Samples>>(
+      on_device || sampler.steps_per_epoch() == 0 ? 0 : options.workers,
+      [sampler, &maker = *state_->maker](const auto& at) { return maker.make(sampler.picks(at)); },
+      [sampler](const auto& at) { return sampler.after(at); });
 }
 
 Samples Loader::next() {
-  leave_spent_epoch();  // A restored position may come from a smaller batch.
-  const std::pair wanted(position_->seed, position_->epoch);
-  if (!order_.defined() || ordered_for_ != wanted) {
-    order_ =
-        shuffled_indexes(data_.size(), detail::Random(position_->seed).branch(position_->epoch))
-            .to(data_.inputs.device());
-    ordered_for_ = wanted;
-  }
-  const at::Tensor own = order_.narrow(0, position_->offset + (options_.rank * options_.batch_size),
-                                       options_.batch_size);
-  position_->offset += samples_per_step();
-  leave_spent_epoch();
-  return {data_.inputs.index_select(0, own).to(options_.device),
-          data_.targets.index_select(0, own).to(options_.device)};
+  if (steps_per_epoch() == 0)
+    throw InvalidInput(
+        "this rank's share has no samples, so there is no next(); loop over epoch()");
+  return state_->next();
 }
 
-void Loader::leave_spent_epoch() {
-  if (position_->offset + samples_per_step() <= data_.size()) return;
-  ++position_->epoch;
-  position_->offset = 0;
+std::int64_t Loader::epochs_done() const { return state_->settled().epoch; }
+
+std::int64_t Loader::steps_per_epoch() const { return state_->sampler.steps_per_epoch(); }
+
+Loader::Epoch::Epoch(std::shared_ptr<State> state)
+    : state_(std::move(state)), number_(state_->settled().epoch) {}
+
+Loader::Epoch::~Epoch() {
+  LoaderPosition& position = *state_->position;
+  if (position.epoch == number_) position = {position.seed, number_ + 1};
+}
+
+Loader::Epoch::Iterator Loader::Epoch::begin() {
+  advance();
+  return {this};
+}
+
+void Loader::Epoch::advance() {
+  batch_ = {};
+  if (state_->sampler.steps_per_epoch() > 0 && state_->settled().epoch == number_)
+    batch_ = state_->next();
 }
 
 }  // namespace corral

@@ -1,68 +1,89 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
+#include <iterator>
 #include <memory>
+#include <optional>
+#include <variant>
 
-#include <ATen/core/Tensor.h>
+#include "corral/trainers/data/images.h"
+#include "corral/trainers/torch/data.h"
 
 namespace corral {
 
-/// Samples along the first dimension of both tensors: a whole data set, or a batch of one.
-struct Samples {
-  at::Tensor inputs;
-  at::Tensor targets;
-
-  std::int64_t size() const { return inputs.size(0); }
-};
-
-/// Reads an IDX file of bytes (MNIST's format), plain or gzipped, as a uint8 tensor.
-at::Tensor read_idx(const std::filesystem::path& path);
-
-namespace detail {
-
 struct LoaderOptions {
+  /// For each rank.
   std::int64_t batch_size = 1;
-  int rank = 0;
-  int world_size = 1;
-  c10::Device device = c10::kCPU;
+
+  /// If set, inputs are images, which it crops, flips and normalises.
+  std::optional<Images> images{};
+
+  /// Threads that make batches ahead in host memory. With none, the training loop makes them.
+  int workers = 2;
+
+  /// Whether Samples are kept on the device, and their batches made there. By default they are if
+  /// they take at most an eighth of a GPU's free memory.
+  std::optional<bool> on_device{};
 };
 
-/// All that decides the next batch. It counts samples of all ranks, so it suits any number of them.
-struct LoaderPosition {
-  std::uint64_t seed = 0;
-  std::int64_t epoch = 0;
-  std::int64_t offset = 0;
-};
+using LoaderData = std::variant<Samples, std::shared_ptr<const Dataset>>;
 
-}  // namespace detail
-
-/// An endless stream of training batches, made by `TorchTrial::loader`.
+/// One rank's batches, on its device. `TorchTrial::loader` and `TorchTrial::shard` make one.
 ///
-/// Every epoch is one shuffle that all ranks share. A step takes the next `batch_size` samples for
-/// each rank, so N ranks of batch B/N see exactly what one rank of batch B sees. Samples too few
-/// for a last step are left out of that epoch. Data of up to 1 GiB is kept on the device.
+/// A batch depends only on the seed, the epoch and its place, and not on workers or devices. N
+/// ranks of batch B/N see exactly what one rank of batch B sees.
 class Loader {
+  struct State;
+
  public:
+  /// The rest of one epoch, for a range-based for. However the loop is left, the epoch is over.
+  class Epoch {
+   public:
+    struct Iterator {
+      Epoch* epoch;
+
+      const Samples& operator*() const { return epoch->batch_; }
+      void operator++() const { epoch->advance(); }
+      bool operator==(std::default_sentinel_t) const { return !epoch->batch_.inputs.defined(); }
+    };
+
+    Epoch(const Epoch&) = delete;
+    Epoch& operator=(const Epoch&) = delete;
+    ~Epoch();
+
+    Iterator begin();
+    static std::default_sentinel_t end() { return {}; }
+
+   private:
+    friend class Loader;
+    explicit Epoch(std::shared_ptr<State> state);
+    void advance();
+
+    std::shared_ptr<State> state_;
+    std::int64_t number_;
+    Samples batch_;
+  };
+
+  Loader(Loader&&) = default;
+  Loader& operator=(Loader&&) = default;
+
+  Epoch epoch() { return Epoch(state_); }
+
+  /// The next batch, going on into the next epoch when one ends. Both this and a loop over `epoch`
+  /// throw what a worker threw for that batch.
   Samples next();
 
-  /// The epoch of the next batch, from 0.
-  std::int64_t epoch() const { return position_->epoch; }
-  std::int64_t steps_per_epoch() const { return data_.size() / samples_per_step(); }
+  std::int64_t epochs_done() const;
+  std::int64_t steps_per_epoch() const;
 
  private:
   friend class TorchTrial;
-  Loader(const Samples& data, const detail::LoaderOptions& options,
-         std::shared_ptr<detail::LoaderPosition> position);
 
-  std::int64_t samples_per_step() const { return options_.batch_size * options_.world_size; }
-  void leave_spent_epoch();
+  /// `sampler` needs only its ranks and `training`.
+  Loader(const LoaderData& data, const LoaderOptions& options, detail::Sampler sampler,
+         c10::Device device, std::shared_ptr<detail::LoaderPosition> position);
 
-  Samples data_;
-  detail::LoaderOptions options_;
-  std::shared_ptr<detail::LoaderPosition> position_;
-  at::Tensor order_;
-  std::pair<std::uint64_t, std::int64_t> ordered_for_;  ///< Seed and epoch.
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace corral

@@ -50,26 +50,30 @@ void with_blank_state(optim::Optimizer& optimizer, const auto& use) {
   }
 }
 
+/// RMSprop makes its momentum only at its first step, and a mutation may turn momentum on later.
+void add_missing_fields(optim::RMSpropParamState& state, const std::string& parameter) {
+  if (!state.square_avg().defined()) {
+    throw Error("the checkpoint has no tensor '" + parameter +
+                ".square_avg', so it is not RMSprop's; under PBT, the choice of optimizer must be "
+                "a constant");
+  }
+  if (!state.momentum_buffer().defined()) state.momentum_buffer(at::zeros_like(state.square_avg()));
+}
+
+void add_missing_fields(optim::OptimizerParamState& /*state*/, const std::string& /*parameter*/) {}
+
+}  // namespace
+
+void check_optimizer(optim::Optimizer& optimizer) {
+  with_blank_state(optimizer, [](const auto&) {});
+}
+
 std::vector<at::Tensor> parameters_of(const optim::Optimizer& optimizer) {
   std::vector<at::Tensor> all;
   for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
     all.insert(all.end(), group.params().begin(), group.params().end());
   }
   return all;
-}
-
-/// RMSprop makes its momentum only at its first step, and a mutation may turn momentum on later.
-void add_missing_fields(optim::RMSpropParamState& state) {
-  if (!state.momentum_buffer().defined()) state.momentum_buffer(at::zeros_like(state.square_avg()));
-}
-
-void add_missing_fields(optim::OptimizerParamState& /*state*/) {}
-
-}  // namespace
-
-void check_optimizer(optim::Optimizer& optimizer, const ParameterNamer& name_of) {
-  with_blank_state(optimizer, [](const auto&) {});
-  for (const at::Tensor& parameter : parameters_of(optimizer)) name_of(parameter);
 }
 
 NamedTensors optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& name_of) {
@@ -92,21 +96,19 @@ NamedTensors optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& 
 }
 
 void set_optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& name_of,
-                         const NamedTensors& saved) {
+                         NamedTensors saved) {
   optimizer.state().clear();
-  std::size_t used = 0;
   with_blank_state(optimizer, [&]<class State>(const State& blank) {
     for (const at::Tensor& parameter : parameters_of(optimizer)) {
       auto state = std::make_unique<State>(blank);
-      const std::size_t used_before = used;
+      const std::size_t left_before = saved.size();
       each_field(*state, [&]<class Field>(const char* name, Field& field) {
-        const auto found = saved.find(name_of(parameter) + "." + name);
-        if (found == saved.end()) return;
-        ++used;
-        const at::Tensor& source = found->second;
+        const auto found = saved.extract(name_of(parameter) + "." + name);
+        if (!found) return;
+        const at::Tensor& source = found.mapped();
         if constexpr (std::is_same_v<Field, at::Tensor>) {
           if (source.sizes() != parameter.sizes()) {
-            throw Error(c10::str("optimizer state '", found->first, "' is ", source.sizes(),
+            throw Error(c10::str("optimizer state '", found.key(), "' is ", source.sizes(),
                                  ", but its parameter is ", parameter.sizes()));
           }
           field = at::empty_like(parameter.detach()).copy_(source);
@@ -114,15 +116,15 @@ void set_optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& name
           field = source.item<std::int64_t>();
         }
       });
-      if (used == used_before) continue;
-      add_missing_fields(*state);
+      if (saved.size() == left_before) continue;
+      add_missing_fields(*state, name_of(parameter));
       optimizer.state()[parameter.unsafeGetTensorImpl()] = std::move(state);
     }
   });
-  if (used != saved.size()) {
-    throw Error(
-        "the checkpoint is of another kind of optimizer, or of other parameters; under PBT, the "
-        "choice of optimizer must be a constant");
+  if (!saved.empty()) {
+    throw Error("the optimizer has no place for the checkpoint's tensor '" + saved.begin()->first +
+                "', which is of another kind of optimizer or of another parameter; under PBT, the "
+                "choice of optimizer must be a constant");
   }
 }
 

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
-#include "corral/trainers/torch/safetensors.h"
+#include "corral/trainers/data/array_files.h"
+#include "corral/trainers/data/safetensors.h"
+#include "corral/trainers/torch/data.h"
 
 namespace corral {
 namespace {
@@ -60,7 +63,30 @@ at::Tensor view_of(std::span<const std::byte> bytes, const std::vector<std::int6
       at::TensorOptions(dtype));
 }
 
+at::Tensor tensor_of(detail::HostArray array) {
+  const auto bytes = std::make_shared<const std::vector<std::byte>>(std::move(array.bytes));
+  const at::ScalarType dtype = std::ranges::find(kStoredDtypes, array.dtype, &Dtype::second)->first;
+  if (!array.column_major) return view_of(*bytes, array.shape, dtype, bytes);
+  std::ranges::reverse(array.shape);
+  std::vector<std::int64_t> reversed(array.shape.size());
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  return view_of(*bytes, array.shape, dtype, bytes).permute(reversed).contiguous();
+}
+
 }  // namespace
+
+at::Tensor read_idx(const std::filesystem::path& path) {
+  return tensor_of(detail::read_idx_array(path));
+}
+
+at::Tensor read_npy(const std::filesystem::path& path) {
+  return tensor_of(detail::read_npy_array(path));
+}
+
+Samples read_cifar10(const std::vector<std::filesystem::path>& paths) {
+  detail::Cifar10Arrays arrays = detail::read_cifar10_arrays(paths);
+  return {tensor_of(std::move(arrays.images)), tensor_of(std::move(arrays.labels)).to(at::kLong)};
+}
 
 void Codec<at::Tensor>::write(Writer& writer, const at::Tensor& tensor) {
   if (!tensor.defined()) {

@@ -2,8 +2,8 @@
 
 #include <list>
 
-#include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/nn/module.h>
 
@@ -11,6 +11,9 @@
 #include "corral/scheduler/search/random.h"
 #include "corral/trainers/attempt.h"
 #include "corral/trainers/torch/data_parallel.h"
+#include "corral/trainers/torch/generators.h"
+#include "corral/trainers/torch/gpu.h"
+#include "corral/trainers/torch/hogwild.h"
 #include "corral/trainers/torch/optimizer_state.h"
 
 namespace corral {
@@ -21,97 +24,61 @@ using namespace detail;
 c10::Device device_of(const Trial& trial) {
   const std::optional<int> ordinal = trial.device();
   if (!ordinal) return c10::kCPU;
-#ifndef CORRAL_WITH_NCCL
-  throw Error(
-      "this program was built with a CPU-only LibTorch, so it cannot train on its GPUs; build it "
-      "with a CUDA one, or use --simulate or gpus: 0");
-#endif
+  if (!kWithCuda) {
+    throw Error(
+        "this program was built with a CPU-only LibTorch, so it cannot train on its GPUs; build it "
+        "with a CUDA one, or use --simulate or gpus: 0");
+  }
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(*ordinal)};
 }
 
-Collective& collective_for(Trial& trial, [[maybe_unused]] c10::Device device) {
+Collective& collective_for(Trial& trial, c10::Device device) {
   RankServices& services = Attempt::of(trial).services();
   if (!services.tensor_collective) {
     refuse_shared_gpus(trial);
     std::shared_ptr<Collective> made;
-#ifdef CORRAL_WITH_NCCL
-    if (device.is_cuda()) made = make_nccl_collective(services.collective, device);
-#endif
+    if constexpr (kWithCuda) {
+      if (device.is_cuda()) made = make_nccl_collective(services.collective, device);
+    }
     services.tensor_collective = made ? made : make_cpu_collective(services.collective);
   }
   return *static_cast<Collective*>(services.tensor_collective.get());
 }
 
-std::map<std::string, at::Generator> generators_for(c10::Device device) {
-  if (device.is_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
-  return {{"cpu", at::globalContext().defaultGenerator(c10::kCPU)},
-          {c10::DeviceTypeName(device.type(), /*lower_case=*/true),
-           at::globalContext().defaultGenerator(device)}};
+void track_tensors(Trial& trial, const std::string& name, const NamedTensors& tensors) {
+  trial.track([=](Checkpoint& checkpoint) { put_tensors(checkpoint, name, tensors); },
+              [=](const Checkpoint& checkpoint) { load_tensors(checkpoint, name, tensors); });
 }
 
-/// Seeds and checkpoints one rank's generators.
-///
-/// Setting up a trainable draws numbers too, as for a model's first weights. So that training
-/// resumes with the very next number, a restored state is applied again after each step of set-up.
-class Generators {
- public:
-  Generators(Trial& trial, c10::Device device)
-      : trial_(trial), generators_(generators_for(device)) {
-    const std::uint64_t seed = Random(trial.seed()).branch(trial.rank()).next();
-    for (auto& entry : generators_) entry.second.set_current_seed(seed);
-    trial.track([this](Checkpoint& checkpoint) { save(checkpoint); },
-                [this](const Checkpoint& checkpoint) { load(checkpoint); });
-  }
-  Generators(const Generators&) = delete;
-  Generators& operator=(const Generators&) = delete;
-
-  void after_set_up_step() {
-    set_up_begun_ = true;
-    if (trial_.iteration() != restored_at_) return;
-    for (auto& [kind, generator] : generators_) {
-      if (restored_.contains(kind)) generator.set_state(restored_.at(kind));
-    }
-  }
-
- private:
-  void save(Checkpoint& checkpoint) const {
-    NamedTensors states;
-    for (const auto& [kind, generator] : generators_) states[kind] = generator.get_state();
-    put_tensors(checkpoint, "generators", states, Scope::per_rank);
-  }
-
-  void load(const Checkpoint& checkpoint) {
-    for (const auto& [kind, state] : get_tensors(checkpoint, "generators"))
-      restored_[kind] = state.clone();
-    restored_at_ = trial_.iteration();
-    if (set_up_begun_) after_set_up_step();
-  }
-
-  const Trial& trial_;
-  std::map<std::string, at::Generator> generators_;
-  NamedTensors restored_;
-  std::int64_t restored_at_ = -1;
-  bool set_up_begun_ = false;
-};
-
-void check_batches(const Samples& data, std::int64_t batch_size) {
-  if (batch_size < 1)
-    throw InvalidInput(c10::str("the batch size is ", batch_size, "; it must be 1 or more"));
-  if (data.targets.size(0) != data.size()) {
-    throw InvalidInput(
-        c10::str("the data has ", data.size(), " inputs but ", data.targets.size(0), " targets"));
-  }
+/// There is one copy, which rank 0 reads and writes while the others keep still.
+void track_shared_tensors(Trial& trial, const std::string& name, const NamedTensors& tensors,
+                          c10::Device device) {
+  trial.track(
+      [=, &trial](Checkpoint& checkpoint) {
+        settle_shared(trial, device);
+        put_tensors(checkpoint, name, tensors);
+      },
+      [=, &trial](const Checkpoint& checkpoint) {
+        settle_shared(trial, device);
+        if (trial.rank() == 0) load_tensors(checkpoint, name, tensors);
+        settle_shared(trial, device);
+      });
 }
 
 }  // namespace
 
 struct TorchTrial::State {
+  struct Tracked {
+    std::string name;
+    bool hogwild;
+  };
+
   Trial& trial;
   c10::Device device;
   c10::DeviceGuard on_device;
   Generators generators;
   std::list<DataParallel> models;
-  std::map<const c10::TensorImpl*, std::string> parameter_names;
+  std::map<const c10::TensorImpl*, Tracked> tensors;
 
   explicit State(Trial& own)
       : trial(own), device(device_of(own)), on_device(device), generators(own, device) {}
@@ -133,41 +100,58 @@ void TorchTrial::track(torch::nn::Module& model, const std::string& name,
                        const TrackOptions& options) {
   model.to(device());
   NamedTensors saved;
-  std::vector<at::Tensor> parameters;
-  std::vector<at::Tensor> buffers;
-  for (const auto& parameter : model.named_parameters()) {
-    if (options.save_frozen || parameter->requires_grad()) saved[parameter.key()] = *parameter;
-    // Two models may share a layer, which the first then looks after.
-    if (state_->parameter_names
-            .emplace(parameter->unsafeGetTensorImpl(), name + "." + parameter.key())
-            .second) {
-      parameters.push_back(*parameter);
+  // Those that are new: a layer may be used twice, or belong to an earlier model too.
+  const auto adopt = [&](const torch::OrderedDict<std::string, at::Tensor>& named, bool save_all) {
+    std::vector<at::Tensor> adopted;
+    for (const auto& item : named) {
+      const at::Tensor& tensor = item.value();
+      if (save_all || tensor.requires_grad()) saved[item.key()] = tensor;
+      const State::Tracked tracked{name + "." + item.key(), options.hogwild};
+      if (!state_->tensors.emplace(tensor.unsafeGetTensorImpl(), tracked).second) continue;
+      if (options.channels_last && tensor.dim() == 4)
+        tensor.set_data(
+            tensor.detach().to(tensor.options(), false, false, at::MemoryFormat::ChannelsLast));
+      adopted.push_back(tensor);
     }
-  }
-  for (const auto& buffer : model.named_buffers()) buffers.push_back(saved[buffer.key()] = *buffer);
+    return adopted;
+  };
+  std::vector<at::Tensor> parameters = adopt(model.named_parameters(), options.save_frozen);
+  const std::vector<at::Tensor> buffers = adopt(model.named_buffers(), true);
 
-  if (trial().world_size() > 1)
+  if (trial().world_size() == 1) {
+    track_tensors(trial(), name, saved);
+  } else if (options.hogwild) {
+    parameters.insert(parameters.end(), buffers.begin(), buffers.end());
+    share_among_ranks(trial(), parameters, device());
+    track_shared_tensors(trial(), name, saved, device());
+  } else {
     state_->models.emplace_back(parameters, buffers, collective_for(trial(), device()));
-  trial().track(
-      [name, saved](Checkpoint& checkpoint) { put_tensors(checkpoint, name, saved); },
-      [name, saved](const Checkpoint& checkpoint) { load_tensors(checkpoint, name, saved); });
+    track_tensors(trial(), name, saved);
+  }
   state_->generators.after_set_up_step();
 }
 
 void TorchTrial::track(torch::optim::Optimizer& optimizer, const std::string& name) {
-  const ParameterNamer name_of = [this, name](const at::Tensor& parameter) {
-    const auto found = state_->parameter_names.find(parameter.unsafeGetTensorImpl());
-    if (found == state_->parameter_names.end()) {
+  const auto find = [this, name](const at::Tensor& parameter) -> const State::Tracked& {
+    const auto found = state_->tensors.find(parameter.unsafeGetTensorImpl());
+    if (found == state_->tensors.end()) {
       throw InvalidInput("'" + name +
                          "' updates a parameter that is in no tracked model; track(model) before "
                          "track(optimizer)");
     }
     return found->second;
   };
-  check_optimizer(optimizer, name_of);
+  const ParameterNamer name_of = [find](const at::Tensor& parameter) {
+    return find(parameter).name;
+  };
+  check_optimizer(optimizer);
+  Scope scope = Scope::shared;  // Under Hogwild, each rank has moments of its own.
+  for (const at::Tensor& parameter : parameters_of(optimizer)) {
+    if (find(parameter).hogwild) scope = Scope::per_rank;
+  }
   trial().track(
-      [&optimizer, name, name_of](Checkpoint& checkpoint) {
-        put_tensors(checkpoint, name, optimizer_state(optimizer, name_of));
+      [&optimizer, name, name_of, scope](Checkpoint& checkpoint) {
+        put_tensors(checkpoint, name, optimizer_state(optimizer, name_of), scope);
       },
       [&optimizer, name, name_of](const Checkpoint& checkpoint) {
         set_optimizer_state(optimizer, name_of, get_tensors(checkpoint, name));
@@ -175,29 +159,52 @@ void TorchTrial::track(torch::optim::Optimizer& optimizer, const std::string& na
   state_->generators.after_set_up_step();
 }
 
-Loader TorchTrial::loader(const Samples& data, std::int64_t batch_size, const std::string& name) {
-  check_batches(data, batch_size);
+Loader TorchTrial::loader(const LoaderData& data, const LoaderOptions& options,
+                          const std::string& name) {
   const auto position = std::make_shared<LoaderPosition>(
       LoaderPosition{.seed = Random(trial().seed()).branch(name).next()});
+  Loader loader(data, options, {.rank = trial().rank(), .world_size = trial().world_size()},
+                device(), position);
   trial().track([name, position](Checkpoint& checkpoint) { checkpoint.put(name, *position); },
                 [name, position](const Checkpoint& checkpoint) {
                   *position = checkpoint.get<LoaderPosition>(name);
                 });
   state_->generators.after_set_up_step();
-  return {data, {batch_size, trial().rank(), trial().world_size(), device()}, position};
+  return loader;
 }
 
-std::vector<Samples> TorchTrial::shard(const Samples& data, std::int64_t batch_size) const {
-  check_batches(data, batch_size);
-  const std::int64_t last = data.size() * (trial().rank() + 1) / trial().world_size();
-  std::vector<Samples> batches;
-  for (std::int64_t first = data.size() * trial().rank() / trial().world_size(); first < last;
-       first += batch_size) {
-    const std::int64_t count = std::min(batch_size, last - first);
-    batches.push_back({data.inputs.narrow(0, first, count).to(device()),
-                       data.targets.narrow(0, first, count).to(device())});
+Loader TorchTrial::shard(const LoaderData& data, const LoaderOptions& options) const {
+  return {data,
+          options,
+          {.rank = trial().rank(), .world_size = trial().world_size(), .training = false},
+          device(),
+          std::make_shared<LoaderPosition>()};
+}
+
+ModeGuard TorchTrial::no_sync() {
+  std::vector<DataParallel*> paused;
+  for (DataParallel& model : state_->models) {
+    if (model.set_syncing(false)) paused.push_back(&model);
   }
-  return batches;
+  return ModeGuard([paused] {
+    for (DataParallel* model : paused) model->set_syncing(true);
+  });
+}
+
+ModeGuard TorchTrial::autocast(bool enabled) const {
+  namespace mode = at::autocast;
+  const c10::DeviceType type = device().type();
+  const bool was_enabled = mode::is_autocast_enabled(type);
+  const at::ScalarType dtype_before = mode::get_autocast_dtype(type);
+  mode::set_autocast_enabled(type, enabled);
+  mode::set_autocast_dtype(type, at::kBFloat16);
+  mode::increment_nesting();
+  return ModeGuard([=] {
+    // Its copies of the weights are stale after the optimizer's next step.
+    if (mode::decrement_nesting() == 0) mode::clear_cache();
+    mode::set_autocast_enabled(type, was_enabled);
+    mode::set_autocast_dtype(type, dtype_before);
+  });
 }
 
 }  // namespace corral

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "corral/trainers/torch/loader.h"
 #include "corral/trainers/torch/tensors.h"
@@ -22,6 +22,27 @@ struct TrackOptions {
   /// Whether checkpoints hold parameters that need no gradient. If not, the trainable must set them
   /// itself, as by loading pretrained weights.
   bool save_frozen = true;
+
+  /// Lays the weights of 2-D convolutions out channels-last, which their outputs then are too.
+  bool channels_last = false;
+
+  /// In place of averaging gradients, the ranks update one copy of the model, without locks. They
+  /// must be on one GPU or on none.
+  bool hogwild = false;
+};
+
+/// Keeps a mode on until the end of its scope.
+class [[nodiscard]] ModeGuard {
+ public:
+  ModeGuard(const ModeGuard&) = delete;
+  ModeGuard& operator=(const ModeGuard&) = delete;
+  ~ModeGuard() { leave_(); }
+
+ private:
+  friend class TorchTrial;
+  explicit ModeGuard(std::function<void()> leave) : leave_(std::move(leave)) {}
+
+  std::function<void()> leave_;
 };
 
 /// LibTorch for one rank of a trial. Make it before any tensor: it sets the device and the number
@@ -53,12 +74,21 @@ class TorchTrial {
   /// Checkpoints its moments and counters, but not its hyperparameters. Track its models first.
   void track(torch::optim::Optimizer& optimizer, const std::string& name = "optimizer");
 
-  /// This rank's training batches, `batch_size` at a time. Checkpoints hold its position.
-  Loader loader(const Samples& data, std::int64_t batch_size, const std::string& name = "loader");
+  /// Shuffled batches for training. Every rank gets as many, so samples too few for a last step are
+  /// left out of that epoch. Checkpoints hold its position.
+  Loader loader(const LoaderData& data, const LoaderOptions& options,
+                const std::string& name = "loader");
 
-  /// This rank's share of the data, on the device and in order, for evaluation. The ranks' shares
-  /// hold each sample once, and may differ in size; `Trial::mean` joins their scores.
-  std::vector<Samples> shard(const Samples& data, std::int64_t batch_size) const;
+  /// This rank's share for evaluation: in order, and normalised but not cropped or flipped. The
+  /// shares hold each sample once, and may differ in size; `Trial::mean` joins their scores.
+  Loader shard(const LoaderData& data, const LoaderOptions& options) const;
+
+  /// Backward passes in its scope only add to this rank's gradients. The first one after it
+  /// averages their sums.
+  ModeGuard no_sync();
+
+  /// In its scope, operators that can run in bfloat16 do. Put the forward pass and the loss in it.
+  ModeGuard autocast(bool enabled = true) const;
 
  private:
   struct State;

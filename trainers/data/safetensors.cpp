@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/safetensors.h"
+#include "corral/trainers/data/safetensors.h"
 
 #include <bit>
 #include <cstring>

@@ -1,0 +1,79 @@
+#include "corral/trainers/torch/gpu.h"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+
+namespace corral::detail {
+namespace {
+
+void check(cudaError_t result, const char* operation) {
+  if (result != cudaSuccess)
+    throw Error(fmt::format("{} failed: CUDA error: {}", operation, cudaGetErrorString(result)));
+}
+
+/// Throws on all ranks if `result` is a failure on any, so that none is left waiting.
+void check_together(HostCollective& host, cudaError_t result, const char* operation) {
+  std::vector<double> results(host.size());
+  results[host.rank()] = result;
+  host.sum(results);
+  const auto failed = std::ranges::find_if(results, [](double code) { return code != 0; });
+  if (failed == results.end()) return;
+  cudaGetLastError();  // Or LibTorch would blame its next kernel.
+  const auto code = static_cast<cudaError_t>(*failed);
+  if (code == cudaErrorMemoryAllocation) check(code, operation);
+  throw Error(fmt::format(
+      "Hogwild on a GPU needs CUDA IPC, which is unavailable here: {} failed on rank {}: {}. Use "
+      "gpus: 0 to share the model in host memory, or ranks: 1",
+      operation, failed - results.begin(), cudaGetErrorString(code)));
+}
+
+}  // namespace
+
+std::size_t free_gpu_bytes(int ordinal) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaSetDevice(ordinal), "cudaSetDevice");
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return free;
+}
+
+void synchronize_gpu(int ordinal) {
+  check(cudaSetDevice(ordinal), "cudaSetDevice");
+  check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+}
+
+std::shared_ptr<void> share_gpu_memory(HostCollective& host, int ordinal, std::size_t size_bytes) {
+  // A handle exposes whole blocks of this size, so nothing else may lie in ours.
+  constexpr std::size_t kBlockBytes = std::size_t{2} << 20U;
+  const std::size_t whole_bytes = ((size_bytes / kBlockBytes) + 1) * kBlockBytes;
+  const bool owns = host.rank() == 0;
+  void* address = nullptr;
+  cudaIpcMemHandle_t handle{};
+  std::shared_ptr<void> memory;
+
+  check_together(host, cudaSetDevice(ordinal), "cudaSetDevice");
+  check_together(host, owns ? cudaMalloc(&address, whole_bytes) : cudaSuccess, "cudaMalloc");
+  if (owns) memory.reset(address, cudaFree);
+  check_together(host, owns ? cudaIpcGetMemHandle(&handle, address) : cudaSuccess,
+                 "cudaIpcGetMemHandle");
+  host.broadcast(std::as_writable_bytes(std::span(&handle, 1)));
+  check_together(
+      host,
+      owns ? cudaSuccess : cudaIpcOpenMemHandle(&address, handle, cudaIpcMemLazyEnablePeerAccess),
+      "cudaIpcOpenMemHandle");
+  if (!owns) {
+    memory.reset(address, [](void* mapped) {
+      cudaDeviceSynchronize();  // Unlike cudaFree, closing does not wait for kernels.
+      cudaIpcCloseMemHandle(mapped);
+    });
+  }
+  return memory;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "corral/trainers/host_collective.h"
+
+/// What corral needs of the CUDA runtime beyond LibTorch. A build with a CPU-only LibTorch has none
+/// of it, so calls stand under `if constexpr (kWithCuda)`.
+
+namespace corral::detail {
+
+inline constexpr bool kWithCuda = CORRAL_WITH_CUDA != 0;
+
+std::size_t free_gpu_bytes(int ordinal);
+
+/// Waits for all that this process has given the GPU.
+void synchronize_gpu(int ordinal);
+
+/// GPU memory that all ranks write. Rank 0 allocates it, outside LibTorch's allocator, and is the
+/// only one to export it; it must hold its pointer until the others have dropped theirs. If any
+/// rank cannot map it, all throw Error with the reason.
+std::shared_ptr<void> share_gpu_memory(HostCollective& host, int ordinal, std::size_t size_bytes);
+
+}  // namespace corral::detail
