@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
 #include <cmath>
 #include <numeric>
@@ -12,6 +13,15 @@ namespace corral::detail {
 namespace {
 
 constexpr std::string_view kSpace = " \t\r\n";
+constexpr char32_t kReplacement = 0xFFFD;
+
+bool steers_a_terminal(char32_t letter) {
+  const auto within = [&](char32_t first, char32_t last) {
+    return letter >= first && letter <= last;
+  };
+  return (letter < 0x20 && letter != '\n') || within(0x7F, 0x9F) || within(0x2028, 0x202E) ||
+         within(0x2066, 0x2069);
+}
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
@@ -176,10 +186,36 @@ std::string without_colours(std::string_view text) {
   return plain.append(text);
 }
 
+char32_t take_letter(std::string_view& text) {
+  constexpr std::array<char32_t, 5> kLeastOfLength{0, 0, 0x80, 0x800, 0x10000};
+  const std::string_view bytes = text;
+  const auto first = static_cast<unsigned char>(bytes[0]);
+  const auto length = static_cast<std::size_t>(std::countl_one(first));
+  text.remove_prefix(1);
+  if (length == 0) return first;
+  if (length == 1 || length > 4 || length > bytes.size()) return kReplacement;
+  char32_t letter = first & (0x7FU >> length);
+  for (const unsigned char byte : bytes.substr(1, length - 1)) {
+    if ((byte & 0xC0U) != 0x80) return kReplacement;
+    letter = (letter << 6U) | (byte & 0x3FU);
+  }
+  const bool is_surrogate = letter >= 0xD800 && letter <= 0xDFFF;
+  if (letter < kLeastOfLength.at(length) || letter > 0x10FFFF || is_surrogate) return kReplacement;
+  text = bytes.substr(length);
+  return letter;
+}
+
 std::string printable(std::string_view text) {
-  std::string safe(text);
-  std::ranges::replace_if(
-      safe, [](unsigned char letter) { return std::iscntrl(letter) != 0 && letter != '\n'; }, ' ');
+  std::string safe;
+  while (!text.empty()) {
+    const std::string_view before = text;
+    const char32_t letter = take_letter(text);
+    if (letter == kReplacement) {
+      safe += "\uFFFD";
+    } else {
+      safe += steers_a_terminal(letter) ? " " : before.substr(0, before.size() - text.size());
+    }
+  }
   return safe;
 }
 

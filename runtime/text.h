@@ -61,7 +61,12 @@ std::string shell_word(const std::string& text);
 /// Without the escape sequences that colour text or move the cursor.
 std::string without_colours(std::string_view text);
 
-/// Replaces control characters other than newline, so that the text cannot steer a terminal.
+/// Takes the first letter off UTF-8 text, which must not be empty. A byte that begins none gives
+/// U+FFFD.
+char32_t take_letter(std::string_view& text);
+
+/// Valid UTF-8, with spaces for the letters that could steer a terminal: control characters other
+/// than newline, and those that turn the direction of writing.
 std::string printable(std::string_view text);
 
 template <class Map>

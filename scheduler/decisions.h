@@ -31,6 +31,7 @@ struct Placed {
 struct Reported {
   Metrics metrics;
   bool last = false;  ///< The trainable has no more to do.
+  Seconds worked{};
 };
 /// The trainable has returned with no new score, and its ranks can still save.
 struct Returned {
@@ -80,6 +81,7 @@ struct ReportRecord {
   int attempt = 0;
   CheckpointId position;
   Metrics metrics;
+  Seconds worked{};
 };
 
 struct Exploit {
@@ -87,13 +89,16 @@ struct Exploit {
   int trial = 0;
   std::int64_t iteration = 0;  ///< The trial's, when it was replaced.
   SavePoint donor;
-  Config config;  ///< The donor's, mutated.
+  Config config;      ///< The donor's, mutated.
+  Config replaced{};  ///< The trial's, until then.
 };
 
 /// All that follows from one event. Store it before acting on it.
 struct Decisions {
   std::set<int> changed_trials;
   std::set<int> changed_saves;
+  std::optional<int> placed;  ///< The trial whose attempt has begun.
+  std::vector<AttemptId> ended;
 
   /// Trials that have gone back to these positions. What they did afterwards is superseded.
   std::vector<CheckpointId> rewinds;

@@ -6,11 +6,8 @@
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
-namespace {
 
-/// The first and the last line, without what differs from trial to trial: the trial's own values,
-/// and words with a digit, such as ranks, times and sizes.
-std::string way_of(const std::string& message, const Config& config) {
+std::string failure_pattern(const std::string& message, const Config& config) {
   const std::vector<std::string_view> lines = split(trim(message), '\n');
   std::string text = lower_case(std::string(lines.front()).append(" ").append(lines.back()));
   std::ranges::replace_if(
@@ -29,16 +26,14 @@ std::string way_of(const std::string& message, const Config& config) {
   return way;
 }
 
-}  // namespace
-
 void EarlyFailures::started(int trial) {
   if (first_.size() < enough_) first_.insert(trial);
 }
 
 bool EarlyFailures::failed(const TrialRecord& trial, const std::string& message) {
   if (!possible_ || !first_.contains(trial.id)) return false;
-  if (failed_++ == 0) way_ = way_of(message, trial.config);
-  possible_ = way_ == way_of(message, trial.config);
+  if (failed_++ == 0) way_ = failure_pattern(message, trial.config);
+  possible_ = way_ == failure_pattern(message, trial.config);
   return possible_ && failed_ == enough_;
 }
 

@@ -8,6 +8,10 @@
 
 namespace corral::detail {
 
+/// What errors with one cause have in common: the first and the last line, without the trial's own
+/// values and without words that have a digit, such as ranks, times and sizes.
+std::string failure_pattern(const std::string& message, const Config& config);
+
 /// Notices that the first trials of a run have all failed in the same way, before any report. The
 /// fault is then in the code or the set-up, and the other trials would only repeat it.
 class EarlyFailures {

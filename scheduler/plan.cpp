@@ -48,6 +48,7 @@ Decisions Plan::reopen(bool retry_failed) {
       trial.waiting_for = kHeldReason;
       held_.insert(trial.id);
     } else {
+      trial.waiting_for = kTurnReason;
       ready_.push_back(trial.id);
     }
   }
@@ -117,6 +118,28 @@ Decisions Plan::wind_up(StudyState why, Seconds now) {
   return conclude();
 }
 
+Decisions Plan::stop(int id, Seconds now) {
+  if (id < 0 || id >= std::ssize(trials_)) return {};
+  TrialRecord& trial = trials_[id];
+  if (trial.finished() || trial.closing_as) return {};
+  now_ = now;
+  set_held(trial, false);
+  const auto live = live_.find(id);
+  if (live == live_.end()) {
+    std::erase(ready_, id);
+    std::erase(yielded_, id);
+    ledger_.persist(trial);
+    close(trial, TrialState::stopped);
+  } else if (Attempt& attempt = live->second; attempt.leaving_as != TrialState::completed &&
+                                              !std::exchange(attempt.stopped_by_user, true)) {
+    attempt.leaving_as = TrialState::stopped;
+    if (attempt.ruling) attempt.ruling.emplace();
+    attempt.parked ? unpark_to_leave(trial, attempt, TrialState::stopped)
+                   : ask_to_leave(trial, attempt, TrialState::stopped);
+  }
+  return conclude();
+}
+
 Decisions Plan::abandon() {
   winding_up_ = winding_up_.value_or(StudyState::interrupted);
   abandoned_ = true;
@@ -136,21 +159,42 @@ StudyState Plan::state() const {
   return exhausted_ ? StudyState::exhausted : StudyState::finished;
 }
 
+bool Plan::must_stop(int trial) const {
+  return winding_up_ || !live_.contains(trial) || live_.at(trial).stopped_by_user;
+}
+
+std::size_t Plan::trials_to_come() const {
+  return exhausted_ ? 0 : std::max<std::ptrdiff_t>(spec_.trials - std::ssize(trials_), 0);
+}
+
+std::string Plan::why_none_starts() const {
+  if (at_max_concurrent()) return "waits for a trial to end, by max_concurrent";
+  if (disk_lags()) return "waits for checkpoints to reach the disk";
+  if (unplaced_) return "waits behind trial " + std::to_string(*unplaced_);
+  return least_request_.gpus > 0 ? "waits for a trial to free its GPUs"
+                                 : "waits for a trial to free its CPUs";
+}
+
 void Plan::begin_winding_up(StudyState why) {
   if (winding_up_) return;
   winding_up_ = why;
   for (auto& [id, attempt] : live_) {
     TrialRecord& trial = trials_[id];
     ledger_.persist(trial);  // In case it does not come to its next report.
-    if (attempt.dismissed || attempt.parked) continue;
-    if (unplaced_ == id) {
-      order(trial, attempt, action::Kill{});
-    } else if (spec_.can_save) {
-      attempt.clock.wind_up(spec_.timeout, now_);
-    } else {
-      attempt.leaving_as = TrialState::paused;
-      order(trial, attempt, action::Terminate{});
-    }
+    if (!attempt.parked) ask_to_leave(trial, attempt, TrialState::paused);
+  }
+}
+
+/// One that can save is told at its next report, and has only so long to come to it.
+void Plan::ask_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state) {
+  if (attempt.dismissed) return;
+  if (unplaced_ == trial.id) {
+    order(trial, attempt, action::Kill{});
+  } else if (spec_.can_save) {
+    attempt.clock.wind_up(spec_.timeout, now_);
+  } else {
+    attempt.leaving_as = state;
+    order(trial, attempt, action::Terminate{});
   }
 }
 
@@ -171,11 +215,15 @@ void Plan::tell_searcher(const TrialRecord& trial) {
                  spec_.objective.score(trial).cost, trial.step});
 }
 
+bool Plan::disk_lags() const { return ledger_.trials_writing() > live_.size() + kLongestBacklog; }
+
+bool Plan::at_max_concurrent() const {
+  return spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent;
+}
+
 /// Whether to ask for the resources of one more trial.
 bool Plan::has_room() const {
-  if (winding_up_ || unplaced_ || ledger_.trials_writing() > live_.size() + kLongestBacklog)
-    return false;
-  if (spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent) return false;
+  if (winding_up_ || unplaced_ || disk_lags() || at_max_concurrent()) return false;
   if (spec_.always_asks || live_.empty() || !ready_.empty() ||
       (!configs_.learns() && held_.empty()))
     return true;
@@ -195,13 +243,14 @@ void Plan::request_next() {
   TrialRecord& trial = trials_[*unplaced_];
   Attempt& attempt = live_[trial.id] = {.number = trial.attempts + 1,
                                         .resources = request_for(spec_, node_, trial.config)};
+  trial.waiting_for.clear();
   early_failures_.started(trial.id);
   order(trial, attempt, action::Start{});
 }
 
 std::optional<int> Plan::take_next_trial() {
   if (!ready_.empty()) return pop_front(ready_);
-  if (!exhausted_ && std::ssize(trials_) < spec_.trials) {
+  if (trials_to_come() > 0) {
     const int id = static_cast<int>(trials_.size());
     const auto* replay = std::get_if<Replay>(&spec_.policy);
     std::optional<Config> config =
@@ -217,8 +266,7 @@ std::optional<int> Plan::take_next_trial() {
 }
 
 bool Plan::has_unstarted_trials() const {
-  return !ready_.empty() || !yielded_.empty() ||
-         (!exhausted_ && std::ssize(trials_) < spec_.trials);
+  return !ready_.empty() || !yielded_.empty() || trials_to_come() > 0;
 }
 
 bool Plan::someone_waits() const {

@@ -62,6 +62,9 @@ class Plan {
   /// Starts nothing more, and has every trial save and leave at its next report.
   Decisions wind_up(StudyState why, Seconds now);
 
+  /// Ends one trial as `stopped`. If it runs, it saves and leaves at its next report.
+  Decisions stop(int id, Seconds now);
+
   /// Records that every attempt has been killed, and waits for nothing more.
   Decisions abandon();
 
@@ -72,7 +75,13 @@ class Plan {
   std::optional<StudyState> winding_up() const { return winding_up_; }
 
   /// Whether the trial will be told to leave at its next report, whatever that holds.
-  bool must_stop(int trial) const { return !live_.contains(trial) || winding_up_; }
+  bool must_stop(int trial) const;
+
+  bool holds_gpus(int trial) const { return live_.contains(trial) && unplaced_ != trial; }
+
+  /// How many trials are yet to be made, and what the next of them "waits for".
+  std::size_t trials_to_come() const;
+  std::string why_none_starts() const;
 
   const std::vector<TrialRecord>& trials() const { return trials_; }
   const PlanSpec& spec() const { return spec_; }
@@ -80,8 +89,8 @@ class Plan {
   const Resources& request_of(int trial) const { return live_.at(trial).resources; }
 
  private:
-  static constexpr const char* kHeldReason = "the policy to let it go on";
-  static constexpr const char* kTurnReason = "its next turn";
+  static constexpr const char* kHeldReason = "waits for the policy to let it go on";
+  static constexpr const char* kTurnReason = "waits for its turn";
 
   struct Attempt {
     int number = 0;
@@ -90,6 +99,7 @@ class Plan {
     Seconds persisted_at{};
     bool has_reported = false;
     std::optional<TrialState> leaving_as;
+    bool stopped_by_user = false;
 
     /// It has delivered all that it owes, however its processes now end.
     bool dismissed = false;
@@ -132,6 +142,9 @@ class Plan {
 
   void tell_searcher(const TrialRecord& trial);
   bool has_room() const;
+  bool disk_lags() const;
+  bool at_max_concurrent() const;
+  void ask_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state);
   void begin_winding_up(StudyState why);
   Decisions conclude();
   void request_next();

@@ -27,6 +27,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Placed& pla
   trial.state = TrialState::running;
   trial.attempts = attempt.number;
   trial.gpus = placed.gpus;
+  decisions_.placed = trial.id;
   trial.waiting_for.clear();
   attempt.persisted_at = now_;
   attempt.clock.start(now_);
@@ -48,7 +49,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& r
   }
   const double previous_step = trial.step;
   advance(trial, reported.metrics, objective, spec_.stop);
-  decisions_.report = {attempt.number, trial.position(), reported.metrics};
+  decisions_.report = {attempt.number, trial.position(), reported.metrics, reported.worked};
   attempt.report = {trial.id,
                     trial.iterations,
                     trial.step,
@@ -95,6 +96,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& save
 void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exited) {
   trial.run_time += attempt.clock.stop(now_);
   const Attempt gone = std::move(live_.extract(trial.id).mapped());
+  decisions_.ended.push_back({trial.id, gone.number});
   if (unplaced_ == trial.id) unplaced_.reset();
   trial.waiting_for.clear();
   if (trial.finished()) return;
@@ -102,10 +104,14 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exi
       (gone.dismissed && gone.leaving_as != TrialState::completed) || gone.parked;
   if (trial.closing_as) {
     trial.state = TrialState::paused;
-    trial.waiting_for = "its last checkpoint to reach the disk";
+    trial.waiting_for = "waits for its last checkpoint to reach the disk";
   } else if (!owes_nothing && !exited.failure) {
     early_failures_.succeeded();
     finish(trial, TrialState::completed);
+  } else if (gone.stopped_by_user) {
+    trial.state = TrialState::paused;
+    ledger_.persist(trial);
+    close(trial, TrialState::stopped);
   } else if (!owes_nothing && !winding_up_) {
     fail(trial, *exited.failure);
   } else {
@@ -187,7 +193,7 @@ void Plan::answer(TrialRecord& trial, Attempt& attempt) {
 void Plan::order(TrialRecord& trial, Attempt& attempt, decltype(Action::what) what) {
   using namespace action;
   if (is_any_of<Continue, Save, Restore>(what)) attempt.clock.start(now_);
-  if (is_any_of<Save>(what) && winding_up_) attempt.clock.wind_up(spec_.timeout, now_);
+  if (is_any_of<Save>(what) && must_stop(trial.id)) attempt.clock.wind_up(spec_.timeout, now_);
   if (is_any_of<Leave, Terminate>(what)) {
     attempt.dismissed = true;
     trial.run_time += attempt.clock.stop(now_);
@@ -204,7 +210,8 @@ void Plan::clone(TrialRecord& trial, Clone ruling) {
   // The decision outlives the driver only if the donor's checkpoint does.
   ledger_.persist(donor);
   SavePoint save = donor.saves.back();
-  decisions_.exploits.push_back({++exploits_, trial.id, trial.iterations, save, ruling.config});
+  decisions_.exploits.push_back(
+      {++exploits_, trial.id, trial.iterations, save, ruling.config, trial.config});
   save.standing.origin = exploits_;
   save.standing.config = std::move(ruling.config);
   save.standing.metrics.clear();
@@ -241,6 +248,7 @@ void Plan::fail(TrialRecord& trial, const Failure& failure) {
     return;
   }
   trial.state = TrialState::pending;
+  trial.waiting_for = kTurnReason;
   if (spec_.can_save) rewind(trial);
   ready_.push_back(trial.id);
 }

@@ -96,7 +96,7 @@ struct TrialRecord : Standing {
   int failures = 0;  ///< Those that counted against `max_failures`.
   Seconds run_time{};
   std::vector<int> gpus;
-  std::string waiting_for;
+  std::string waiting_for;  ///< Follows "it", as in "needs 2 GPUs, and 1 of 8 is free".
   std::optional<Failure> failure;
   double cleared = 0;  ///< The furthest step at which it was let go on. A restore leaves this.
   bool held = false;   ///< It waits for the policy to wake it.

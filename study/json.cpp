@@ -51,7 +51,10 @@ Value value_of(const Json& json, int depth) {
 }  // namespace
 
 std::string to_json(const Value& value) {
-  return json_of(value).dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = json_of(value).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return printable(text) == text
+             ? text
+             : json_of(value).dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
 Value exact_metrics(const Metrics& metrics) {

@@ -8,7 +8,7 @@
 namespace corral::detail {
 
 /// On one line, with keys in order. NaN and the infinities become null, and bytes that are not
-/// UTF-8 become U+FFFD.
+/// UTF-8 become U+FFFD. What could steer a terminal is escaped.
 std::string to_json(const Value& value);
 
 /// Throws Error.

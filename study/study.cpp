@@ -120,12 +120,11 @@ void drive(Store& store, Launch launch) {
   bool resumable = !launch.earlier.trials.empty();
   try {
     Plan plan(launch.spec, node, std::move(launch.earlier));
-    store.begin(launch.setup, node.simulated, plan.trials());
+    store.begin(launch.setup, node, plan.trials());
     resumable = true;
-    Progress progress(launch.setup.study, launch.spec, node, store.folder(), launch.quiet);
-    progress.began(plan.trials());
+    Progress progress(launch.setup.study, plan, node, store.folder(), launch.quiet);
     Runner(launch.setup.study, plan, launch.cluster, store, progress).run(launch.retry_failed);
-    progress.ended(plan.state());
+    progress.ended();
   } catch (const InvalidInput&) {
     throw;
   } catch (const std::exception& error) {

@@ -26,6 +26,7 @@ struct Study {
   Mode mode = Mode::min;
   JudgeBy judge_by = JudgeBy::last;
   std::string unit{};
+  std::vector<std::string> show{};  ///< More metrics for the live view.
   int trials = 1;
   std::uint64_t seed = 0;
   Resources resources{.gpus = 1};
@@ -71,6 +72,13 @@ struct BestTrial {
       schedule{};  ///< The configs that led there: more than one only after clones.
 };
 
+/// In GPU-seconds, over all of a study's runs.
+struct GpuTime {
+  double in_steps = 0;   ///< From a trial's being let go on until its next report.
+  double held = 0;       ///< By trials, with their starts, saves and ends.
+  double available = 0;  ///< On the node, while the study ran.
+};
+
 struct StudyResult {
   std::filesystem::path folder;
   std::string name;
@@ -82,6 +90,7 @@ struct StudyResult {
 
   /// Nothing if no trial that has not failed has a finite score.
   std::optional<BestTrial> best;
+  GpuTime gpu_time{};
 };
 
 struct RunOptions {

@@ -46,10 +46,19 @@ if(CORRAL_WITH_TORCH)
 endif()
 
 if(CORRAL_WITH_PYTHON)
-  foreach(name driver examples frameworks resnet trial)
-    add_test(NAME Python.${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
-                                         ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
-    set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 COST 100
-                         ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CORRAL_BIN=${PROJECT_BINARY_DIR}/bin")
-  endforeach()
+  set(CORRAL_READERS_PYTHON ${Python_EXECUTABLE} CACHE FILEPATH
+      "A Python with Optuna, its dashboard, TensorBoard and Playwright, for the tests that use them")
+
+  function(corral_python_tests python)
+    foreach(name ${ARGN})
+      add_test(NAME Python.${name} COMMAND ${python} -m pytest -q -rs -p no:cacheprovider
+                                           ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
+      set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 COST 100
+        SKIP_REGULAR_EXPRESSION "\n([0-9]+ passed, )?[0-9]+ skipped"
+        ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CORRAL_BIN=${PROJECT_BINARY_DIR}/bin")
+    endforeach()
+  endfunction()
+
+  corral_python_tests(${Python_EXECUTABLE} driver examples frameworks resnet trial)
+  corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
 endif()

@@ -45,6 +45,7 @@ void Attempt::run(const TrainFunction& train) {
     swallowed_ = 0;
     tracked_.clear();
     configure_ = nullptr;
+    step_began_ = Clock::now();
     try {
       train(trial);
       if (!exit_) collective().meet(HostCollective::Step::finish);
@@ -97,11 +98,13 @@ Ref Attempt::shared(const std::string& name, const std::function<Ref(Endpoint&)>
 void Attempt::track(TrackedState state) {
   if (restored_) state.load(*restored_);
   tracked_.push_back(std::move(state));
+  step_began_ = Clock::now();
 }
 
 void Attempt::configure_with(std::function<void(const Config&)> configure) {
   configure_ = std::move(configure);
   configured_keys_ = ConfigReads::of(spec_.start.config, configure_);
+  step_began_ = Clock::now();
 }
 
 void Attempt::report(const Metrics& metrics, bool last) {
@@ -115,14 +118,18 @@ void Attempt::report(const Metrics& metrics, bool last) {
       may_be_alone ? deadline_after(duration_from_env("CORRAL_FIRST_REPORT_TIMEOUT", Seconds(30)))
                    : kNever);
   collective().set_reports(++iteration_);
-  obey(submit(RankReport{collective().rank() == 0 ? metrics : Metrics(), last}));
+  obey(submit(RankReport{.metrics = collective().rank() == 0 ? metrics : Metrics(),
+                         .last = last,
+                         .worked = Clock::now() - step_began_}));
+  step_began_ = Clock::now();
 }
 
 void Attempt::close(const std::optional<Metrics>& metrics) {
   if (exit_) return;
   collective().meet(HostCollective::Step::finish);
   obey(submit(RankReport{metrics.value_or(Metrics()), true,
-                         metrics && (iteration_ == 0 || metrics->contains(spec_.metric))}));
+                         metrics && (iteration_ == 0 || metrics->contains(spec_.metric)),
+                         Clock::now() - step_began_}));
 }
 
 void Attempt::obey(Verdict verdict) {

@@ -94,6 +94,7 @@ class Attempt {
   std::set<std::string> configured_keys_;
   std::optional<Exit> exit_;
   int swallowed_ = 0;
+  TimePoint step_began_;
 
   std::optional<Future<bool>> stop_answer_;
   TimePoint next_stop_question_;

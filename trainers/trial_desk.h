@@ -48,6 +48,7 @@ struct RankReport {
   Metrics metrics;
   bool last = false;
   bool is_new = true;  ///< If not, the trainable has returned and has no new score.
+  Seconds worked{};    ///< On this iteration, apart from setting up and waiting for the driver.
 };
 
 /// Something that the user should hear of. It is answered at once.

@@ -19,53 +19,10 @@ class CommandLine {
         "Exit status: 0 done; 1 the run or a trial failed; 2 bad input; 3 cannot fit; 130 "
         "interrupted.");
 
-    CLI::App& run = add("run", run_command, "Run a study",
-                        "corral run study.yaml --out results --set trials=8");
-    add_path(run, "study", "The study file, in YAML or JSON")->required();
-    add_out_option(run);
-    add_overrides(run);
-    run.add_flag("--dry-run", arguments_.dry_run, "Do as 'corral plan' does");
-    add_cluster_options(run);
-
-    CLI::App& resume = add("resume", resume_command, "Carry a study on, or add a round to it",
-                           "corral resume results --trials 20 --retry-failed");
-    add_path(resume, "folder", "The study's folder")->required();
-    add_shorthand(resume, "--trials", "trials", "The new total of trials");
-    add_text(resume, "--study", "FILE", "Replace the stored study by this one", arguments_.study);
-    add_overrides(resume);
-    resume.add_flag("--retry-failed", arguments_.retry_failed,
-                    "Run failed trials again, from their checkpoints");
-    add_cluster_options(resume);
-
-    CLI::App& replay =
-        add("replay", replay_command, "Train the best trial's schedule again, as one trial",
-            "corral replay results --out replayed");
-    add_path(replay, "folder", "The study's folder")->required();
-    add_out_option(replay);
-    add_overrides(replay);
-    add_cluster_options(replay);
-
-    CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
-                         "corral plan --gpus 2 --simulate 8");
-    add_path(plan, "study", "A study file to check and place");
-    add_shorthand(plan, "--gpus", "resources.gpus", "GPUs for each trial");
-    add_shorthand(plan, "--cpus", "resources.cpus", "CPUs for each trial");
-    add_shorthand(plan, "--trials", "trials", "Trials to place (default: as many as fit)");
-    add_overrides(plan);
-    add_node_options(plan);
-    add_busy_option(plan);
-
-    add_node_options(add("topology", topology_command,
-                         "Show the GPUs, links and CPUs that corral may use",
-                         "corral topology --json > node.json"));
-    add_path(add("status", status_command, "Show a study's trials, live or finished",
-                 "corral status results"),
-             "folder", "The study's folder")
-        ->required();
-    add_path(add("best", best_command, "Show a study's best config", "corral best results --json"),
-             "folder", "The study's folder")
-        ->required();
-    add_busy_option(add("doctor", doctor_command, "Check this machine", "corral doctor"));
+    add_starting_commands();
+    add_running_commands();
+    add_watching_commands();
+    add_result_commands();
   }
 
   ExitCode run(int argc, const char* const* argv) {
@@ -88,6 +45,101 @@ class CommandLine {
 
  private:
   using Command = ExitCode (*)(const Arguments&);
+
+  void add_running_commands() {
+    CLI::App& run = add("run", run_command, "Run a study",
+                        "corral run study.yaml --out results --set trials=8");
+    add_path(run, "study", "The study file, in YAML or JSON")->required();
+    add_out_option(run);
+    add_overrides(run);
+    run.add_flag("--dry-run", arguments_.dry_run, "Do as 'corral plan' does");
+    add_cluster_options(run);
+
+    CLI::App& resume = add("resume", resume_command, "Carry a study on, or add a round to it",
+                           "corral resume results --trials 20 --retry-failed");
+    add_folder(resume);
+    add_shorthand(resume, "--trials", "trials", "The new total of trials");
+    add_text(resume, "--study", "FILE", "Replace the stored study by this one", arguments_.study);
+    add_overrides(resume);
+    resume.add_flag("--retry-failed", arguments_.retry_failed,
+                    "Run failed trials again, from their checkpoints");
+    add_cluster_options(resume);
+
+    CLI::App& replay =
+        add("replay", replay_command, "Train the best trial's schedule again, as one trial",
+            "corral replay results --out replayed");
+    add_folder(replay);
+    add_out_option(replay);
+    add_overrides(replay);
+    add_cluster_options(replay);
+  }
+
+  void add_starting_commands() {
+    add_path(add("init", init_command, "Write a commented study file", "corral init study.yaml"),
+             "file", "A new file (default: study.yaml)");
+
+    CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
+                         "corral plan --gpus 2 --simulate 8");
+    add_path(plan, "study", "A study file to check and place");
+    add_shorthand(plan, "--gpus", "resources.gpus", "GPUs for each trial");
+    add_shorthand(plan, "--cpus", "resources.cpus", "CPUs for each trial");
+    add_shorthand(plan, "--trials", "trials", "Trials to place (default: as many as fit)");
+    add_overrides(plan);
+    add_node_options(plan);
+    add_busy_option(plan);
+
+    add_node_options(add("topology", topology_command,
+                         "Show the GPUs, links and CPUs that corral may use",
+                         "corral topology --json > node.json"));
+    add_busy_option(add("doctor", doctor_command, "Check this machine", "corral doctor"));
+  }
+
+  void add_watching_commands() {
+    add_folder(add("status", status_command, "Show a study's trials, live or finished",
+                   "corral status results --watch"))
+        .add_flag("--watch", arguments_.watch, "Show the live view until the study ends");
+
+    CLI::App& logs = add_folder(add("logs", logs_command, "Show what a trial has printed",
+                                    "corral logs results 3 --rank 1 --follow"));
+    logs.remove_option(logs.get_option("--json"));
+    add_trial(logs, "The trial's number")->required();
+    logs.add_option("--rank", arguments_.rank, "Whose output (default: 0)")->type_name("N");
+    logs.add_flag("-f,--follow", arguments_.follow, "Go on printing until the trial ends");
+
+    add_trial(
+        add_folder(add("stop", stop_command, "End a running study cleanly, or one of its trials",
+                       "corral stop results 3")),
+        "A trial's number (default: the whole study, which can be resumed)");
+  }
+
+  void add_result_commands() {
+    add_folder(
+        add("best", best_command, "Show a study's best config", "corral best results --json"));
+
+    add_text(add_folder(add("report", report_command, "Write a study's charts as one HTML file",
+                            "corral report results")),
+             "--out", "FILE", "Where to (default: report.html in the study's folder)",
+             arguments_.out);
+
+    CLI::App& exports =
+        add_folder(add("export", export_command, "Print a study's reports for other tools",
+                       "corral export results --format csv > reports.csv"));
+    add_text(exports, "--format", "NAME", "csv (default), jsonl, or optuna for Optuna's journal",
+             arguments_.format);
+    exports.add_flag("--last", arguments_.last, "Only each trial's latest report");
+  }
+
+  CLI::App& add_folder(CLI::App& command) {
+    add_path(command, "folder", "The study's folder")->required();
+    return command;
+  }
+
+  CLI::Option* add_trial(CLI::App& command, const std::string& help) {
+    return command
+        .add_option_function<int>(
+            "trial", [this](int trial) { arguments_.trial = trial; }, help)
+        ->type_name("");
+  }
 
   CLI::App& add(const std::string& name, Command command, const std::string& summary,
                 const std::string& example) {

@@ -10,15 +10,12 @@
 #include "corral/study/file/study_file.h"
 #include "corral/study/json.h"
 #include "corral/study/store/reading.h"
+#include "corral/study/view/board.h"
 #include "corral/study/view/node_view.h"
 #include "corral/study/view/study_view.h"
 
 namespace corral::detail {
 namespace {
-
-void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
-
-void print_json(const Value& value) { print(to_json(value) + "\n"); }
 
 std::uint64_t size_from(std::string_view flag, const std::string& text) {
   const std::optional<std::uint64_t> size = text == "0" ? 0 : parse_bytes(text);
@@ -44,13 +41,9 @@ DryRun dry_run_of(const Arguments& arguments) {
   return dry_run(request, cluster_options(arguments), trials);
 }
 
-void print_status(const StudyResult& result, bool json, bool headlines = false) {
-  json ? print_json(status_json(result)) : print(format_status(result, headlines));
-}
-
 /// Prints how a run or a resume has ended.
 ExitCode conclude(const StudyResult& result, bool json) {
-  print_status(result, json, /*headlines=*/true);
+  json ? print_json(status_json(result)) : print(format_summary(result));
   if (result.state == StudyState::interrupted) return ExitCode::interrupted;
   if (std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0)
     return ExitCode::failed;
@@ -63,6 +56,10 @@ ExitCode conclude(const StudyResult& result, bool json) {
 }
 
 }  // namespace
+
+void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+
+void print_json(const Value& value) { print(to_json(value) + "\n"); }
 
 ExitCode topology_command(const Arguments& arguments) {
   const Topology node = topology_for(cluster_options(arguments));
@@ -116,7 +113,12 @@ ExitCode replay_command(const Arguments& arguments) {
 }
 
 ExitCode status_command(const Arguments& arguments) {
-  print_status(read_result(arguments.path), arguments.json);
+  if (arguments.watch) return watch_command(arguments);
+  const StudyResult result = read_result(arguments.path);
+  const std::optional<Board> board =
+      result.state == StudyState::running ? posted_board(arguments.path) : std::nullopt;
+  arguments.json ? print_json(status_json(result))
+                 : print(format_status(result, board.value_or(Board()).waits));
   return ExitCode::done;
 }
 

@@ -32,8 +32,17 @@ struct Arguments {
   bool dry_run = false;
   std::filesystem::path study;
   bool retry_failed = false;
+  bool watch = false;
+  std::optional<int> trial;
+  int rank = 0;
+  bool follow = false;
+  std::optional<std::string> format;
+  bool last = false;
   Algorithms registered;  ///< The program's, not the command line's.
 };
+
+void print(const std::string& text);
+void print_json(const Value& value);
 
 // Each prints its result on stdout, and throws for what `run_command_line` turns into a message.
 ExitCode topology_command(const Arguments& arguments);
@@ -44,6 +53,12 @@ ExitCode replay_command(const Arguments& arguments);
 ExitCode status_command(const Arguments& arguments);
 ExitCode best_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);
+ExitCode watch_command(const Arguments& arguments);
+ExitCode logs_command(const Arguments& arguments);
+ExitCode stop_command(const Arguments& arguments);
+ExitCode init_command(const Arguments& arguments);
+ExitCode report_command(const Arguments& arguments);
+ExitCode export_command(const Arguments& arguments);
 
 int run_command_line(int argc, const char* const* argv, const Algorithms& registered);
 

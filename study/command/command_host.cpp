@@ -26,7 +26,9 @@ class Reporter {
     }
     if (!metrics) return;
     reported_ = true;
-    submit(RankReport{std::move(*metrics)});
+    // The command does not wait for the answer, so all of its time counts as work.
+    const TimePoint before = std::exchange(last_report_, Clock::now());
+    submit(RankReport{.metrics = std::move(*metrics), .worked = last_report_ - before});
   }
 
   /// Throws if the command tried to report and never could.
@@ -44,6 +46,7 @@ class Reporter {
   const Handle<TrialDesk>& desk_;
   ReportReader reader_;
   bool reported_ = false;
+  TimePoint last_report_ = Clock::now();
   std::string unreadable_;
 };
 

@@ -147,15 +147,20 @@ void read_trial_code(const Setting& root, const std::filesystem::path& folder, S
 
 Study read_settings(const Setting& root, const std::filesystem::path& file,
                     const Algorithms& registered) {
-  root.entries({"name",           "program",    "trainable",    "python",  "command",
-                "directory",      "env",        "metric",       "mode",    "metric_pattern",
-                "judge_by",       "unit",       "trials",       "seed",    "resources",
-                "max_concurrent", "space",      "initial",      "search",  "policy",
-                "stop",           "checkpoint", "max_failures", "timeout", "give_up_after"});
+  root.entries(
+      {"name",          "program", "trainable", "python",         "command",      "directory",
+       "env",           "metric",  "mode",      "metric_pattern", "judge_by",     "unit",
+       "trials",        "seed",    "resources", "max_concurrent", "space",        "initial",
+       "search",        "policy",  "stop",      "checkpoint",     "max_failures", "timeout",
+       "give_up_after", "show"});
   Study study{.name = file.stem()};
   root.read("name", study.name);
   read_trial_code(root, std::filesystem::absolute(file).parent_path(), study);
   read_objective(root, study);
+  if (const Setting* given = root.find("show")) {
+    for (const Setting& name : given->is_list() ? given->items() : std::vector{*given})
+      study.show.push_back(name.text());
+  }
   if (const Setting* given = root.find("seed"))
     study.seed = static_cast<std::uint64_t>(given->integer());
   if (const Setting* given = root.find("resources")) read_resources(*given, study);

@@ -66,6 +66,7 @@ Value settings_of(const Study& study) {
              {"metric_pattern", or_null(study.metric_pattern)},
              {"judge_by", study.judge_by == JudgeBy::last ? "last" : "best"},
              {"unit", or_null(study.unit)},
+             {"show", list_of(study.show)},
              {"trials", study.trials},
              {"seed", study.seed},
              {"resources", resources_of(study)},

@@ -65,7 +65,7 @@ bool Symptom::is_echo() const {
 std::string Symptom::text() const {
   if (tail.empty()) return message;
   std::string whole = fmt::format("{}\nthe last lines of rank-{}.log:", message, rank);
-  for (const std::string_view line : split(tail, '\n')) whole.append("\n  | ").append(line);
+  for (const std::string_view line : split(tail, '\n')) whole.append(kLogQuote).append(line);
   return whole;
 }
 

@@ -12,6 +12,9 @@
 
 namespace corral::detail {
 
+/// Comes before each line of a log that an error quotes.
+inline constexpr std::string_view kLogQuote = "\n  | ";
+
 /// The logs of one attempt. Earlier attempts wrote to the same files.
 class AttemptLogs {
  public:

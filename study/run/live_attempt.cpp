@@ -130,7 +130,8 @@ std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> r
   }
   if (!is_command_ && replies_.size() < runs_.size()) return std::nullopt;
   if (report != nullptr && !report_.is_new) return event::Returned{std::move(report_.metrics)};
-  if (report != nullptr) return event::Reported{std::move(report_.metrics), report_.last};
+  if (report != nullptr)
+    return event::Reported{std::move(report_.metrics), report_.last, report_.worked};
   return event::Saved{
       std::ranges::all_of(parts_, [](const CheckpointPart& part) { return part.entries.empty(); })};
 }

@@ -9,11 +9,13 @@
 #include "corral/study/run/interrupt.h"
 #include "corral/study/store/checkpoint_files.h"
 #include "corral/study/store/layout.h"
+#include "corral/study/store/stop_requests.h"
 
 namespace corral::detail {
 namespace {
 
 constexpr Seconds kTick{0.05};
+constexpr Seconds kFolderPeriod{0.25};
 
 }  // namespace
 
@@ -28,9 +30,11 @@ Runner::Runner(const Study& study, Plan& plan, const Cluster& cluster, Store& st
       desk_([this](int trial) { return plan_.must_stop(trial); }),
       service_(cluster, desk_),
       vault_(folder_, *ClusterState::of(cluster).endpoint,
-             ClusterState::of(cluster).store_bytes / 4, [this] { service_.wake(); }) {}
+             ClusterState::of(cluster).store_bytes / 4, [this] { service_.wake(); }),
+      tensorboard_(folder_ / "tensorboard") {}
 
 void Runner::run(bool retry_failed) {
+  take_stop_requests(folder_);  // They were meant for an earlier run.
   vault_.remove_strays(plan_.trials());
   apply(plan_.reopen(retry_failed));
   store_.recall_reports(plan_);
@@ -41,15 +45,37 @@ void Runner::run(bool retry_failed) {
       live_.clear();
       store_.commit(plan_.abandon(), plan_.trials());
       store_.end(plan_.state());
+      flush_tensorboard();
       return;
     }
     if (Interrupt::count() > 0) apply(plan_.wind_up(StudyState::interrupted, now()));
     hear_ranks();
     for (const CheckpointId& id : vault_.take_written()) apply(plan_.stored(id));
-    progress_.tick(plan_);
+    if (Clock::now() >= next_look_at_folder_) attend_to_folder();
+    progress_.tick();
   }
+  flush_tensorboard();
   vault_.drain();
   store_.end(plan_.state());
+}
+
+void Runner::attend_to_folder() {
+  next_look_at_folder_ = deadline_after(kFolderPeriod);
+  for (const StopTarget& target : take_stop_requests(folder_)) {
+    progress_.asked_to_stop(target);
+    apply(target ? plan_.stop(*target, now()) : plan_.wind_up(StudyState::interrupted, now()));
+  }
+  flush_tensorboard();
+}
+
+void Runner::flush_tensorboard() {
+  try {
+    tensorboard_.flush();
+  } catch (const std::exception&) {
+    progress_.warn_once(
+        "cannot write TensorBoard's files, so they will have gaps; the study's own records are "
+        "whole");
+  }
 }
 
 void Runner::hear_ranks() {
@@ -121,6 +147,13 @@ void Runner::apply(const Decisions& decisions) {
   store_.commit(decisions, plan_.trials());
   vault_.apply(decisions, plan_.checkpoints());
   for (const Action& action : decisions.actions) carry_out(action);
+  if (const auto& report = decisions.report) {
+    // The report may have led to an exploit, which has changed the trial's config since.
+    const int id = report->position.trial;
+    const auto exploit = std::ranges::find(decisions.exploits, id, &Exploit::trial);
+    tensorboard_.add(*report, exploit == decisions.exploits.end() ? plan_.trials()[id].config
+                                                                  : exploit->replaced);
+  }
   progress_.decided(decisions);
 }
 

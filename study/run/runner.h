@@ -5,6 +5,7 @@
 
 #include "corral/actors/service.h"
 #include "corral/scheduler/plan.h"
+#include "corral/study/export/tensorboard.h"
 #include "corral/study/run/live_attempt.h"
 #include "corral/study/store/checkpoint_vault.h"
 #include "corral/study/store/store.h"
@@ -22,6 +23,9 @@ class Runner {
 
  private:
   Seconds now() const { return Clock::now() - started_; }
+
+  void attend_to_folder();
+  void flush_tensorboard();
 
   void hear_ranks();
   void poll_attempts();
@@ -44,6 +48,8 @@ class Runner {
   TrialDesk desk_;
   Service service_;
   CheckpointVault vault_;
+  TensorBoard tensorboard_;
+  TimePoint next_look_at_folder_;
   std::map<int, LiveAttempt> live_;
   std::vector<std::pair<AttemptId, Failure>> refused_;
 };

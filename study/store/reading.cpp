@@ -7,12 +7,28 @@
 
 #include "corral/study/store/driver_lock.h"
 #include "corral/study/store/rows.h"
+#include "corral/study/store/timeline.h"
 
 namespace corral {
 namespace detail {
 namespace {
 
 namespace fs = std::filesystem;
+
+TrialResult result_of(const TrialRecord& trial, const Objective& objective) {
+  const double cost = objective.score(trial).cost;
+  return {trial.id,
+          trial.state,
+          trial.config,
+          trial.metrics,
+          trial.iterations,
+          trial.attempts,
+          trial.gpus,
+          trial.waiting_for,
+          trial.failure ? std::optional(trial.failure->message) : std::nullopt,
+          trial.out_of_memory(),
+          std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt};
+}
 
 BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Database& database,
                         const fs::path& folder) {
@@ -32,9 +48,11 @@ BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Da
   return best;
 }
 
-StudyResult read_records(const fs::path& folder) {
+}  // namespace
+
+StudyResult read_records(Database& database, const fs::path& folder,
+                         const std::function<void(const Mark&)>& take_score) {
   const bool had_driver = DriverLock::is_held(folder);
-  Database database(database_file(folder), Database::Access::read);
   // A driver that has just begun commits its first records within moments.
   for (const TimePoint limit = deadline_after(Seconds(5));
        had_driver && format_of(database) == 0 && Clock::now() < limit;)
@@ -63,27 +81,23 @@ StudyResult read_records(const fs::path& folder) {
       trial.waiting_for.clear();
     }
     result.trials.push_back(result_of(trial, objective));
+    if (take_score) take_score(objective.score(trial));
   }
   if (const TrialRecord* best = objective.best(trials))
     result.best = describe_best(*best, objective, database, folder);
+  result.gpu_time = get_gpu_time(database, result.state == StudyState::running);
   return result;
 }
 
-}  // namespace
-
-TrialResult result_of(const TrialRecord& trial, const Objective& objective) {
-  const double cost = objective.score(trial).cost;
-  return {trial.id,
-          trial.state,
-          trial.config,
-          trial.metrics,
-          trial.iterations,
-          trial.attempts,
-          trial.gpus,
-          trial.waiting_for,
-          trial.failure ? std::optional(trial.failure->message) : std::nullopt,
-          trial.out_of_memory(),
-          std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt};
+std::optional<TrialState> read_trial_state(const fs::path& folder, int trial) {
+  std::optional<TrialState> state;
+  reading(folder, [&] {
+    Database(database_file(folder), Database::Access::read)
+        .each("SELECT state FROM trials WHERE id = ?", {trial}, [&](const Config& row) {
+          state = named(row.get<std::string>("state"), TrialState::failed);
+        });
+  });
+  return state;
 }
 
 Setup read_setup(const fs::path& folder, const Algorithms& registered) {
@@ -122,7 +136,10 @@ void reading(const fs::path& folder, const std::function<void()>& read) {
 StudyResult read_result(const std::filesystem::path& folder) {
   detail::require_study(folder);
   StudyResult result;
-  detail::reading(folder, [&] { result = detail::read_records(folder); });
+  detail::reading(folder, [&] {
+    detail::Database database(detail::database_file(folder), detail::Database::Access::read);
+    result = detail::read_records(database, folder);
+  });
   return result;
 }
 

@@ -9,7 +9,13 @@
 
 namespace corral::detail {
 
-TrialResult result_of(const TrialRecord& trial, const Objective& objective);
+/// Leaves a transaction open, so that further queries see the same moment. `take_score` gets the
+/// report that each trial is judged by.
+StudyResult read_records(Database& database, const std::filesystem::path& folder,
+                         const std::function<void(const Mark&)>& take_score = {});
+
+/// Nothing if there is no such trial. Throws InvalidInput.
+std::optional<TrialState> read_trial_state(const std::filesystem::path& folder, int trial);
 
 /// Throws InvalidInput.
 Setup read_setup(const std::filesystem::path& folder, const Algorithms& registered);

@@ -1,7 +1,6 @@
 #include "corral/study/store/rows.h"
 
 #include <array>
-#include <chrono>
 #include <cmath>
 
 #include <fmt/core.h>
@@ -9,6 +8,7 @@
 #include "corral/runtime/error.h"
 #include "corral/scheduler/search/domain.h"
 #include "corral/study/json.h"
+#include "corral/study/store/timeline.h"
 
 namespace corral::detail {
 namespace {
@@ -16,26 +16,24 @@ namespace {
 // Configs, metrics and lists are JSON. Times are seconds since the Unix epoch.
 constexpr std::array kSchema{
     "CREATE TABLE study (setup TEXT, state TEXT, simulated INTEGER)",
+    "CREATE TABLE runs (number INTEGER PRIMARY KEY, began REAL, gpus INTEGER)",
     "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, attempts INTEGER, failures INTEGER, "
     "seconds REAL, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, held INTEGER, "
-    "cleared REAL, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, peak "
-    "TEXT, gain "
-    "TEXT)",
+    "cleared REAL, origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, "
+    "last TEXT, peak TEXT, gain TEXT)",
+    "CREATE TABLE attempts (trial INTEGER, number INTEGER, run INTEGER, gpus TEXT, began REAL, "
+    "ended REAL, PRIMARY KEY (trial, number))",
     "CREATE TABLE saves (trial INTEGER, author INTEGER, author_origin INTEGER, on_disk INTEGER, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, peak "
-    "TEXT, gain "
-    "TEXT)",
+    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, "
+    "peak TEXT, gain TEXT)",
     "CREATE INDEX saves_by_trial ON saves (trial)",
     "CREATE TABLE reports (trial INTEGER, attempt INTEGER, origin INTEGER, iteration INTEGER, "
-    "metrics TEXT, time REAL, superseded INTEGER DEFAULT 0)",
+    "metrics TEXT, worked REAL, time REAL, superseded INTEGER DEFAULT 0)",
     "CREATE INDEX reports_by_trial ON reports (trial)",
     "CREATE TABLE exploits (number INTEGER PRIMARY KEY, trial INTEGER, iteration INTEGER, "
     "donor INTEGER, donor_origin INTEGER, donor_iteration INTEGER, donor_config TEXT, config TEXT, "
-    "time REAL, superseded INTEGER DEFAULT 0)",
+    "replaced_config TEXT, time REAL, superseded INTEGER DEFAULT 0)",
 };
-
-double now() { return Seconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
 Value cell_of(const std::optional<Mark>& mark) {
   if (!mark) return {};
@@ -77,8 +75,7 @@ TrialRecord trial_in(const Config& row) {
   trial.attempts = row.get<int>("attempts");
   trial.failures = row.get<int>("failures");
   trial.run_time = Seconds(row.get<double>("seconds"));
-  trial.gpus =
-      Config{{"gpus", from_json(row.get<std::string>("gpus"))}}.get<std::vector<int>>("gpus");
+  trial.gpus = gpus_in(row);
   trial.cleared = row.get<double>("cleared");
   trial.held = row.get<int>("held") != 0;
   trial.waiting_for = row.get<std::string>("waiting_for");
@@ -131,17 +128,17 @@ void put_saves(Database& database, const TrialRecord& trial) {
 
 void put_report(Database& database, const ReportRecord& report) {
   const CheckpointId& position = report.position;
-  database.run("INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, 0)",
+  database.run("INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
                {position.trial, report.attempt, position.origin, position.iteration,
-                exact_metrics(report.metrics), now()});
+                exact_metrics(report.metrics), report.worked.count(), wall_time()});
 }
 
 void put_exploit(Database& database, const Exploit& exploit) {
   const CheckpointId& donor = exploit.donor.checkpoint;
-  database.run(
-      "INSERT INTO exploits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-      {exploit.number, exploit.trial, exploit.iteration, donor.trial, donor.origin, donor.iteration,
-       exploit.donor.standing.config.entries(), exploit.config.entries(), now()});
+  database.run("INSERT INTO exploits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+               {exploit.number, exploit.trial, exploit.iteration, donor.trial, donor.origin,
+                donor.iteration, exploit.donor.standing.config.entries(), exploit.config.entries(),
+                exploit.replaced.entries(), wall_time()});
 }
 
 void supersede_after(Database& database, CheckpointId position) {
@@ -192,6 +189,10 @@ std::vector<Stretch> get_schedule(Database& database, int origin) {
                 });
   std::ranges::reverse(schedule);
   return schedule;
+}
+
+std::vector<int> gpus_in(const Config& row) {
+  return Config{{"gpus", from_json(row.get<std::string>("gpus"))}}.get<std::vector<int>>("gpus");
 }
 
 Config json_in(const Config& row, std::string_view column) {

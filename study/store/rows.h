@@ -45,6 +45,8 @@ Enum named(const std::string& name, Enum last) {
   throw Error("it has the unknown state " + name);
 }
 
+std::vector<int> gpus_in(const Config& row);
+
 /// The JSON object in a column.
 Config json_in(const Config& row, std::string_view column);
 

@@ -7,6 +7,7 @@
 #include "corral/runtime/files.h"
 #include "corral/study/store/reading.h"
 #include "corral/study/store/rows.h"
+#include "corral/study/store/timeline.h"
 
 namespace corral::detail {
 namespace {
@@ -71,7 +72,8 @@ Records Store::records() {
   return stored;
 }
 
-void Store::begin(const Setup& setup, bool simulated, const std::vector<TrialRecord>& trials) {
+void Store::begin(const Setup& setup, const Topology& node,
+                  const std::vector<TrialRecord>& trials) {
   database_.run("PRAGMA journal_mode = WAL");
   // A commit then survives any kill, and a power cut takes only the last few.
   database_.run("PRAGMA synchronous = NORMAL");
@@ -81,7 +83,8 @@ void Store::begin(const Setup& setup, bool simulated, const std::vector<TrialRec
     database_.run("INSERT INTO study (simulated) VALUES (0)");
   }
   database_.run("UPDATE study SET setup = ?, state = 'running', simulated = max(simulated, ?)",
-                {remember(setup, folder_), simulated});
+                {remember(setup, folder_), node.simulated});
+  begin_run(database_, node.gpus.size());
   for (const TrialRecord& trial : trials) {
     if (!trial.finished() || trial.state == TrialState::failed) put_trial(database_, trial);
   }
@@ -94,6 +97,8 @@ void Store::commit(const Decisions& decisions, const std::vector<TrialRecord>& t
   for (const int id : decisions.changed_trials) put_trial(database_, trials[id]);
   for (const int id : decisions.changed_saves) put_saves(database_, trials[id]);
   for (const CheckpointId& position : decisions.rewinds) supersede_after(database_, position);
+  if (decisions.placed) begin_attempt(database_, trials[*decisions.placed]);
+  for (const AttemptId& attempt : decisions.ended) end_attempt(database_, attempt);
   if (decisions.report) put_report(database_, *decisions.report);
   for (const Exploit& exploit : decisions.exploits) put_exploit(database_, exploit);
   database_.run("COMMIT");

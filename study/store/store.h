@@ -29,7 +29,7 @@ class Store {
   void recall_reports(Plan& plan);
 
   /// Marks the study as running with this setup, and with these configs for its trials.
-  void begin(const Setup& setup, bool simulated, const std::vector<TrialRecord>& trials);
+  void begin(const Setup& setup, const Topology& node, const std::vector<TrialRecord>& trials);
 
   /// All of it or none.
   void commit(const Decisions& decisions, const std::vector<TrialRecord>& trials);

@@ -5,52 +5,47 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/clock.h"
 #include "corral/scheduler/placement/placement.h"
-#include "corral/scheduler/plan.h"
-#include "corral/study/study.h"
+#include "corral/study/view/display.h"
 
 namespace corral::detail {
 
-/// Tells on stderr how a study is going: a line for each event that matters, and now and then a
-/// table of the trials in play.
+/// Puts what happens in a run into words, for a Display.
 class Progress {
  public:
-  Progress(const Study& study, const PlanSpec& spec, const Topology& node,
-           std::filesystem::path folder, bool quiet);
+  Progress(const Study& study, const Plan& plan, const Topology& node, std::filesystem::path folder,
+           bool quiet);
 
-  /// `earlier` are the trials of the runs before this one.
-  void began(const std::vector<TrialRecord>& earlier) const;
   void placed(const TrialRecord& trial, const Placement& placement);
 
   /// `trial` is as the event left it.
   void happened(const TrialRecord& trial, const Event& event);
   void decided(const Decisions& decisions);
-  void fell_back(const TrialRecord& trial, const std::string& why) const;
-  void warn(int trial, const std::string& warning) const;
+  void fell_back(const TrialRecord& trial, const std::string& why);
+  void warn(int trial, const std::string& warning);
+  void warn_once(const std::string& warning);
   void overstayed();
-  void tick(const Plan& plan);
-  void ended(StudyState state) const;
+
+  /// One trial, or the whole study.
+  void asked_to_stop(std::optional<int> trial);
+  void tick();
+  void ended();
 
  private:
-  void exploited(const Exploit& exploit) const;
+  void exploited(const Exploit& exploit);
   void exited(const TrialRecord& trial);
-  void winding_up(StudyState why) const;
-  void warn_once(const std::string& warning);
-  void say(const std::string& line) const;
-  void print(const std::string& text) const;
+  void winding_up(StudyState why);
 
   const Study& study_;
+  const Plan& plan_;
   std::filesystem::path folder_;
-  bool quiet_;
   bool needs_state_;
+  Display display_;
   bool winding_up_ = false;
-  TimePoint started_ = Clock::now();
-  TimePoint last_table_ = started_;
-  bool reported_since_table_ = false;
   bool first_report_ = true;
   std::set<std::string> warned_;
-  std::string last_error_;
+  std::set<std::string> failures_shown_;
+  std::set<std::optional<int>> asked_to_stop_;
   std::string unsaid_wait_;
   TimePoint waiting_since_;
 };

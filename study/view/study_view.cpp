@@ -1,12 +1,16 @@
 #include "corral/study/view/study_view.h"
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include <fmt/core.h>
 
 #include "corral/runtime/text.h"
+#include "corral/scheduler/early_failures.h"
 #include "corral/study/file/algorithm_settings.h"
 #include "corral/study/json.h"
+#include "corral/study/run/diagnosis.h"
 #include "corral/study/store/layout.h"
 #include "corral/study/view/table.h"
 
@@ -61,8 +65,6 @@ Value trial_json(const TrialResult& trial) {
                     {"out_of_memory", trial.out_of_memory}};
 }
 
-}  // namespace
-
 std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric) {
   std::set<std::string> varied;
   for (const TrialResult& trial : trials) {
@@ -82,21 +84,92 @@ std::string format_trials(const std::vector<TrialResult>& trials, const std::str
   return format_table(std::move(rows));
 }
 
-std::string format_status(const StudyResult& result, bool headlines) {
-  std::string text = fmt::format("{}{}{}\n", result.name,
-                                 result.simulated ? " (simulated node: trained on the CPU)" : "",
-                                 result.state == StudyState::running ? ", running" : "");
-  text += format_trials(result.trials, result.metric);
+std::string heading_of(const StudyResult& result) {
+  return fmt::format("{}{}{}\n", result.name,
+                     result.simulated ? " (simulated node: trained on the CPU)" : "",
+                     result.state == StudyState::running ? ", running" : "");
+}
+
+/// All of a few trials, by number; or the best of many, by score.
+std::string format_leaders(const StudyResult& result) {
+  constexpr std::size_t kFew = 16;
+  constexpr std::size_t kLeaders = 10;
+  if (result.trials.size() <= kFew) return format_trials(result.trials, result.metric);
+  std::vector<TrialResult> leaders(kLeaders);
+  const auto rank = [&](const TrialResult& trial) {
+    return std::tuple(trial.state == TrialState::failed,
+                      cost_of(trial.score.value_or(NAN), result.mode), trial.id);
+  };
+  std::ranges::partial_sort_copy(result.trials, leaders, {}, rank, rank);
+  return format_trials(leaders, result.metric) +
+         fmt::format("and {} more, which 'corral status' lists\n", result.trials.size() - kLeaders);
+}
+
+std::string format_failures(const StudyResult& result) {
+  constexpr std::size_t kMostNamed = 8;
+  std::map<std::string, std::vector<int>> by_cause;
   for (const TrialResult& trial : result.trials) {
-    if (!trial.waiting_for.empty())
-      text += fmt::format("trial {} waits: {}\n", trial.id, trial.waiting_for);
-    if (trial.error)
-      text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id,
-                          headlines ? split(*trial.error, '\n')[0] : *trial.error,
-                          trial_folder(result.folder, trial.id).string());
+    if (trial.error) by_cause[failure_pattern(*trial.error, trial.config)].push_back(trial.id);
+  }
+  std::vector<std::vector<int>> groups;
+  for (auto& entry : by_cause) groups.push_back(std::move(entry.second));
+  std::ranges::sort(groups, {},
+                    [](const auto& ids) { return std::pair(-std::ssize(ids), ids[0]); });
+  std::string text;
+  for (std::vector<int>& ids : std::span(groups).first(std::min(groups.size(), kMostNamed))) {
+    const std::size_t count = ids.size();
+    ids.resize(std::min(count, kMostNamed));
+    const std::string who = count == 1 ? fmt::format("trial {}", ids[0])
+                                       : fmt::format("{} trials ({}{})", count, join(ids, ", "),
+                                                     count > kMostNamed ? ", ..." : "");
+    text += fmt::format("{} failed: {}\n  logs: {}\n", who,
+                        gist_of(result.trials[ids[0]].error.value_or("")),
+                        trial_folder(result.folder, ids[0]).string());
+  }
+  if (groups.size() > kMostNamed)
+    text += fmt::format("and others, from {} more causes\n", groups.size() - kMostNamed);
+  return text;
+}
+
+std::string format_ending(const StudyResult& result) {
+  std::string text;
+  if (const GpuTime& time = result.gpu_time; time.held > 0) {
+    text += fmt::format(
+        "{}GPU time in training steps: {:.0f}% of what trials held, {:.0f}% of the node's\n",
+        result.simulated ? "Simulated " : "", 100 * time.in_steps / time.held,
+        100 * time.in_steps / time.available);
   }
   if (result.state > StudyState::finished) text += how_it_ended(result.state, result.folder) + "\n";
-  return printable(text) + "\n" + format_best(result);
+  return text + "\n" + format_best(result);
+}
+
+}  // namespace
+
+std::string gist_of(std::string_view error) {
+  std::string headline(split(trim(error), '\n')[0]);
+  // After a bare exit status, it is the end of the quoted log that tells the cause.
+  const std::size_t quote = error.rfind(kLogQuote);
+  if (quote == std::string_view::npos || !mentions(headline, {"exited with"})) return headline;
+  return fmt::format("{} ({})", headline,
+                     trim(split(error.substr(quote + kLogQuote.size()), '\n')[0]));
+}
+
+std::string format_status(const StudyResult& result, const std::vector<std::string>& notes) {
+  std::string text = heading_of(result) + format_trials(result.trials, result.metric);
+  for (const TrialResult& trial : result.trials) {
+    if (!trial.waiting_for.empty())
+      text += fmt::format("trial {} {}\n", trial.id, trial.waiting_for);
+    if (trial.error)
+      text += fmt::format("trial {} failed: {}\n  logs: {}\n", trial.id, *trial.error,
+                          trial_folder(result.folder, trial.id).string());
+  }
+  for (const std::string& note : notes) text += note + "\n";
+  return printable(text + format_ending(result));
+}
+
+std::string format_summary(const StudyResult& result) {
+  return printable(heading_of(result) + format_leaders(result) + format_failures(result) +
+                   format_ending(result));
 }
 
 std::string format_best(const StudyResult& result) {
@@ -139,11 +212,17 @@ std::string how_it_ended(StudyState state, const std::filesystem::path& folder) 
 Value status_json(const StudyResult& result) {
   Value::List trials;
   for (const TrialResult& trial : result.trials) trials.push_back(trial_json(trial));
-  return Value::Map{
-      {"name", result.name},           {"folder", result.folder.string()},
-      {"metric", result.metric},       {"mode", result.mode == Mode::min ? "min" : "max"},
-      {"simulated", result.simulated}, {"state", std::string(to_string(result.state))},
-      {"best", best_json(result)},     {"trials", trials}};
+  return Value::Map{{"name", result.name},
+                    {"folder", result.folder.string()},
+                    {"metric", result.metric},
+                    {"mode", result.mode == Mode::min ? "min" : "max"},
+                    {"simulated", result.simulated},
+                    {"state", std::string(to_string(result.state))},
+                    {"best", best_json(result)},
+                    {"trials", trials},
+                    {"gpu_seconds", Value::Map{{"in_steps", result.gpu_time.in_steps},
+                                               {"held", result.gpu_time.held},
+                                               {"available", result.gpu_time.available}}}};
 }
 
 Value best_json(const StudyResult& result) {

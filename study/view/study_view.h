@@ -9,11 +9,14 @@
 
 namespace corral::detail {
 
-std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric);
+/// The one line that says most of an error.
+std::string gist_of(std::string_view error);
 
-/// The table, the errors and the best trial. A run has shown its errors, so it ends with their
-/// `headlines` alone.
-std::string format_status(const StudyResult& result, bool headlines = false);
+/// Every trial, every wait and error in full, the `notes`, and the best trial.
+std::string format_status(const StudyResult& result, const std::vector<std::string>& notes);
+
+/// The same in a screen or so, however large the study: failures are grouped by cause.
+std::string format_summary(const StudyResult& result);
 
 /// The best trial, or why there is none.
 std::string format_best(const StudyResult& result);

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
-#include "corral/runtime/text.h"
+#include "corral/study/view/terminal.h"
 
 namespace corral::detail {
 
@@ -13,15 +11,15 @@ std::string format_table(std::vector<TableRow> rows) {
   for (TableRow& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) {
-      row[i] = printable(row[i]);
-      std::ranges::replace(row[i], '\n', ' ');
-      widths[i] = std::max(widths[i], row[i].size());
+      row[i] = one_line(row[i]);
+      widths[i] = std::max(widths[i], width_of(row[i]));
     }
   }
   std::string text;
   for (const TableRow& row : rows) {
     std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) line += fmt::format("{:<{}}  ", row[i], widths[i]);
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += row[i] + std::string(widths[i] - width_of(row[i]) + 2, ' ');
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }
   return text;

@@ -161,5 +161,28 @@ TEST(Plan, EveryTrialEndsWhateverDiesAndWhenever) {
   }
 }
 
+TEST(Plan, AnyTrialCanBeStoppedAtAnyMoment) {
+  const Faults faults{.death = 0.02,
+                      .freeze = 0.01,
+                      .driver_killed = 0.005,
+                      .interrupted = 0.005,
+                      .trial_stopped = 0.05};
+  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    const PlanSpec spec = random_spec(random);
+    ASSERT_NO_THROW(Simulation(spec, 4 + static_cast<int>(random.index(5)), faults).run());
+  }
+}
+
+TEST(Plan, AStoppedTrialSavesAtItsNextReport) {
+  OneTrial trial(spec_of(1, 1));
+  EXPECT_THAT(trial.plan.stop(0, 0s).actions, IsEmpty());
+  EXPECT_TRUE(trial.plan.must_stop(0));
+  EXPECT_TRUE(orders<action::Save>(trial.report(1)));
+  trial.plan.stored(trial.on(event::Saved{}).to_write.at(0).checkpoint);
+  EXPECT_EQ(trial.plan.trials()[0].state, TrialState::stopped);
+}
+
 }  // namespace
 }  // namespace corral::test

@@ -33,6 +33,8 @@ const std::vector<TrialRecord>& Simulation::run() {
       start_driver();
     } else if (happens(faults_.interrupted)) {
       apply(plan_->wind_up(StudyState::interrupted, now_));
+    } else if (faults_.trial_stopped > 0 && happens(faults_.trial_stopped)) {
+      stop(static_cast<int>(random_.index(spec_.trials)));
     } else {
       advance();
     }
@@ -56,11 +58,17 @@ void Simulation::start_driver() {
   memory_.clear();
   writes_.clear();
   now_ = {};
+  stopped_.clear();
   allocator_ = std::make_unique<Allocator>(node_);
   plan_ = std::make_unique<Plan>(spec_, node_, store_);
   apply(plan_->reopen(/*retry_failed=*/false));
   for (const ReportRecord& report : standing_reports_) plan_->recall(report);
   apply(plan_->begin());
+}
+
+void Simulation::stop(int trial) {
+  if (trial < std::ssize(plan_->trials())) stopped_.insert(trial);
+  apply(plan_->stop(trial, now_));
 }
 
 void Simulation::advance() {
@@ -175,6 +183,11 @@ void Simulation::commit(const Decisions& decisions) {
 
 void Simulation::carry_out(const Action& action) {
   const AttemptId id = action.attempt;
+  const bool trains_on = std::holds_alternative<action::Start>(action.what) ||
+                         std::holds_alternative<action::Continue>(action.what) ||
+                         std::holds_alternative<action::Restore>(action.what);
+  require(!trains_on || !stopped_.contains(id.trial),
+          "a trial that the user stopped trains no more");
   const auto end = [&](std::optional<Failure> failure) {
     if (requested_ && requested_->first == id) {
       allocator_->withdraw(id.trial);

@@ -17,6 +17,7 @@ struct Faults {
   double freeze = 0;  ///< The study needs a timeout.iteration.
   double driver_killed = 0;
   double interrupted = 0;
+  double trial_stopped = 0;
   double damage = 0;  ///< For each checkpoint that is read from the disk.
 };
 
@@ -50,6 +51,7 @@ class Simulation {
 
   void start_driver();
   void advance();
+  void stop(int trial);
   void place();
   void apply(const detail::Decisions& decisions);
   void commit(const detail::Decisions& decisions);
@@ -74,6 +76,7 @@ class Simulation {
   detail::Seconds now_{};
   std::optional<std::pair<detail::AttemptId, Model>> requested_;
   std::map<int, Ranks> running_;
+  std::set<int> stopped_;
   std::multimap<detail::Seconds, std::pair<detail::AttemptId, detail::Event>> due_;
   std::map<detail::CheckpointId, Model> memory_;
   std::deque<std::pair<detail::CheckpointId, Model>> writes_;

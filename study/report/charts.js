@@ -1,0 +1,161 @@
+// One function for each chart. Each fills its section, or hides it if the study has nothing to show.
+
+/** @template T @param {T[]} items @param {(item: T) => number} idOf @returns {T[]} */
+function inLayers(items, idOf) {
+  return items.toSorted((one, other) => layerOf(idOf(one)) - layerOf(idOf(other)));
+}
+
+/** Diverged trials would flatten all the others, so values far worse than the rest lie on the edge. */
+function scoreScale(values = ranked.map((trial) => trial.score), log = false, direction = sign) {
+  const sorted = Float64Array.from(values.filter(Number.isFinite), (value) => direction * value).sort();
+  const quantile = (share) => sorted[Math.floor(share * (sorted.length - 1))];
+  const spread = quantile(0.9) - quantile(0);
+  const fence = log || !(spread > 0) ? Infinity : quantile(0.9) + 3 * spread;
+  const fenced = (value) => (value === null ? null : direction * Math.min(direction * value, fence));
+  const { at, ticks } = numberScale(values.map(fenced), { log });
+  return { at: (value) => at(fenced(value)), ticks };
+}
+
+/** @returns {{title: string, since: (time: number) => number}} */
+function clockOf() {
+  const began = study.attempts[0]?.began ?? 0;
+  const span = study.attempts.reduce((latest, attempt) => Math.max(latest, attempt.ended), began) - began;
+  const [title, unit] = span > 7200 ? ["hours", 3600] : span > 180 ? ["minutes", 60] : ["seconds", 1];
+  return { title, since: (time) => (time - began) / unit };
+}
+
+/** @param {HTMLElement} section */
+function drawCurves(section) {
+  const [choice, log] = section.querySelectorAll("select, input");
+  choice.append(...study.curves.map(({ name }) => new Option(name, "", false, name === study.metric)));
+  const plot = new Plot(section, "Learning curves", 300, (plot) => {
+    const { name, lines } = study.curves[choice.selectedIndex];
+    const column = (parity) => lines.flatMap(({ points }) => points.filter((_, i) => i % 2 === parity));
+    const across = numberScale(column(0), { whole: true });
+    const up = scoreScale(column(1), log.checked, name === study.metric ? sign : 1);
+    plot.axes(across, up, study.thinned ? "iteration (long curves are thinned)" : "iteration");
+    for (const { trial, points } of inLayers(lines, (line) => line.trial)) {
+      const places = Array.from({ length: points.length / 2 }, (_, i) => [across.at(points[2 * i]), up.at(points[2 * i + 1])]);
+      if (places.length === 1) plot.dot(...places[0], lookOf(trial), trial);
+      else plot.line(places, lookOf(trial), trial);
+    }
+  });
+  choice.onchange = log.onchange = () => plot.redraw();
+}
+
+/** @param {HTMLElement} section */
+function drawProgress(section) {
+  const { title, since } = clockOf();
+  const timeOf = (trial) => since(study.scored_at[trial.id] ?? NaN);
+  const inOrder = ranked.filter((trial) => Number.isFinite(timeOf(trial))).sort((one, other) => timeOf(one) - timeOf(other));
+  const [across, up] = [numberScale([0, ...inOrder.map(timeOf)]), scoreScale()];
+  const steps = [];
+  let leader;
+  for (const trial of inOrder) {
+    if (leader) steps.push([across.at(timeOf(trial)), up.at(leader.score)]);
+    if (leader && sign * trial.score >= sign * leader.score) continue;
+    leader = trial;
+    steps.push([across.at(timeOf(trial)), up.at(trial.score)]);
+  }
+  section.append(element("p", `Each trial's ${study.metric}, when it earned it`));
+  new Plot(section, "Best so far", 300, (plot) => {
+    plot.axes(across, up, title);
+    plot.line(steps, { colour: "#e8590c", width: 2 });
+    for (const trial of inLayers(inOrder, (each) => each.id))
+      plot.dot(across.at(timeOf(trial)), up.at(trial.score), lookOf(trial.id), trial.id);
+  });
+}
+
+const MOST_PARAMETERS_DRAWN = 24;
+
+/** @param {HTMLElement} section */
+function drawParallel(section) {
+  const axes = [
+    ...study.parameters.slice(0, MOST_PARAMETERS_DRAWN).map((parameter) => ({ ...parameter, scale: scaleOf(parameter) })),
+    { name: study.metric, values: trials.map((trial) => trial.score), scale: scoreScale() },
+  ];
+  if ((section.hidden = axes.length < 2)) return;
+  const across = (axis) => 0.02 + (0.93 * axis) / (axes.length - 1);
+  new Plot(section, "Parallel coordinates", 300, (plot) => {
+    for (const { id } of inLayers(trials, (trial) => trial.id))
+      plot.line(axes.map(({ scale, values }, axis) => [across(axis), scale.at(values[id])]), lookOf(id), id);
+    const room = Math.min(plot.frame.width / axes.length, 150);
+    axes.forEach(({ name, scale }, axis) => {
+      const x = plot.x(across(axis));
+      plot.line([[across(axis), 0], [across(axis), 1]], { colour: plot.soft, width: 1 });
+      plot.text(name, x, plot.y(0) + 18, "center", room);
+      for (const [value, label] of scale.ticks) plot.label(label, x, plot.y(scale.at(value)), axis === axes.length - 1);
+    });
+  });
+}
+
+/** @param {HTMLElement} section */
+function drawSlices(section) {
+  section.hidden = study.parameters.length === 0;
+  const up = scoreScale();
+  for (const parameter of study.parameters.slice(0, MOST_PARAMETERS_DRAWN)) {
+    const across = scaleOf(parameter);
+    new Plot(section.querySelector(".tiles"), `${study.metric} by ${parameter.name}`, 210, (plot) => {
+      plot.axes(across, up, parameter.name);
+      for (const { id, score } of inLayers(ranked, (trial) => trial.id))
+        plot.dot(across.at(parameter.values[id]), up.at(score), lookOf(id), id);
+    });
+  }
+}
+
+/** @param {HTMLElement} section */
+function drawTimeline(section) {
+  const gpus = [...new Set(study.attempts.flatMap((attempt) => attempt.gpus))].sort((one, other) => other - one);
+  if ((section.hidden = gpus.length === 0)) return;
+  const { title, since } = clockOf();
+  const across = numberScale([0, ...study.attempts.map((attempt) => since(attempt.ended))]);
+  const up = nameScale(gpus.map((gpu) => `GPU ${gpu}`));
+  const row = Math.min(22, 640 / gpus.length);
+  const colourOf = (id) => {
+    if (id === selection.id || id === bestId) return lookOf(id).colour;
+    return trials[id].state === "failed" ? "#868e96" : `hsl(${165 + ((id * 47) % 100)},48%,${38 + ((id * 7) % 16)}%)`;
+  };
+  section.append(element("p", "The best trial is orange, and failed ones are grey"));
+  new Plot(section, "GPUs by trial", 52 + row * gpus.length, (plot) => {
+    plot.axes(across, up, title);
+    for (const { trial, gpus: own, began, ended } of inLayers(study.attempts, (attempt) => attempt.trial)) {
+      for (const gpu of own) plot.bar(across.at(since(began)), across.at(since(ended)), up.at(`GPU ${gpu}`), row * 0.8, colourOf(trial), trial);
+    }
+  });
+}
+
+/** @param {HTMLElement} section */
+function drawFamily(section) {
+  if ((section.hidden = study.exploits.length === 0)) return;
+  const byNumber = new Map(study.exploits.map((exploit) => [exploit.number, exploit]));
+  const stretches = [];
+  const latest = trials.map(({ id }) => ({ trial: id, first: 0 }));
+  for (const exploit of study.exploits) {
+    stretches.push({ ...latest[exploit.trial], last: exploit.iteration });
+    latest[exploit.trial] = { trial: exploit.trial, first: exploit.donor_iteration };
+  }
+  stretches.push(...latest.map((stretch) => ({ ...stretch, last: trials[stretch.trial].iterations })));
+
+  const across = numberScale([0, ...stretches.map((stretch) => stretch.last)], { whole: true });
+  const up = nameScale(trials.map(({ id }) => `trial ${id}`).reverse());
+  const at = (iteration, trial) => [across.at(iteration), up.at(`trial ${trial}`)];
+  const lean = 0.3; // Of an iteration, so that it shows which way a state was copied.
+  const winning = study.best ? [at(study.best.iteration, bestId)] : [];
+  let root = bestId;
+  for (let exploit = byNumber.get(study.best_origin); exploit; exploit = byNumber.get(exploit.donor_origin)) {
+    winning.push(at(exploit.donor_iteration + lean, exploit.trial), at(exploit.donor_iteration, exploit.donor));
+    root = exploit.donor;
+  }
+  section.append(element("p", "A slanted line copies a donor's state to the dot. The winner's descent is orange"));
+  new Plot(section, "Family tree", Math.min(Math.max(52 + 26 * trials.length, 220), 640), (plot) => {
+    plot.axes(across, up, "iteration");
+    const blue = { colour: "#4c7fd1", width: 2 };
+    for (const { trial, first, last } of stretches)
+      plot.line([at(first && first + lean, trial), at(Math.max(last, first && first + lean), trial)], blue, trial);
+    for (const { trial, donor, donor_iteration: from } of study.exploits)
+      plot.line([at(from, donor), at(from + lean, trial)], { colour: plot.soft, width: 1 });
+    if (study.best) plot.line([...winning, at(0, root)], { colour: "#e8590c", width: 3.5 });
+    for (const { trial, donor, donor_iteration: from, config } of study.exploits)
+      plot.dot(...at(from + lean, trial), blue, trial, `trial ${trial} cloned trial ${donor} at iteration ${from}\n${config}`);
+  });
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+/// `corral stop` reaches the driver through empty files in the study's folder. So whoever may write
+/// to the study may stop it, from any machine that has the folder.
+
+namespace corral::detail {
+
+/// A trial, or nothing for the whole study.
+using StopTarget = std::optional<int>;
+
+/// Throws InvalidInput if the folder cannot be written.
+void request_stop(const std::filesystem::path& study, StopTarget target);
+
+/// Removes those that it gives.
+std::vector<StopTarget> take_stop_requests(const std::filesystem::path& study);
+
+}  // namespace corral::detail
