@@ -60,7 +60,8 @@ int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena) {
                     joined.spec.type,
                     own.rank,
                     joined.placement,
-                    std::move(arena)};
+                    std::move(arena),
+                    own.head.parent_path()};
   const auto explain = [&](std::string message) {
     return with_ordinal_note(std::move(message), joined.placement, own.rank);
   };

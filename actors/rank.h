@@ -16,7 +16,8 @@ struct RankContext {
   std::string type;
   int rank = 0;
   Placement placement;
-  Fd arena;  ///< A memfd, empty at first, that the group's ranks share.
+  Fd arena;                      ///< A memfd, empty at first, that the group's ranks share.
+  std::filesystem::path folder;  ///< Private, on this machine, and removed with the cluster.
 };
 
 /// Throws Error outside an actor.

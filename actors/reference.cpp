@@ -92,7 +92,7 @@ Ref create_buffer(Endpoint& endpoint, std::size_t size_bytes,
   Fd memory;
   const RefId id = allocate(endpoint, size_bytes, memory);
   Ref buffer = std::make_shared<Reference>(endpoint.shared_from_this(), id);
-  fill(Mapping(memory, size_bytes, Mapping::Access::fill).bytes());
+  fill(map_for_filling(memory, size_bytes)->bytes().first(size_bytes));
   return buffer;
 }
 

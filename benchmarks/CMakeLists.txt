@@ -1,4 +1,10 @@
-foreach(name ask_tell driver_growth placement)
+foreach(name actors ask_tell driver_growth placement)
   add_executable(${name}_benchmark ${name}.cpp)
   target_link_libraries(${name}_benchmark PRIVATE corral::corral PkgConfig::corral_fmt)
 endforeach()
+target_link_libraries(actors_benchmark PRIVATE corral_header_libraries)
+
+if(TARGET corral::torch)
+  add_executable(training_benchmark training.cpp)
+  target_link_libraries(training_benchmark PRIVATE corral::torch)
+endif()

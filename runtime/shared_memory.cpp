@@ -1,7 +1,13 @@
 #include "corral/runtime/shared_memory.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
 
 #include "corral/runtime/error.h"
 
@@ -19,6 +25,11 @@ void resize_shared_memory(const Fd& memory, std::size_t size_bytes) {
   }
 }
 
+void discard_shared_memory(const Fd& memory, std::size_t size_bytes) {
+  ::fallocate(memory.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+              static_cast<off_t>(size_bytes));
+}
+
 Mapping::Mapping(const Fd& memory, std::size_t size_bytes, Access access, std::size_t offset) {
   if (size_bytes == 0) return;
   int flags = access == Access::fill ? MAP_SHARED | MAP_POPULATE : MAP_SHARED;
@@ -31,6 +42,31 @@ Mapping::Mapping(const Fd& memory, std::size_t size_bytes, Access access, std::s
 
 Mapping::~Mapping() {
   if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+std::shared_ptr<Mapping> map_for_filling(const Fd& memory, std::size_t size_bytes) {
+  constexpr std::size_t kLargeBytes = std::size_t{1} << 20U;
+  constexpr std::size_t kMostKept = 32;
+  const auto map = [&] {
+    return std::make_shared<Mapping>(memory, size_bytes, Mapping::Access::fill);
+  };
+  struct stat file{};
+  if (size_bytes < kLargeBytes || ::fstat(memory.get(), &file) != 0) return map();
+
+  // A mapping keeps its inode alive, so no other memfd can come to have that number.
+  static std::deque<std::pair<ino_t, std::shared_ptr<Mapping>>> kept;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Mapping> mapping;
+  if (const auto found = std::ranges::find(kept, file.st_ino, &decltype(kept)::value_type::first);
+      found != kept.end()) {
+    mapping = std::move(found->second);
+    kept.erase(found);
+  }
+  if (!mapping || mapping->bytes().size() < size_bytes) mapping = map();
+  kept.emplace_back(file.st_ino, mapping);
+  if (kept.size() > kMostKept) kept.pop_front();
+  return mapping;
 }
 
 }  // namespace corral::detail

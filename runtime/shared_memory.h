@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "corral/runtime/fd.h"
@@ -13,6 +14,9 @@ namespace corral::detail {
 Fd create_shared_memory(std::size_t size_bytes);
 
 void resize_shared_memory(const Fd& memory, std::size_t size_bytes);
+
+/// Frees its pages now, though processes may still have it mapped.
+void discard_shared_memory(const Fd& memory, std::size_t size_bytes);
 
 /// Maps part of a memfd for as long as it lives.
 class Mapping {
@@ -34,5 +38,9 @@ class Mapping {
  private:
   std::span<std::byte> bytes_;
 };
+
+/// A `fill` mapping of at least `size_bytes`. Mapping and unmapping cost as much as the copy, so
+/// the last few large ones are kept, for when the same memfd comes again.
+std::shared_ptr<Mapping> map_for_filling(const Fd& memory, std::size_t size_bytes);
 
 }  // namespace corral::detail

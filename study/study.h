@@ -41,6 +41,7 @@ struct Study {
   int max_failures = 0;
   Timeouts timeout{};
   int give_up_after = 5;
+  std::optional<bool> warm{};  ///< By default, only for a C++ trainable.
 };
 
 /// Reads a study file. Each override is "key=value", as for --set. Throws InvalidInput with the

@@ -45,6 +45,7 @@ void validate_env(const Study& study) {
 void validate_command(const Study& study, const Policy& policy) {
   require(study.trainable.empty() && study.program.empty(), "command",
           "give either a command, or a program and its trainable");
+  require(!study.warm.value_or(false), "warm", "a command starts afresh for each trial; remove it");
   require(!study.command[0].empty(), "command", "its first word must name a program");
   for (const std::string& word : study.command)
     check_key("command", [&] { check_placeholders(word, study.space); });

@@ -22,5 +22,6 @@ int main(int argc, char** argv) {
   register_failure_trainables(registry);
   register_chaos_trainables(registry);
   register_gpu_sharing_trainables(registry);
+  register_warm_trainables(registry);
   return run_tests(argc, argv, registry);
 }

@@ -16,5 +16,6 @@ void register_resume_trainables(Registry& registry);
 void register_failure_trainables(Registry& registry);
 void register_chaos_trainables(Registry& registry);
 void register_gpu_sharing_trainables(Registry& registry);
+void register_warm_trainables(Registry& registry);
 
 }  // namespace corral::test

@@ -26,6 +26,9 @@ struct RankServices {
   HostCollective collective;
   std::shared_ptr<void> tensor_collective;  ///< Belongs to trainers/torch. It is slow to set up.
 
+  /// Gives back what a finished attempt has left in caches, such as device memory.
+  std::function<void()> tidy;
+
   /// What other ranks use. If this one throws, it stays until the group is killed.
   std::vector<std::shared_ptr<void>> held;
 };

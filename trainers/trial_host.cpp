@@ -1,11 +1,14 @@
 #include "corral/trainers/trial_host.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include <fmt/core.h>
 
 #include "corral/actors/rank.h"
 #include "corral/actors/this_actor.h"
+#include "corral/runtime/process/output.h"
+#include "corral/runtime/process/sweep.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
@@ -14,6 +17,7 @@ TrialHost::TrialHost(const Trainables* trainables)
     : trainables_(*trainables),
       services_{HostCollective(current_rank().arena, this_actor::rank(), this_actor::group_size()),
                 nullptr,
+                nullptr,
                 {}} {}
 
 std::vector<std::string> TrialHost::trainables() const {
@@ -21,13 +25,18 @@ std::vector<std::string> TrialHost::trainables() const {
   return keys_of(trainables_.by_name);
 }
 
-void TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
+bool TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
   try {
+    send_output_to(log_of_rank(spec.folder, this_actor::rank()));
+    verify_devices(current_rank().placement);  // A warm rank was last checked a trial ago.
+    std::srand(static_cast<unsigned>(spec.seed + this_actor::rank()));
     if (std::ranges::count(trainables(), spec.trainable) == 0)
       throw Error("the program no longer has the trainable " + spec.trainable);
     const TrainFunction& train = trainables_.by_name.at(spec.trainable);
     if (!spec.directory.empty()) std::filesystem::current_path(spec.directory);
     Attempt(std::move(spec), std::move(desk), services_).run(train);
+    if (services_.tidy) services_.tidy();
+    return !has_children() && count_siblings() + 1 == current_rank().placement.ranks.size();
   } catch (...) {
     // The log gets all of it. The study's record does without LibTorch's stack trace.
     const std::string message = current_exception_message();

@@ -11,7 +11,8 @@ namespace corral::detail {
 /// In a rank's log, this comes before the exception that ended its trainable.
 inline constexpr std::string_view kThrowMark = "corral: the trainable threw: ";
 
-/// The actor that a trial's ranks are. Its group owns the GPUs; config and seeds come with `run`.
+/// The actor that a trial's ranks are. Its group owns the GPUs; config, seeds and logs come with
+/// `run`.
 class TrialHost {
  public:
   static constexpr auto interface() {
@@ -25,8 +26,9 @@ class TrialHost {
   /// Throws if the program could not load them.
   std::vector<std::string> trainables() const;
 
-  /// Returns when the trainable has, or has been told to leave.
-  void run(AttemptSpec spec, Handle<TrialDesk> desk);
+  /// Returns when the trainable has, or has been told to leave. True if the rank could then serve
+  /// another attempt: not if this one has left a process, which only the group's end sweeps away.
+  bool run(AttemptSpec spec, Handle<TrialDesk> desk);
 
  private:
   const Trainables& trainables_;

@@ -16,6 +16,10 @@ constexpr std::size_t kMostSpares = 32;
 
 }  // namespace
 
+BufferPool::~BufferPool() {
+  while (!spares_.empty()) drop_oldest_spare();
+}
+
 const BufferPool::Buffer& BufferPool::allocate(RefId id, std::uint64_t size_bytes) {
   const std::uint64_t capacity_bytes = (size_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
   if (std::max(size_bytes, capacity_bytes) > cap_bytes_ - used_bytes_) {
@@ -62,6 +66,7 @@ void BufferPool::drop_spares_older_than(TimePoint moment) {
 }
 
 void BufferPool::drop_oldest_spare() {
+  discard_shared_memory(spares_.front().buffer.memory, spares_.front().buffer.capacity_bytes);
   spare_bytes_ -= spares_.front().buffer.capacity_bytes;
   spares_.pop_front();
 }

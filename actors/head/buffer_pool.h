@@ -20,6 +20,9 @@ class BufferPool {
   };
 
   explicit BufferPool(std::uint64_t cap_bytes) : cap_bytes_(cap_bytes) {}
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
+  ~BufferPool();
 
   /// Throws Error if the buffers in use would exceed the cap.
   const Buffer& allocate(RefId id, std::uint64_t size_bytes);

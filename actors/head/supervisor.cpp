@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/overloaded.h"
+#include "corral/runtime/process/output.h"
 #include "corral/runtime/text.h"
 #include "corral/runtime/wire/codec.h"
 
@@ -240,7 +241,7 @@ std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
     spec.environment["CORRAL_DEVICE"] = placed.ordinal && !placement.simulated
                                             ? fmt::format("cuda:{}", placed.ordinal.value_or(0))
                                             : "cpu";
-    if (!group.spec.logs.empty()) spec.log = group.spec.logs / fmt::format("rank-{}.log", rank);
+    if (!group.spec.logs.empty()) spec.log = log_of_rank(group.spec.logs, rank);
     specs.push_back(std::move(spec));
   }
   return specs;

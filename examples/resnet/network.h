@@ -9,7 +9,8 @@ namespace resnet {
 namespace nn = torch::nn;
 
 inline nn::Conv2d convolution(int inputs, int outputs, int size, int stride) {
-  return nn::Conv2dOptions(inputs, outputs, size).stride(stride).padding(size / 2).bias(false);
+  return nn::Conv2d(
+      nn::Conv2dOptions(inputs, outputs, size).stride(stride).padding(size / 2).bias(false));
 }
 
 class Block : public nn::Module {

@@ -109,11 +109,11 @@ void bind_trial(nb::module_& module) {
           [](const Trial& self) { return current_rank().placement.ranks.at(self.rank()).threads; })
       .def("environment", environment_of)
       .def("refuse_shared_gpus", refuse_shared_gpus)
-      .def("token",
+      .def("new_shared_path",
            [](Trial& self) {
-             unsigned token = std::random_device()();
+             std::uint64_t token = (std::uint64_t{std::random_device()()} << 32U) | ::getpid();
              Attempt::of(self).collective().broadcast(std::as_writable_bytes(std::span(&token, 1)));
-             return token;
+             return current_rank().folder / ("file-" + std::to_string(token));
            })
       .def("mean", &Trial::mean, nb::call_guard<nb::gil_scoped_release>())
       .def("stop_requested", &Trial::stop_requested, nb::call_guard<nb::gil_scoped_release>())

@@ -35,6 +35,11 @@ class ProcessGroup:
             torch.cuda.set_device(trial.device)
         self._join()
 
+    @staticmethod
+    def release_memory() -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
     def remove_files(self) -> None:
         for file in self._files:
             file.unlink(missing_ok=True)
@@ -49,9 +54,9 @@ class ProcessGroup:
         if dist.is_initialized():
             return
         # A file of its own each time, since a killed group leaves its keys behind.
-        file = trial.folder / f".rendezvous-{trial.token()}"
+        file = trial.new_shared_path()
         if trial.rank == 0:
-            self._files = list({file, *trial.folder.glob(".rendezvous-*")})
+            self._files.append(file)
         self._init(
             "gloo" if trial.device is None else "cpu:gloo,cuda:nccl",
             store=dist.FileStore(os.fspath(file), trial.world_size),

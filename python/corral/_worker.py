@@ -54,6 +54,8 @@ class Worker:
             if self._group is not None:
                 self._group.enter(native)
             gc.collect()  # What the last entry left may hold the GPU's memory.
+            if self._group is not None:
+                self._group.release_memory()
             _enter(trainable, Trial(native))
         except BaseException as error:
             if not isinstance(error, Unwind):

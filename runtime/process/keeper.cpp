@@ -16,6 +16,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/error.h"
+#include "corral/runtime/process/output.h"
 #include "corral/runtime/process/sweep.h"
 #include "corral/runtime/shared_memory.h"
 #include "corral/runtime/wire/codec.h"
@@ -40,14 +41,6 @@ void bind_to(const std::vector<int>& cpus) {
   for (const int cpu : cpus) CPU_SET_S(cpu, size_bytes, sets.data());
   // If the cpuset has shrunk since discovery, running unbound beats not running.
   ::sched_setaffinity(0, size_bytes, sets.data());
-}
-
-void send_output_to(const std::filesystem::path& log) {
-  std::filesystem::create_directories(log.parent_path());
-  const Fd file = Fd::checked(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
-                              "cannot write " + log.string());
-  ::dup2(file.get(), STDOUT_FILENO);
-  ::dup2(file.get(), STDERR_FILENO);
 }
 
 [[noreturn]] void enter_rank(const std::string& payload, Fd arena, const RankMain& rank_main) {

@@ -16,13 +16,8 @@
 namespace corral::detail {
 namespace {
 
-bool has_children() {
-  siginfo_t ignored{};
-  return ::waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
-}
-
 /// Scans /proc, since not every kernel has /proc/PID/task/TID/children.
-std::vector<ProcessInfo> list_children() {
+std::vector<ProcessInfo> list_children(pid_t parent) {
   std::vector<ProcessInfo> children;
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     const auto pid = parse_number<pid_t>(entry.path().filename().native());
@@ -30,13 +25,24 @@ std::vector<ProcessInfo> list_children() {
     if (!pid || !stat) continue;
     // "pid (name) state parent group session ...", where the name may hold anything.
     const auto fields = split_words(std::string_view(*stat).substr(stat->rfind(')') + 1));
-    if (fields.size() < 4 || parse_number<pid_t>(fields[1]) != ::getpid()) continue;
+    if (fields.size() < 4 || parse_number<pid_t>(fields[1]) != parent) continue;
     children.push_back({.pid = *pid, .session = parse_number<pid_t>(fields[3]).value_or(0)});
   }
   return children;
 }
 
 }  // namespace
+
+bool has_children() {
+  siginfo_t ignored{};
+  return ::waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+std::size_t count_siblings() {
+  const std::string parent = std::to_string(::getppid());
+  const auto listed = try_read_file("/proc/" + parent + "/task/" + parent + "/children");
+  return (listed ? split_words(*listed).size() : list_children(::getppid()).size()) - 1;
+}
 
 void become_subreaper() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("PR_SET_CHILD_SUBREAPER");
@@ -58,7 +64,7 @@ void let_keepers_finish(const std::vector<pid_t>& keepers) {
 
 void sweep_children(const std::function<bool(const ProcessInfo&)>& doomed) {
   while (has_children()) {
-    std::vector<ProcessInfo> children = list_children();
+    std::vector<ProcessInfo> children = list_children(::getpid());
     std::erase_if(children, std::not_fn(doomed));
     if (children.empty()) return;
     for (const ProcessInfo& child : children) ::kill(child.pid, SIGKILL);

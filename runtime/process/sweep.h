@@ -12,6 +12,11 @@ struct ProcessInfo {
   pid_t session = 0;
 };
 
+bool has_children();
+
+/// The other children of this process's parent, which must have one thread.
+std::size_t count_siblings();
+
 /// Makes this process adopt its orphaned descendants, so that none can slip away to init.
 void become_subreaper();
 

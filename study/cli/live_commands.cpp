@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/runtime/process/output.h"
 #include "corral/runtime/text.h"
 #include "corral/study/cli/commands.h"
 #include "corral/study/run/interrupt.h"
@@ -108,11 +109,11 @@ ExitCode logs_command(const Arguments& arguments) {
   const StudyResult result = read_result(arguments.path);
   const TrialResult& trial = trial_of(result, arguments.trial.value_or(0));
   const fs::path folder = trial_folder(arguments.path, trial.id);
-  const fs::path file = folder / fmt::format("rank-{}.log", arguments.rank);
-  const bool may_come = arguments.follow && !fs::exists(folder / "rank-0.log");
+  const fs::path file = log_of_rank(folder, arguments.rank);
+  const bool may_come = arguments.follow && !fs::exists(log_of_rank(folder, 0));
   if (!fs::exists(file) && !may_come) {
     int ranks = 0;
-    while (fs::exists(folder / fmt::format("rank-{}.log", ranks))) ++ranks;
+    while (fs::exists(log_of_rank(folder, ranks))) ++ranks;
     throw InvalidInput(ranks == 0
                            ? fmt::format("trial {} has no log yet; --follow waits for it", trial.id)
                            : fmt::format("trial {} has no rank {}; it has {}, numbered from 0",

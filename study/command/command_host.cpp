@@ -52,7 +52,7 @@ class Reporter {
 
 }  // namespace
 
-void CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
+bool CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   constexpr Seconds kLookForQuit{0.05};
   const int rank = this_actor::rank();
   HostCollective ranks(current_rank().arena, rank, this_actor::group_size());
@@ -75,6 +75,7 @@ void CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   if (terminated) process.wait_for_group();
   if (!status->ok()) throw Error("the command " + status->describe());
   reporter.finish();
+  return false;
 }
 
 }  // namespace corral::detail

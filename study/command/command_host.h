@@ -17,8 +17,8 @@ class CommandHost {
   }
 
   /// Returns when the command has exited, and throws unless that went well. When the group is told
-  /// to end, the command gets SIGTERM.
-  void run(const CommandSpec& spec, const Handle<TrialDesk>& desk);
+  /// to end, the command gets SIGTERM. False, since it never serves another attempt.
+  bool run(const CommandSpec& spec, const Handle<TrialDesk>& desk);
 
  private:
   std::optional<PortClaim> port_;  ///< Rank 0 keeps it until the whole group ends.

@@ -140,6 +140,7 @@ void read_trial_code(const Setting& root, const std::filesystem::path& folder, S
   if (const Setting* given = root.find("directory"))
     study.directory = std::filesystem::weakly_canonical(folder / given->text());
   root.read("metric_pattern", study.metric_pattern);
+  root.read("warm", study.warm);
   if (const Setting* env = root.find("env")) {
     for (const Setting& variable : env->entries()) study.env[variable.name()] = read_word(variable);
   }
@@ -147,12 +148,12 @@ void read_trial_code(const Setting& root, const std::filesystem::path& folder, S
 
 Study read_settings(const Setting& root, const std::filesystem::path& file,
                     const Algorithms& registered) {
-  root.entries(
-      {"name",          "program", "trainable", "python",         "command",      "directory",
-       "env",           "metric",  "mode",      "metric_pattern", "judge_by",     "unit",
-       "trials",        "seed",    "resources", "max_concurrent", "space",        "initial",
-       "search",        "policy",  "stop",      "checkpoint",     "max_failures", "timeout",
-       "give_up_after", "show"});
+  root.entries({"name",           "program",    "trainable",    "python",  "command",
+                "directory",      "env",        "metric",       "mode",    "metric_pattern",
+                "judge_by",       "unit",       "trials",       "seed",    "resources",
+                "max_concurrent", "space",      "initial",      "search",  "policy",
+                "stop",           "checkpoint", "max_failures", "timeout", "give_up_after",
+                "show",           "warm"});
   Study study{.name = file.stem()};
   root.read("name", study.name);
   read_trial_code(root, std::filesystem::absolute(file).parent_path(), study);

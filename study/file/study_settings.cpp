@@ -67,6 +67,7 @@ Value settings_of(const Study& study) {
              {"judge_by", study.judge_by == JudgeBy::last ? "last" : "best"},
              {"unit", or_null(study.unit)},
              {"show", list_of(study.show)},
+             {"warm", or_null(study.warm)},
              {"trials", study.trials},
              {"seed", study.seed},
              {"resources", resources_of(study)},

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/runtime/process/output.h"
 #include "corral/runtime/text.h"
 #include "corral/scheduler/placement/device_errors.h"
 #include "corral/trainers/trial_host.h"
@@ -28,16 +29,17 @@ std::string last_words_of(const Symptom& symptom) {
 }  // namespace
 
 AttemptLogs::AttemptLogs(std::filesystem::path folder, int ranks) : folder_(std::move(folder)) {
-  for (int rank = 0; rank < ranks; ++rank) starts_.push_back(size_or_zero(file_of(rank)));
+  for (int rank = 0; rank < ranks; ++rank)
+    starts_.push_back(size_or_zero(log_of_rank(folder_, rank)));
 }
 
 std::string AttemptLogs::tail(int rank) const {
   constexpr std::uintmax_t kReadBytes = 64 << 10;  // LibTorch's stack traces are long.
   constexpr std::size_t kMostBytes = 4 << 10;
   constexpr std::size_t kMostLines = 20;
-  const std::uintmax_t end = size_or_zero(file_of(rank));
+  const std::uintmax_t end = size_or_zero(log_of_rank(folder_, rank));
   std::string text(std::min(end - std::min(end, starts_.at(rank)), kReadBytes), '\0');
-  std::ifstream(file_of(rank), std::ios::binary)
+  std::ifstream(log_of_rank(folder_, rank), std::ios::binary)
       .seekg(static_cast<std::streamoff>(end - text.size()))
       .read(text.data(), std::ssize(text));
   text.resize(std::min(text.size(), text.rfind(kThrowMark)));
@@ -51,10 +53,6 @@ std::string AttemptLogs::tail(int rank) const {
   }
   if (lines.size() > kMostLines) lines.erase(lines.begin(), lines.end() - kMostLines);
   return join(lines, "\n");
-}
-
-std::filesystem::path AttemptLogs::file_of(int rank) const {
-  return folder_ / fmt::format("rank-{}.log", rank);
 }
 
 bool Symptom::is_echo() const {

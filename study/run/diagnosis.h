@@ -25,8 +25,6 @@ class AttemptLogs {
   std::string tail(int rank) const;
 
  private:
-  std::filesystem::path file_of(int rank) const;
-
   std::filesystem::path folder_;
   std::vector<std::uintmax_t> starts_;
 };

@@ -6,46 +6,71 @@
 
 #include "corral/actors/protocol.h"
 #include "corral/runtime/text.h"
-#include "corral/study/command/command_host.h"
 #include "corral/study/command/placeholders.h"
 #include "corral/study/python_program.h"
-#include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
 
 LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-                         const AttemptSpec& spec, const Handle<TrialDesk>& desk)
+                         AttemptSpec spec, Handle<TrialDesk> desk, std::optional<WarmGroup>& warm)
     : id_{spec.trial, spec.attempt},
+      study_(study),
       is_command_(!study.command.empty()),
-      grace_(study.timeout.grace),
-      logs_(spec.folder, rank_count(resources)) {
-  SpawnOptions options = with_program_of(study, spawn_options_for(resources));
-  options.logs = spec.folder;
-  // For a command too, whose host must find it on the study's PATH.
-  options.env = Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env);
-  if (!is_command_) {
-    start<TrialHost>(cluster, options, spec, desk);
+      resources_(resources),
+      env_(Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env)),
+      logs_(spec.folder, rank_count(resources)),
+      spec_(std::move(spec)),
+      desk_(std::move(desk)) {
+  if (suits(warm)) {
+    hosts_ = std::exchange(warm, std::nullopt).value().hosts;
     return;
   }
-  start<CommandHost>(
-      cluster, options,
-      CommandSpec{study.command, study.env, study.directory, study.metric, study.metric_pattern,
-                  resources.ranks == 1, study.max_failures, spec.trial, spec.attempt, spec.seed,
-                  spec.folder, spec.start.config},
-      desk);
+  SpawnOptions options = with_program_of(study, spawn_options_for(resources));
+  options.logs = spec_.folder;
+  options.env = env_;  // For a command too, whose host must find it on the study's PATH.
+  if (is_command_) {
+    hosts_ = cluster.spawn_group<CommandHost>(options);
+  } else {
+    hosts_ = cluster.spawn_group<TrialHost>(options);
+  }
 }
 
-template <class Host>
-void LiveAttempt::start(const Cluster& cluster, const SpawnOptions& options, const auto& spec,
-                        const Handle<TrialDesk>& desk) {
-  const Group<Host> group = cluster.spawn_group<Host>(options);
-  runs_ = group.template call_all<&Host::run>(spec, desk);
-  hosts_ = group;
+bool LiveAttempt::suits(const std::optional<WarmGroup>& warm) const {
+  return warm && warm->resources == resources_ && warm->env == env_;
+}
+
+void LiveAttempt::offer(std::optional<WarmGroup>& warm) {
+  if (!runs_.empty() || ending_ || !suits(warm)) return;
+  begin_end(group(), "its trial took a warm group", std::nullopt);
+  hosts_ = std::exchange(warm, std::nullopt).value().hosts;
+}
+
+std::optional<WarmGroup> LiveAttempt::take_warm_group() {
+  if (!stays_warm_) return std::nullopt;
+  return WarmGroup{std::get<Group<TrialHost>>(hosts_), resources_, env_};
+}
+
+const GroupHold& LiveAttempt::group() const {
+  return std::visit([](const auto& hosts) -> const GroupHold& { return hosts; }, hosts_);
+}
+
+/// Not before the group is placed, since until then another may take its place.
+void LiveAttempt::begin() {
+  if (const auto* hosts = std::get_if<Group<TrialHost>>(&hosts_)) {
+    runs_ = hosts->call_all<&TrialHost::run>(spec_, desk_);
+    spec_.start.state.clear();
+    return;
+  }
+  runs_ = std::get<Group<CommandHost>>(hosts_).call_all<&CommandHost::run>(
+      CommandSpec{study_.command, study_.env, study_.directory, study_.metric,
+                  study_.metric_pattern, resources_.ranks == 1, study_.max_failures, spec_.trial,
+                  spec_.attempt, spec_.seed, spec_.folder, spec_.start.config},
+      desk_);
 }
 
 LiveAttempt::~LiveAttempt() {
   try {
-    if (!has_ended()) end(std::nullopt);
+    if (!stays_warm_ && !has_ended()) end(std::nullopt);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "corral: trial %d is left for the cluster to end: %s\n", id_.trial,
                  error.what());
@@ -53,7 +78,8 @@ LiveAttempt::~LiveAttempt() {
 }
 
 std::optional<Event> LiveAttempt::poll() {
-  const GroupStatus status = status_of(hosts_);
+  const GroupStatus status = status_of(group());
+  if (runs_.empty() && !ending_ && status.phase != GroupStatus::Phase::waiting) begin();
   if (!placed_ && status.placement) {
     placed_ = true;
     placement_ = *status.placement;
@@ -64,6 +90,7 @@ std::optional<Event> LiveAttempt::poll() {
     return event::Waiting{status.detail};
   }
   if (!ending_) notice_returns();
+  if (stays_warm_) return event::Exited{};
   if (!ending_ && Clock::now() > must_leave_by_) {
     overstayed_ = true;
     is_command_ ? terminate() : end(std::nullopt);
@@ -72,7 +99,9 @@ std::optional<Event> LiveAttempt::poll() {
   return std::nullopt;
 }
 
-bool LiveAttempt::has_ended() const { return status_of(hosts_).phase == GroupStatus::Phase::ended; }
+bool LiveAttempt::has_ended() const {
+  return status_of(group()).phase == GroupStatus::Phase::ended;
+}
 
 /// Ends the group when every rank has returned, or at the first that has not and never will.
 void LiveAttempt::notice_returns() {
@@ -89,10 +118,10 @@ void LiveAttempt::notice_returns() {
       symptoms.push_back(
           {rank, fmt::format("rank {}: {}", rank, error.message()), logs_.tail(rank)});
     } catch (const ActorDied& error) {
-      const std::optional<int> culprit = status_of(hosts_).culprit;
+      const std::optional<int> culprit = status_of(group()).culprit;
       death = {culprit.value_or(0), error.cause(), culprit ? logs_.tail(*culprit) : ""};
     } catch (const Infeasible&) {
-      failure_ = {"it " + status_of(hosts_).detail, Failure::Kind::final};
+      failure_ = {"it " + status_of(group()).detail, Failure::Kind::final};
     }
   }
   if (death) symptoms.push_back(*death);  // It ends every call, so what has been thrown came first.
@@ -104,12 +133,14 @@ void LiveAttempt::notice_returns() {
       cause = symptoms.begin();
     }
     failure_ = diagnose(*cause, placement_);
-    if (failure_->kind == Failure::Kind::hardware) blame_gpu(hosts_, cause->rank);
+    if (failure_->kind == Failure::Kind::hardware) blame_gpu(group(), cause->rank);
   }
   if (failure_) {
     end(std::nullopt);
   } else if (ready.size() == runs_.size()) {
-    end(kGrace);
+    stays_warm_ = study_.warm.value_or(study_.python.empty()) &&
+                  std::ranges::all_of(runs_, [](const Future<bool>& run) { return run.get(); });
+    if (!stays_warm_) end(kGrace);
   }
 }
 
@@ -145,13 +176,13 @@ void LiveAttempt::answer(const Verdict& verdict) {
 void LiveAttempt::dismiss(bool completed) {
   dismissed_ = true;
   answer(verdict::Leave{});
-  must_leave_by_ = deadline_after(grace_);
+  must_leave_by_ = deadline_after(study_.timeout.grace);
   // One that has done all its iterations is likely to save its model next, and exit by itself.
   if (is_command_ && !completed) terminate();
 }
 
 void LiveAttempt::terminate() {
-  if (!ending_) end(grace_);
+  if (!ending_) end(study_.timeout.grace);
 }
 
 void LiveAttempt::kill(const Failure& cause) {
@@ -170,7 +201,7 @@ void LiveAttempt::kill(const Failure& cause) {
 
 void LiveAttempt::end(std::optional<Seconds> grace) {
   ending_ = true;
-  begin_end(hosts_, "its trial ended", grace);
+  begin_end(group(), "its trial ended", grace);
 }
 
 }  // namespace corral::detail

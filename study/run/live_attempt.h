@@ -4,19 +4,29 @@
 #include <vector>
 
 #include "corral/scheduler/decisions.h"
+#include "corral/study/command/command_host.h"
 #include "corral/study/run/diagnosis.h"
 #include "corral/study/study.h"
-#include "corral/trainers/trial_desk.h"
+#include "corral/trainers/trial_host.h"
 
 namespace corral::detail {
+
+/// The ranks of an attempt that has ended cleanly, with their GPUs, CUDA contexts and communicator.
+/// They end when this does.
+struct WarmGroup {
+  Group<TrialHost> hosts;
+  Resources resources;
+  Environment env;
+};
 
 /// The driver's side of one attempt: a group of host actors, seen as a source of the Plan's events.
 /// Nothing here blocks.
 class LiveAttempt {
  public:
-  /// Asks for the group. Throws Infeasible if it could never be placed.
+  /// Takes the `warm` group if it suits, or asks for one. Throws Infeasible if none could ever be
+  /// placed.
   LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-              const AttemptSpec& spec, const Handle<TrialDesk>& desk);
+              AttemptSpec spec, Handle<TrialDesk> desk, std::optional<WarmGroup>& warm);
   LiveAttempt(const LiveAttempt&) = delete;
   LiveAttempt& operator=(const LiveAttempt&) = delete;
 
@@ -24,6 +34,12 @@ class LiveAttempt {
   ~LiveAttempt();
 
   AttemptId id() const { return id_; }
+
+  /// Takes the `warm` group in place of one that it waits for, if it suits.
+  void offer(std::optional<WarmGroup>& warm);
+
+  /// After Exited: its ranks, if they can serve another attempt.
+  std::optional<WarmGroup> take_warm_group();
 
   /// The next thing that has happened to the group, if any.
   std::optional<Event> poll();
@@ -52,24 +68,29 @@ class LiveAttempt {
   void kill(const Failure& cause);
 
  private:
-  template <class Host>
-  void start(const Cluster& cluster, const SpawnOptions& options, const auto& spec,
-             const Handle<TrialDesk>& desk);
+  bool suits(const std::optional<WarmGroup>& warm) const;
+  const GroupHold& group() const;
+  void begin();
   void notice_returns();
   void end(std::optional<Seconds> grace);
 
   AttemptId id_;
+  const Study& study_;
   bool is_command_;
-  Seconds grace_;
+  Resources resources_;
+  Environment env_;
   AttemptLogs logs_;
-  GroupHold hosts_;
-  std::vector<Future<void>> runs_;
+  AttemptSpec spec_;
+  Handle<TrialDesk> desk_;
+  std::variant<Group<TrialHost>, Group<CommandHost>> hosts_;
+  std::vector<Future<bool>> runs_;
   std::string waiting_for_;
   Placement placement_;
   bool placed_ = false;
   bool dismissed_ = false;
   bool overstayed_ = false;
   bool ending_ = false;
+  bool stays_warm_ = false;
   TimePoint must_leave_by_ = kNever;
 
   TimePoint echo_counts_at_ = kNever;

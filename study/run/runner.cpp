@@ -116,14 +116,21 @@ void Runner::deliver(AttemptId id, const Event& event) {
     progress_.placed(plan_.trials()[id.trial], live_.at(id.trial).placement());
   if (const auto* exited = std::get_if<event::Exited>(&event)) {
     desk_.forget(id.trial);
-    if (const auto gone = live_.extract(id.trial); gone && gone.mapped().overstayed())
-      progress_.overstayed();
+    if (const auto gone = live_.extract(id.trial)) {
+      if (gone.mapped().overstayed()) progress_.overstayed();
+      warm_ = gone.mapped().take_warm_group();
+    }
     // It is then not the trial's fault, and the next would fail too.
     if (exited->failure && (disk_is_full(folder_) || blames_full_disk(exited->failure->message)))
       throw Error(fmt::format("trial {} failed: {}", id.trial, exited->failure->message));
   }
   const Decisions decisions = plan_.on(id, event, now());
   apply(decisions);
+  // A group is never kept idle. It goes to the one request that is open, or makes room for it.
+  if (warm_) {
+    for (auto& entry : live_) entry.second.offer(warm_);
+    warm_.reset();
+  }
   progress_.happened(plan_.trials()[id.trial], event);
 }
 
@@ -189,7 +196,7 @@ void Runner::start(AttemptId id) {
       study_.python.empty() ? std::filesystem::absolute(study_.directory / ".") : ""};
   try {
     live_.try_emplace(id.trial, cluster_, study_, plan_.request_of(id.trial), spec,
-                      service_.handle<TrialDesk>());
+                      service_.handle<TrialDesk>(), warm_);
   } catch (const Infeasible& error) {  // GPUs have been set aside since the study began.
     refused_.emplace_back(id, Failure{error.what(), Failure::Kind::final});
   } catch (const InvalidInput& error) {  // Its config does not go into a variable.

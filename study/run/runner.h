@@ -51,6 +51,7 @@ class Runner {
   TensorBoard tensorboard_;
   TimePoint next_look_at_folder_;
   std::map<int, LiveAttempt> live_;
+  std::optional<WarmGroup> warm_;  ///< Only while the Plan hears of its attempt's end.
   std::vector<std::pair<AttemptId, Failure>> refused_;
 };
 

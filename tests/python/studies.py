@@ -5,8 +5,9 @@ import math
 import subprocess
 import time
 
-import corral
 from support import command, eventually, run
+
+import corral
 
 FORMULA = '=HYPERLINK("x"),\n"y"'
 MARKUP = "</script><img src=x onerror=document.title='ran'><!--"

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -140,7 +139,7 @@ def test_tensorboard_reads_every_scalar(pbt):
     for row in reports(pbt.folder):
         name = f"trial-{row['trial']}" + (f"-exploit-{row['origin']}" if row["origin"] else "")
         stretches.setdefault(name, []).append((row["iteration"], pytest.approx(row["score"])))
-    assert sorted(stretches) == sorted(os.listdir(pbt.folder / "tensorboard"))
+    assert sorted(stretches) == sorted(run.name for run in pbt.folder.glob("tensorboard/*"))
     for name, points in stretches.items():
         scalars = events_of(pbt.folder / "tensorboard" / name).Scalars("score")
         assert [(scalar.step, scalar.value) for scalar in scalars] == points
@@ -166,7 +165,10 @@ def test_tensorboard_serves_the_hyperparameters(asha):
         url = f"http://127.0.0.1:{port}/data/plugin/hparams/session_groups"
         query = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 100}
         try:
-            with opener.open(url, json.dumps(query).encode()) as answer:
+            request = urllib.request.Request(
+                url, json.dumps(query).encode(), {"Content-Type": "text/plain"}
+            )
+            with opener.open(request) as answer:
                 found = json.load(answer).get("sessionGroups", [])
         except OSError:
             return None

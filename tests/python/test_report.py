@@ -13,7 +13,8 @@ CHARTS = ["curves", "progress", "parallel", "slices", "timeline"]
 # The pixels of a chart that have a colour, as its grid and its text have not.
 COLOURED = """canvas => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  return data.filter((red, i) => i % 4 === 0 && data[i + 3] > 50 && Math.abs(red - data[i + 2]) > 60).length;
+  const differs = (red, i) => data[i + 3] > 50 && Math.abs(red - data[i + 2]) > 60;
+  return data.filter((red, i) => i % 4 === 0 && differs(red, i)).length;
 }"""
 
 
@@ -68,7 +69,7 @@ def test_the_table_sorts_and_filters_and_has_the_errors(browser, tmp_path):
         assert not page.is_visible("#family")
         assert column(page, 0)[0] == str(result.best.id)
         for order in (range(24), reversed(range(24))):
-            page.get_by_role("button", name="trial", exact=True).click()
+            page.click("#trials th:first-child button")
             assert column(page, 0) == list(map(str, order))
         page.fill("#trials input", "cursed")
         failed = [str(trial.id) for trial in result.trials if trial.error]

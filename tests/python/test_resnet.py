@@ -11,32 +11,9 @@ from safetensors.torch import load_file
 from support import EXAMPLES
 from torch import nn
 
+from resnet import resnet18
+
 BIN = Path(os.environ.get("CORRAL_BIN", EXAMPLES.parents[1] / "build/bin"))
-
-
-class Block(nn.Module):
-    def __init__(self, inputs, outputs):
-        super().__init__()
-        stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn1, self.bn2 = nn.BatchNorm2d(outputs), nn.BatchNorm2d(outputs)
-        shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
-        self.downsample = nn.Sequential(*(shortcut if stride > 1 else ()))
-
-    def forward(self, x):
-        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
-
-
-def resnet18():
-    model = nn.Sequential()
-    model.conv1 = nn.Conv2d(3, 64, 3, 1, 1, bias=False)
-    model.bn1, model.relu = nn.BatchNorm2d(64), nn.ReLU()
-    for number, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
-        layer = nn.Sequential(Block(inputs, outputs), Block(outputs, outputs))
-        model.add_module(f"layer{number}", layer)
-    model.pool, model.flatten, model.fc = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)
-    return model
 
 
 def write_cifar(file, count):
@@ -53,11 +30,9 @@ def test_the_smoke_study_leaves_weights_that_score_the_same_in_pytorch(tmp_path)
         write_cifar(tmp_path / f"data_batch_{number}.bin", 20)
     images, labels = write_cifar(tmp_path / "test_batch.bin", 11)
     settings = [f"program={BIN / 'resnet'}", f"space.data={tmp_path}", "trials=2"]
-    run = subprocess.run(
-        [BIN / "corral", "run", EXAMPLES.parent / "resnet/smoke.yaml", "--simulate", "4", "--json"]
-        + ["--out", tmp_path / "out", *(f"--set={setting}" for setting in settings)],
-        capture_output=True,
-    )
+    line = [BIN / "corral", "run", EXAMPLES.parent / "resnet/smoke.yaml", "--simulate", "4"]
+    flags = ["--json", "--out", tmp_path / "out", *(f"--set={setting}" for setting in settings)]
+    run = subprocess.run([*line, *flags], capture_output=True)
     assert run.returncode == 0, run.stderr
     best = json.loads(run.stdout)["best"]
 

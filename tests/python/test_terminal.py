@@ -6,10 +6,11 @@ import shlex
 import shutil
 import subprocess
 
-import corral
 import pytest
 import studies
 from support import cli, command, eventually, ranks_of, reports
+
+import corral
 
 COMMANDS = "init plan topology doctor run resume replay status logs stop best report export"
 
@@ -73,15 +74,13 @@ metric_pattern: 'loss (\\S+)'\nmetric: loss\nmode: min\ntrials: 1000\n"""
     )
     tmux.start(command("run", tmp_path / "s.yaml", "--simulate", 8, "--out", tmp_path / "out"))
     tmux.shows("8 running, 992 completed")
-    for columns, rows, last in (
-        (40, 12, r"GPU 6: trial \d+ +GPU 7"),
-        (120, 40, r"GPU 4: trial \d+ +GPU 5: trial \d+ *\nGPU 6"),
-        (80, 24, r"GPU 3: trial \d+ *\nGPU 4"),
-    ):
+    for columns, rows, gpus_in_a_line in ((40, 12, 2), (120, 40, 6), (80, 24, 4)):
         tmux("resize-window", "-x", columns, "-y", rows)
-        screen = tmux.shows(last)
+        heading = r"s \(simulated node\)[^\n]*\n[^\n]*%[^\n]*\n"
+        screen = tmux.shows(
+            rf"{heading}(GPU \d: trial \d+ *){{{gpus_in_a_line}}}\n.*and 9\d\d more"
+        )
         assert screen.count("GPU 0:") == screen.count("0 best") == 1
-        assert re.search(r"and 9\d\d more", screen)
 
 
 def test_no_color_means_no_colour(tmux, tmp_path):

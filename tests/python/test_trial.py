@@ -216,3 +216,21 @@ def test_a_class_is_forked_unless_its_module_has_started_a_thread(tmp_path, thre
     assert result.trials[0].metrics == {"score": 2, "forked": thread == "no"}
     assert result.best.load("trainable") == {"steps": 2}
     assert outcome.stderr.count("train.py:train started a thread") == (thread == "yes")
+
+
+def draws(trial):
+    import torch
+
+    model = trial.ddp(torch.nn.Linear(4, 1))
+    model(torch.randn(2, 4)).sum().backward()
+    print("trial", trial.id, os.environ["CORRAL_TRIAL_ID"])
+    return {"score": model.module.weight.grad.sum() + model.module.weight.sum(), "pid": os.getpid()}
+
+
+def test_ranks_stay_warm_only_if_asked_and_give_the_same_result(tmp_path):
+    keys = {"trials": 3, "resources": {"gpus": 2}, "simulate": 2}
+    cold = succeeded(run(draws, tmp_path / "cold", **keys)).trials
+    warm = succeeded(run(draws, tmp_path / "warm", warm=True, **keys)).trials
+    assert [len({trial.metrics["pid"] for trial in each}) for each in (cold, warm)] == [3, 1]
+    assert [trial.score for trial in warm] == [trial.score for trial in cold]
+    assert (tmp_path / "warm/trials/2/rank-1.log").read_text().endswith("trial 2 2\n")

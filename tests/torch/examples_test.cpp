@@ -50,6 +50,12 @@ TEST_F(TorchExamples, TheDownloadScriptRefusesAnotherArchive) {
   EXPECT_THAT(outcome.err, HasSubstr("its SHA-256 is 2d711642"));
 }
 
+using WarmRanks = TorchTest;
+
+TEST_F(WarmRanks, GiveTheSameResultAsColdOnes) {
+  expect_same_warm_or_cold({.gpus = 2}, {.simulate = 2});
+}
+
 }  // namespace
 
 /// The variables are for a machine that has only what scripts/gpu-check packed.

@@ -128,6 +128,10 @@ TEST_F(Gpu1, AGpusCheckpointRestoresOnTheCpuAndBack) {
 
 TEST_F(Gpu1, ACloneHasItsDonorsState) { expect_exact_clones(2, 1, {}); }
 
+TEST_F(Gpu1, AWarmContextAndCommunicatorGiveTheSameResult) {
+  expect_same_warm_or_cold({.gpus = 1, .ranks = 2}, {});
+}
+
 TEST_F(Gpu1, CudaTensorsTravelThroughHostMemory) { expect_tensors_travel(1, {}); }
 
 TEST_F(Gpu1, TwoNcclRanksOnOneGpuMatchOneRank) {

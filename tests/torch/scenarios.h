@@ -46,6 +46,9 @@ class TorchTest : public ScratchTest {
   /// rate.
   void expect_exact_clones(int trials, int gpus, const ClusterOptions& node, Space space = {});
 
+  /// Runs trials one after another on the same ranks, and on fresh ones, and compares.
+  void expect_same_warm_or_cold(const Resources& resources, const ClusterOptions& node);
+
   /// Sends tensors of several dtypes and strides from the CPU to an actor's device and back.
   static void expect_tensors_travel(int gpus, const ClusterOptions& node);
 };

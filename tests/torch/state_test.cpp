@@ -81,6 +81,19 @@ class Watched : public TorchTrainable {
   std::filesystem::path clones_ = trial().folder() / "../clones";
 };
 
+/// Its weights, its data and its dropout all come from the generators.
+void draws(Trial& trial) {
+  static int trials_before = 0;
+  pretend_own_host(trial);
+  TorchTrial torch(trial);
+  nn::Sequential model(nn::Linear(8, 8), nn::Dropout(0.5), nn::Linear(8, 1));
+  torch.track(model);
+  model->forward(torch::randn({4, 8}, torch.device())).sum().backward();
+  Fingerprint print;
+  for (const torch::Tensor& parameter : model->parameters()) print.add(parameter.grad());
+  trial.report({{"score", print.value()}, {"trials_before", trials_before++}});
+}
+
 template <class Optimizer>
 std::unique_ptr<torch::optim::Optimizer> optimizer_for(const nn::Module& model,
                                                        const auto& options) {
@@ -309,10 +322,29 @@ void TorchTest::expect_tensors_travel(int gpus, const ClusterOptions& node) {
   EXPECT_EQ(zeros.get().sum().item<double>(), 0) << "an object is immutable";
 }
 
+void TorchTest::expect_same_warm_or_cold(const Resources& resources, const ClusterOptions& node) {
+  Study study{.trainable = "draws",
+              .metric = "score",
+              .trials = 3,
+              .resources = resources,
+              .max_concurrent = 1};
+  const StudyResult warm = run_study(study, node);
+  study.warm = false;
+  const StudyResult cold = run_study(study, node);
+  for (int id = 0; id < study.trials; ++id) {
+    ASSERT_EQ(warm.trials[id].error, std::nullopt);
+    EXPECT_EQ(warm.trials[id].metrics.at("trials_before"), id);
+    EXPECT_EQ(cold.trials[id].metrics.at("trials_before"), 0);
+    EXPECT_EQ(warm.trials[id].score, cold.trials[id].score);
+  }
+  EXPECT_NE(warm.trials[0].score, warm.trials[1].score);
+}
+
 void register_state_workers(Registry& registry) {
   registry.trainable<Watched>("watched")
       .trainable("two_models", two_models)
       .trainable("moves", moves)
+      .trainable("draws", draws)
       .actor<Mirror>();
 }
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <cuda_runtime_api.h>
-#include <fmt/core.h>
 
 #include "corral/runtime/error.h"
 
@@ -14,7 +14,7 @@ namespace {
 
 void check(cudaError_t result, const char* operation) {
   if (result != cudaSuccess)
-    throw Error(fmt::format("{} failed: CUDA error: {}", operation, cudaGetErrorString(result)));
+    throw Error(c10::str(operation, " failed: CUDA error: ", cudaGetErrorString(result)));
 }
 
 /// Throws on all ranks if `result` is a failure on any, so that none is left waiting.
@@ -27,10 +27,9 @@ void check_together(HostCollective& host, cudaError_t result, const char* operat
   cudaGetLastError();  // Or LibTorch would blame its next kernel.
   const auto code = static_cast<cudaError_t>(*failed);
   if (code == cudaErrorMemoryAllocation) check(code, operation);
-  throw Error(fmt::format(
-      "Hogwild on a GPU needs CUDA IPC, which is unavailable here: {} failed on rank {}: {}. Use "
-      "gpus: 0 to share the model in host memory, or ranks: 1",
-      operation, failed - results.begin(), cudaGetErrorString(code)));
+  throw Error(c10::str("Hogwild on a GPU needs CUDA IPC, which is unavailable here: ", operation,
+                       " failed on rank ", failed - results.begin(), ": ", cudaGetErrorString(code),
+                       ". Use gpus: 0 to share the model in host memory, or ranks: 1"));
 }
 
 }  // namespace
@@ -46,6 +45,12 @@ std::size_t free_gpu_bytes(int ordinal) {
 void synchronize_gpu(int ordinal) {
   check(cudaSetDevice(ordinal), "cudaSetDevice");
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+}
+
+void release_gpu_memory(int ordinal) {
+  synchronize_gpu(ordinal);
+  c10::cuda::CUDACachingAllocator::emptyCache();
+  c10::cuda::CUDACachingAllocator::resetPeakStats(static_cast<c10::DeviceIndex>(ordinal));
 }
 
 std::shared_ptr<void> share_gpu_memory(HostCollective& host, int ordinal, std::size_t size_bytes) {

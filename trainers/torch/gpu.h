@@ -17,6 +17,9 @@ std::size_t free_gpu_bytes(int ordinal);
 /// Waits for all that this process has given the GPU.
 void synchronize_gpu(int ordinal);
 
+/// Returns what LibTorch has cached to the driver, and forgets its peak.
+void release_gpu_memory(int ordinal);
+
 /// GPU memory that all ranks write. Rank 0 allocates it, outside LibTorch's allocator, and is the
 /// only one to export it; it must hold its pointer until the others have dropped theirs. If any
 /// rank cannot map it, all throw Error with the reason.

@@ -88,6 +88,12 @@ TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
   // OpenMP read its variables when the launcher loaded it, long before this rank was placed.
   const int threads = current_rank().placement.ranks.at(trial.rank()).threads;
   if (threads > 0) at::set_num_threads(threads);
+  if constexpr (kWithCuda) {
+    if (device().is_cuda())
+      Attempt::of(trial).services().tidy = [ordinal = device().index()] {
+        release_gpu_memory(ordinal);
+      };
+  }
 }
 
 TorchTrial::~TorchTrial() = default;

@@ -1,0 +1,89 @@
+"""Measures lines of work, and prints each beside its peers and floors."""
+
+import argparse
+import multiprocessing
+import statistics
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+
+from notes import Samples
+
+Measure = Callable[[], Samples]
+"""It gives costs, so less is better."""
+
+
+def duration(seconds: float) -> str:
+    units = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
+    size, unit = next((each for each in units if seconds >= each[0]), (1e-9, "ns"))
+    return f"{seconds / size:.3g} {unit}"
+
+
+@dataclass
+class Against:
+    name: str
+    settings: list[Measure]
+    """The one with the least median counts."""
+    most_ratio: float | None = None
+
+
+@dataclass
+class Line:
+    key: str
+    title: str
+    ours: Measure
+    others: list[Against] = field(default_factory=list)
+    show: Callable[[float], str] = duration
+    least: float | None = None
+
+
+@cache
+def samples_of(measure: Measure) -> Samples:
+    """In a fresh process, so that no system runs, or has left anything, while another is timed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(measure).result()
+
+
+def _summary(samples: Samples, show: Callable[[float], str]) -> str:
+    median = statistics.median(samples)
+    if len(samples) < 2:
+        return show(median)
+    low, _, high = statistics.quantiles(samples, method="inclusive")
+    return f"{show(median)} ±{(high - low) / 2 / median:.0%}"
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio > 0.3 else f"1/{1 / ratio:.{0 if ratio < 0.1 else 1}f}"
+
+
+def _measure(line: Line) -> bool:
+    ours = statistics.median(samples_of(line.ours))
+    holds = line.least is None or ours >= line.least
+    own = _summary(samples_of(line.ours), line.show)
+    if line.least is not None:
+        own += f" (goal {line.show(line.least)}{'' if holds else ', **missed**'})"
+    cells = []
+    for other in line.others:
+        best = min(map(samples_of, other.settings), key=statistics.median)
+        ratio = ours / statistics.median(best)
+        cells.append(f"{other.name} {_summary(best, line.show)}: **{_ratio(ratio)}**")
+        if other.most_ratio is not None:
+            met = ratio <= other.most_ratio
+            cells[-1] += f" (goal {_ratio(other.most_ratio)}{'' if met else ', **missed**'})"
+            holds = holds and met
+    print(f"| {line.title} | {own} | {'<br>'.join(cells)} |", flush=True)
+    return holds
+
+
+def main(lines: list[Line], parser: argparse.ArgumentParser) -> None:
+    keys = sorted({line.key for line in lines})
+    parser.add_argument("--check", action="store_true", help="exit 1 if a goal is missed")
+    parser.add_argument("keys", nargs="*", help=f"only these lines: {', '.join(keys)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.keys) - set(keys):
+        parser.error(f"there is no line {', '.join(unknown)}; choose from: {', '.join(keys)}")
+    print("| Work | corral | Beside it, and corral's cost as a share of that |\n|---|---|---|")
+    held = [_measure(line) for line in lines if line.key in (arguments.keys or keys)]
+    sys.exit(1 if arguments.check and not all(held) else 0)

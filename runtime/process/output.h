@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+namespace corral::detail {
+
+std::filesystem::path log_of_rank(const std::filesystem::path& folder, int rank);
+
+/// Appends this process's stdout and stderr to `log` from now on. Throws Error.
+void send_output_to(const std::filesystem::path& log);
+
+}  // namespace corral::detail
