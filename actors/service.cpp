@@ -49,6 +49,8 @@ bool Service::poll(Duration timeout) const {
   return call.has_value();
 }
 
+bool Service::take_news() const { return group_->endpoint().take_outbound_news(); }
+
 void Service::wake() const { group_->endpoint().nudge(); }
 
 }  // namespace corral::detail

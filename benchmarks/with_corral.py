@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -34,7 +35,7 @@ def study(space: dict[str, Any], node: Node = SIMULATED, **keys: Any) -> Notes:
     """Of a trainable in training.cpp, unless the keys name other code."""
     with tempfile.TemporaryDirectory() as name:
         notes, file = Path(name, "notes"), Path(name, "study.json")
-        code = {} if "python" in keys else {"program": str(BIN / "training_benchmark")}
+        code = {"program": sys.executable if "python" in keys else str(BIN / "training_benchmark")}
         basics = {"metric": "score", "mode": "min", "space": space, "env": {"NOTES": str(notes)}}
         file.write_text(json.dumps(code | basics | keys))
         run(BIN / "corral", "run", file, "--out", Path(name, "out"), *node)

@@ -1,6 +1,7 @@
 #include "corral/trainers/host_collective.h"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -36,6 +37,11 @@ std::size_t grow_arena(const Fd& arena, int ranks) {
 
 // std::atomic::wait uses private futexes, which do not work between processes.
 void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value) {
+  // A core that has gone idle is slow to wake, and ranks are seldom far apart.
+  constexpr std::chrono::microseconds kStayAwake{300};
+  for (const TimePoint until = Clock::now() + kStayAwake; Clock::now() < until; ::sched_yield()) {
+    if (word != value) return;
+  }
   constexpr timespec kLongest{.tv_sec = 0, .tv_nsec = 200'000'000};
   ::syscall(SYS_futex, &word, FUTEX_WAIT, value, &kLongest);
 }
@@ -75,23 +81,35 @@ void HostCollective::sum(std::span<double> values, double scale) { sum_in_chunks
 template <class T>
 void HostCollective::sum_in_chunks(std::span<T> values, T scale) {
   const Operation operation{Step::sum, static_cast<std::int64_t>(values.size_bytes())};
+  if (size_ == 1) {
+    throw_if_failed();
+    for (T& value : values) value *= scale;
+    return;
+  }
   T* const result = slot<T>(size_);
   while (!values.empty()) {
-    const std::span<T> chunk = values.first(std::min(values.size(), kSlotBytes / sizeof(T)));
-    std::ranges::copy(chunk, slot<T>(rank_));
+    // Each rank sums one stripe for all, so it hands over and takes back only the others.
+    const std::size_t count = std::min(values.size(), kSlotBytes / sizeof(T));
+    const std::size_t first = count * rank_ / size_;
+    const std::size_t last = count * (rank_ + 1) / size_;
+    const auto copy_other_stripes = [&](const T* from, T* to) {
+      std::copy(from, from + first, to);
+      std::copy(from + last, from + count, to + last);
+    };
+    T* const own = values.data();
+    const auto terms_of = [&](int rank) -> const T* { return rank == rank_ ? own : slot<T>(rank); };
+    copy_other_stripes(own, slot<T>(rank_));
     barrier(operation);
-    // Each rank sums one stripe for all.
-    const std::size_t first = chunk.size() * rank_ / size_;
-    const std::size_t last = chunk.size() * (rank_ + 1) / size_;
-    std::copy(slot<T>(0) + first, slot<T>(0) + last, result + first);
-    for (int other = 1; other < size_; ++other) {
-      std::transform(result + first, result + last, slot<T>(other) + first, result + first,
+    const T* total = terms_of(0);
+    for (int rank = 1; rank < size_ - 1; ++rank, total = result)
+      std::transform(total + first, total + last, terms_of(rank) + first, result + first,
                      std::plus());
-    }
+    const T* const final_terms = terms_of(size_ - 1);
+    for (std::size_t i = first; i < last; ++i)
+      own[i] = result[i] = (total[i] + final_terms[i]) * scale;
     barrier(operation);
-    std::transform(result, result + chunk.size(), chunk.begin(),
-                   [scale](T total) { return total * scale; });
-    values = values.subspan(chunk.size());
+    copy_other_stripes(result, own);
+    values = values.subspan(count);
   }
 }
 

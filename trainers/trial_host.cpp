@@ -28,7 +28,6 @@ std::vector<std::string> TrialHost::trainables() const {
 bool TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
   try {
     send_output_to(log_of_rank(spec.folder, this_actor::rank()));
-    verify_devices(current_rank().placement);  // A warm rank was last checked a trial ago.
     std::srand(static_cast<unsigned>(spec.seed + this_actor::rank()));
     if (std::ranges::count(trainables(), spec.trainable) == 0)
       throw Error("the program no longer has the trainable " + spec.trainable);

@@ -157,8 +157,9 @@ void Endpoint::serve_as(RefId group, int rank) {
 
 std::optional<IncomingCall> Endpoint::next_call(TimePoint deadline, bool or_any_change) {
   Lock lock(mutex_);
-  if (!inbox_.empty()) {
-    // A cancellation may have come for the call at the front.
+  // A cancellation may have come for the call at the front. Looking costs more than a short call.
+  constexpr std::chrono::microseconds kLookAgainAfter{200};
+  if (!inbox_.empty() && Clock::now() - last_read_ > kLookAgainAfter) {
     lines_.mark_unread(listening_);
     read_lines();
   }
@@ -181,6 +182,11 @@ void Endpoint::reply(const std::string& sender, const ReplyFrame& frame) {
 bool Endpoint::told_to_quit() {
   const Lock lock(mutex_);
   return quitting_;
+}
+
+bool Endpoint::take_outbound_news() {
+  const Lock lock(mutex_);
+  return std::exchange(outbound_news_, false);
 }
 
 void Endpoint::nudge() {
@@ -222,12 +228,14 @@ void Endpoint::read_lines() {
   bool any = false;
   lines_.read([&](Switchboard::Line line, const Frame& frame) {
     any = true;
+    outbound_news_ = outbound_news_ || line != listening_;
     try {
       line == listening_ ? on_incoming(frame) : outbound_.on_reply(frame);
     } catch (const DecodeError& error) {
       fmt::print(stderr, "corral: dropped a malformed frame: {}\n", error.what());
     }
   });
+  last_read_ = Clock::now();
   if (any) announce_change();
 }
 
@@ -263,6 +271,7 @@ void Endpoint::on_notice(const Notice& notice) {
           [&](notice::Quit) { quitting_ = true; },
       },
       notice);
+  outbound_news_ = true;
   announce_change();
 }
 

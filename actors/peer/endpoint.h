@@ -78,6 +78,9 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// Whether this rank has been told to finish its call and exit.
   bool told_to_quit();
 
+  /// Whether a reply or a notice has come since the last time.
+  bool take_outbound_news();
+
   /// Counts as a change for `next_call`.
   void nudge();
 
@@ -98,6 +101,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   std::condition_variable changed_;
   bool polling_ = false;
   bool news_ = false;
+  bool outbound_news_ = false;
   bool quitting_ = false;
   bool closed_ = false;
   PeerId id_ = 0;
@@ -106,6 +110,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   Outbound outbound_{lines_};
   Switchboard::Line listening_ = 0;
   std::deque<IncomingCall> inbox_;
+  TimePoint last_read_;
   std::tuple<RefId, int, std::thread::id> served_;
   pid_t process_ = ::getpid();
   HeadLink head_;

@@ -1,5 +1,6 @@
 #include "corral/runtime/wire/reader.h"
 
+#include <array>
 #include <msgpack/null_visitor.hpp>
 #include <msgpack/unpack.hpp>
 #include <utility>
@@ -20,24 +21,65 @@ const msgpack::object& expect(const void* node, Type type, std::string_view want
   return object_at(node);
 }
 
-/// Walks a message without building it. The tree builder allocates for every *declared* item, so
-/// it is given only messages whose items are all there.
+/// Builds a tree whose text and bytes point into the message. msgpack-cxx's own builder allocates
+/// for every *declared* item, so five bytes could ask it for gigabytes.
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): msgpack-cxx dispatches statically.
-struct DepthCheck : msgpack::null_visitor {
-  std::size_t depth = 0;
+class TreeBuilder : public msgpack::null_visitor {
+ public:
+  TreeBuilder(msgpack::zone& zone, msgpack::object& root, std::size_t message_bytes)
+      : zone_(zone), most_items_(message_bytes) {
+    next_[0] = &root;
+  }
 
-  bool start_array(std::uint32_t /*count*/) {
-    if (++depth > detail::kMaxDepth) {
+  bool visit_nil() { return put(Type::NIL, {}); }
+  bool visit_boolean(bool flag) { return put(Type::BOOLEAN, {.boolean = flag}); }
+  bool visit_positive_integer(std::uint64_t number) {
+    return put(Type::POSITIVE_INTEGER, {.u64 = number});
+  }
+  bool visit_negative_integer(std::int64_t number) {
+    return put(number < 0 ? Type::NEGATIVE_INTEGER : Type::POSITIVE_INTEGER, {.i64 = number});
+  }
+  bool visit_float64(double number) { return put(Type::FLOAT64, {.f64 = number}); }
+  bool visit_str(const char* text, std::uint32_t size) {
+    return put(Type::STR, {.str = {size, text}});
+  }
+  bool visit_bin(const char* bytes, std::uint32_t size) {
+    return put(Type::BIN, {.bin = {size, bytes}});
+  }
+
+  bool start_array(std::uint32_t count) {
+    if (depth_ == detail::kMaxDepth)
       throw DecodeError(fmt::format("a value is nested more than {} deep", detail::kMaxDepth));
-    }
+    if (count > most_items_) return false;  // Each takes a byte at least.
+    most_items_ -= count;
+    auto* const items =
+        static_cast<msgpack::object*>(zone_.allocate_align(count * sizeof(msgpack::object)));
+    put(Type::ARRAY, {.array = {count, items}});
+    next_[++depth_] = items;
     return true;
   }
   bool end_array() {
-    --depth;
+    --depth_;
     return true;
   }
-  static bool start_map(std::uint32_t /*count*/) { return false; }  // A Writer makes none.
+
+  // A Writer makes none of these.
+  static bool visit_float32(float /*number*/) { return false; }
+  static bool start_map(std::uint32_t /*count*/) { return false; }
   static bool visit_ext(const char* /*bytes*/, std::uint32_t /*size*/) { return false; }
+
+ private:
+  bool put(Type type, msgpack::object::union_type value) {
+    msgpack::object& object = *next_[depth_]++;
+    object.type = type;
+    object.via = value;
+    return true;
+  }
+
+  msgpack::zone& zone_;
+  std::size_t most_items_;
+  std::size_t depth_ = 0;
+  std::array<msgpack::object*, detail::kMaxDepth + 1> next_;  ///< At each depth.
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
@@ -55,13 +97,11 @@ detail::Document::Document(std::span<const std::byte> bytes, Attachments attachm
       attachments_(std::move(attachments)),
       owner_(std::move(owner)) {
   const auto* data = reinterpret_cast<const char*>(bytes.data());
-  DepthCheck check;
+  TreeBuilder builder(tree_->zone, tree_->root, bytes.size());
   std::size_t parsed = 0;
-  if (!msgpack::parse(data, bytes.size(), parsed, check) || parsed != bytes.size()) {
+  if (!msgpack::parse(data, bytes.size(), parsed, builder) || parsed != bytes.size()) {
     throw DecodeError("the message is not one whole MessagePack value");
   }
-  const auto in_place = [](Type, std::size_t, void*) { return true; };
-  tree_->root = msgpack::unpack(tree_->zone, data, bytes.size(), in_place);
 }
 
 detail::Document::~Document() = default;

@@ -40,7 +40,12 @@ std::byte* detail::Sink::extend(std::size_t count) {
 
 void detail::Sink::write(const char* bytes, std::size_t count) {
   if (count == 0) return;
-  if (std::byte* place = extend(count)) std::memcpy(place, bytes, count);
+  // Most of a small message is single bytes, for which resizing and copying are two slow calls.
+  if (count == 1 && target_ == nullptr && size_ < capacity_) {
+    ++size_;
+    collected_.push_back(*bytes);
+  } else if (std::byte* place = extend(count))
+    std::memcpy(place, bytes, count);
 }
 
 void Writer::nil() { Packer(*sink_).pack_nil(); }

@@ -17,6 +17,12 @@ namespace {
 constexpr Seconds kTick{0.05};
 constexpr Seconds kFolderPeriod{0.25};
 
+/// These are by far the most common decisions, so all that are at hand share one commit.
+bool only_lets_go_on(const Decisions& decisions) {
+  return decisions.report && decisions.changed_saves.empty() && decisions.actions.size() == 1 &&
+         std::holds_alternative<action::Continue>(decisions.actions[0].what);
+}
+
 }  // namespace
 
 Runner::Runner(const Study& study, Plan& plan, const Cluster& cluster, Store& store,
@@ -40,10 +46,11 @@ void Runner::run(bool retry_failed) {
   store_.recall_reports(plan_);
   apply(plan_.begin());
   while (plan_.state() == StudyState::running) {
-    service_.poll(refused_.empty() ? kTick : Seconds());
+    service_.poll(refused_.empty() ? std::clamp<Seconds>(next_poll_ - Clock::now(), {}, kTick)
+                                   : Seconds());
     if (Interrupt::count() > 1) {
       live_.clear();
-      store_.commit(plan_.abandon(), plan_.trials());
+      store_.add(plan_.abandon(), plan_.trials());
       store_.end(plan_.state());
       flush_tensorboard();
       return;
@@ -85,12 +92,14 @@ void Runner::hear_ranks() {
   while (service_.poll(Seconds())) {
   }
   for (const auto& [id, failure] : std::exchange(refused_, {})) deliver(id, event::Exited{failure});
-  poll_attempts();
+  if (service_.take_news() || Clock::now() >= next_poll_) poll_attempts();
   for (auto& [submission, reply] : desk_.take()) accept(std::move(submission), std::move(reply));
   apply(plan_.tick(heard_until));
+  commit();
 }
 
 void Runner::poll_attempts() {
+  next_poll_ = deadline_after(kTick);
   while (auto news = next_news([](const LiveAttempt&) { return true; })) {
     // Whoever had these GPUs has ended by now, and the records must say so first.
     if (std::holds_alternative<event::Placed>(news->second)) {
@@ -151,9 +160,14 @@ void Runner::accept(Submission submission, Reply<Verdict> reply) {
 }
 
 void Runner::apply(const Decisions& decisions) {
-  store_.commit(decisions, plan_.trials());
-  vault_.apply(decisions, plan_.checkpoints());
-  for (const Action& action : decisions.actions) carry_out(action);
+  store_.add(decisions, plan_.trials());
+  if (only_lets_go_on(decisions)) {
+    going_on_.push_back(decisions.actions[0]);
+  } else {
+    commit();
+    vault_.apply(decisions, plan_.checkpoints());
+    for (const Action& action : decisions.actions) carry_out(action);
+  }
   if (const auto& report = decisions.report) {
     // The report may have led to an exploit, which has changed the trial's config since.
     const int id = report->position.trial;
@@ -162,6 +176,11 @@ void Runner::apply(const Decisions& decisions) {
                                                                   : exploit->replaced);
   }
   progress_.decided(decisions);
+}
+
+void Runner::commit() {
+  store_.commit();
+  for (const Action& action : std::exchange(going_on_, {})) carry_out(action);
 }
 
 void Runner::carry_out(const Action& action) {
@@ -185,6 +204,7 @@ void Runner::carry_out(const Action& action) {
 }
 
 void Runner::start(AttemptId id) {
+  next_poll_ = {};  // No news comes of a group until its status has been asked for.
   const AttemptSpec spec{
       study_.python.empty() ? study_.trainable : kPythonTrainable,
       id.trial,

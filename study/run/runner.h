@@ -34,6 +34,7 @@ class Runner {
   void accept(Submission submission, Reply<Verdict> reply);
 
   void apply(const Decisions& decisions);
+  void commit();
   void carry_out(const Action& action);
   void start(AttemptId id);
   StartingPoint starting_point(int id);
@@ -50,6 +51,8 @@ class Runner {
   CheckpointVault vault_;
   TensorBoard tensorboard_;
   TimePoint next_look_at_folder_;
+  TimePoint next_poll_;
+  std::vector<Action> going_on_;  ///< They wait for the commit.
   std::map<int, LiveAttempt> live_;
   std::optional<WarmGroup> warm_;  ///< Only while the Plan hears of its attempt's end.
   std::vector<std::pair<AttemptId, Failure>> refused_;

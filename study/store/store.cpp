@@ -91,9 +91,9 @@ void Store::begin(const Setup& setup, const Topology& node,
   database_.run("COMMIT");
 }
 
-void Store::commit(const Decisions& decisions, const std::vector<TrialRecord>& trials) {
+void Store::add(const Decisions& decisions, const std::vector<TrialRecord>& trials) {
   if (decisions.changed_trials.empty() && decisions.changed_saves.empty()) return;
-  database_.run("BEGIN IMMEDIATE");
+  if (!std::exchange(has_additions_, true)) database_.run("BEGIN IMMEDIATE");
   for (const int id : decisions.changed_trials) put_trial(database_, trials[id]);
   for (const int id : decisions.changed_saves) put_saves(database_, trials[id]);
   for (const CheckpointId& position : decisions.rewinds) supersede_after(database_, position);
@@ -101,10 +101,14 @@ void Store::commit(const Decisions& decisions, const std::vector<TrialRecord>& t
   for (const AttemptId& attempt : decisions.ended) end_attempt(database_, attempt);
   if (decisions.report) put_report(database_, *decisions.report);
   for (const Exploit& exploit : decisions.exploits) put_exploit(database_, exploit);
-  database_.run("COMMIT");
+}
+
+void Store::commit() {
+  if (std::exchange(has_additions_, false)) database_.run("COMMIT");
 }
 
 void Store::end(StudyState state) {
+  commit();
   database_.run("UPDATE study SET state = ?", {std::string(to_string(state))});
 }
 

@@ -31,14 +31,16 @@ class Store {
   /// Marks the study as running with this setup, and with these configs for its trials.
   void begin(const Setup& setup, const Topology& node, const std::vector<TrialRecord>& trials);
 
-  /// All of it or none.
-  void commit(const Decisions& decisions, const std::vector<TrialRecord>& trials);
+  /// `commit` stores all that has been added, or none of it.
+  void add(const Decisions& decisions, const std::vector<TrialRecord>& trials);
+  void commit();
   void end(StudyState state);
 
  private:
   std::filesystem::path folder_;
   DriverLock lock_;
   Database database_;
+  bool has_additions_ = false;
 };
 
 /// Makes all that has been committed survive a power cut. Any thread may call it.

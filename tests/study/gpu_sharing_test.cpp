@@ -83,7 +83,9 @@ TEST_F(GpuSharing, RanksGetTheirOrdinalsBindingAndThreads) {
 
 TEST_F(GpuSharing, ARankWhoseGpuHasGoneIsStoppedBeforeUserCode) {
   install(switched_gpus(2));
-  Process run(corral_command(run_of("holds", "trials: 2\nresources: {gpus: 2}")), environment());
+  // CUDA lists its devices once in a process, so only a new rank can find one gone.
+  Process run(corral_command(run_of("holds", "trials: 2\nresources: {gpus: 2}\nwarm: false")),
+              environment());
   ASSERT_TRUE(has_reported("out", 0));
   install(switched_gpus(1));
   write("release", "");
