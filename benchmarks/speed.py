@@ -1,16 +1,15 @@
 """corral's speed, beside Ray, PyTorch and the floor. Run it through `scripts/bench speed`."""
 
 import argparse
-import fcntl
-import socket
-import struct
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import table
 import with_corral as corral
 import with_ray as ray
 from notes import Samples
-from table import Against, Line, Measure
+from table import Against, Floor, Line, Measure
 
 
 def pytorch(name: str, *arguments: object) -> Samples:
@@ -42,12 +41,12 @@ RAY_TRIALS: list[Measure] = [partial(ray.new_trials, reuse) for reuse in (False,
 LINES = [
     Line("calls", "Actor call, round trip", native("round_trip"),
          [Against("Ray", [partial(ray.calls, 1)], 1 / 5),
-          Against("Bare ZeroMQ", [native("bare_round_trip")], 1.3)]),
+          Floor("Bare ZeroMQ", native("bare_round_trip"), 1.3)]),
     Line("calls", "Actor calls, pipelined", native("pipelined"),
          [Against("Ray", [partial(ray.calls, 1000)], 1 / 100),
-          Against("Bare ZeroMQ", [native("bare_pipelined")], 3)], rate),
+          Floor("Bare ZeroMQ", native("bare_pipelined"), 3)], rate),
     Line("objects", "Put and get of 100 MB", native("put_get"),
-         [Against("Ray", [ray.put_and_get], 1), Against("memcpy", [native("copy_100")], 1.5)]),
+         [Against("Ray", [ray.put_and_get], 1), Floor("memcpy", native("copy_100"), 1.5)]),
     Line("starts", "A new 2-rank DDP trial, C++", corral.new_trials,
          [Against("Ray", RAY_TRIALS, 1 / 100)]),
     Line("starts", "The same, with `warm: false`", partial(corral.new_trials, warm=False),
@@ -56,15 +55,15 @@ LINES = [
          [Against("Ray", RAY_TRIALS, 1 / 20)]),
     Line("starts", "The same, with `warm: true`", partial(corral.new_python_trials, warm=True),
          [Against("Ray", RAY_TRIALS, 1 / 20)]),
-    Line("reports", "Stored reports, from 4 trials", corral.reports,
+    Line("reports", "Stored reports, from 8 trials", corral.reports,
          [Against("Ray Tune", [ray.reports], 1 / 20)], rate),
     Line("exploits", "PBT exploit, 90 MB, 2 ranks", corral.exploits,
-         [Against("Ray", [ray.exploits], 1 / 10), Against("memcpy", [native("copy_90")], 8)]),
+         [Against("Ray", [ray.exploits], 1 / 10), Floor("memcpy", native("copy_90"), 8)]),
     Line("kills", "Rank killed, until the trial trains again", corral.recoveries,
          [Against("Ray", [ray.recoveries], 1 / 50)]),
     Line("ddp", "DDP step, 2 CPU ranks, MLP 784-512-512-10", partial(corral.mlp_steps, True),
          [Against("PyTorch DDP", [partial(pytorch, "mlp_steps")], 0.6),
-          Against("Unsynchronised", [partial(corral.mlp_steps, False)], 1.4)]),
+          Floor("Unsynchronised", partial(corral.mlp_steps, False), 1.4)]),
     Line("loader", "Loader with crop, flip and normalise", corral.loader,
          [Against("DataLoader", [partial(pytorch, "loader", n) for n in (0, 2)], 1 / 20)], rate),
     Line("memory", "Idle memory, all processes", corral.idle_memory,
@@ -86,14 +85,7 @@ LINES = [
 # fmt: on
 
 
-def raise_loopback() -> None:
-    """It is down in a new network namespace."""
-    set_interface_flags, up = 0x8914, 0x1
-    if [name for _, name in socket.if_nameindex()] == ["lo"]:
-        with socket.socket() as handle:
-            fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))
-
-
 if __name__ == "__main__":
-    raise_loopback()
-    table.main(LINES, argparse.ArgumentParser(prog="scripts/bench speed", description=__doc__))
+    with tempfile.TemporaryDirectory() as home:
+        ray.confine(Path(home))
+        table.main(LINES, argparse.ArgumentParser(prog="scripts/bench speed", description=__doc__))

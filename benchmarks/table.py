@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
 
 from notes import Samples
 
@@ -29,6 +28,15 @@ class Against:
     most_ratio: float | None = None
 
 
+class Floor(Against):
+    """A close race, which a machine's drift would decide. So the two take several turns."""
+
+    TURNS = 4
+
+    def __init__(self, name: str, measure: Measure, most_ratio: float) -> None:
+        super().__init__(name, [measure], most_ratio)
+
+
 @dataclass
 class Line:
     key: str
@@ -39,11 +47,19 @@ class Line:
     least: float | None = None
 
 
-@cache
-def samples_of(measure: Measure) -> Samples:
+_taken: dict[Measure, Samples] = {}
+
+
+def _take(measure: Measure) -> None:
     """In a fresh process, so that no system runs, or has left anything, while another is timed."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(measure).result()
+        _taken.setdefault(measure, []).extend(fresh.submit(measure).result())
+
+
+def samples_of(measure: Measure) -> Samples:
+    if measure not in _taken:
+        _take(measure)
+    return _taken[measure]
 
 
 def _summary(samples: Samples, show: Callable[[float], str]) -> str:
@@ -59,6 +75,9 @@ def _ratio(ratio: float) -> str:
 
 
 def _measure(line: Line) -> bool:
+    for floor in (other for other in line.others if isinstance(other, Floor)):
+        for measure in [line.ours, *floor.settings] * floor.TURNS:
+            _take(measure)
     ours = statistics.median(samples_of(line.ours))
     holds = line.least is None or ours >= line.least
     own = _summary(samples_of(line.ours), line.show)

@@ -61,7 +61,7 @@ def new_python_trials(**keys: Any) -> Samples:
     return new_trials(python=f"{Path(__file__).absolute()}:python_step", **keys)
 
 
-def reports(each: int = 5000) -> Samples:
+def reports(each: int = 2500) -> Samples:
     runs = [study({"reports": each}, trainable="reports", trials=work.REPORTERS) for _ in range(5)]
     return [notes.span() / (each * work.REPORTERS) for notes in runs]
 
@@ -75,7 +75,7 @@ def exploits(
     megabytes: int = work.STATE_MEGABYTES, gpus: int = 2, node: Node = SIMULATED
 ) -> Samples:
     keys = {"trials": 2, "resources": {"gpus": gpus}, "metric": "number", "node": node}
-    return sleepers(megabytes, 1, 14, policy={"pbt": {"synchronous": True}}, **keys).pauses()[2:]
+    return sleepers(megabytes, 1, 10, policy={"pbt": {"synchronous": True}}, **keys).pauses()[2:]
 
 
 def recoveries() -> Samples:
@@ -92,7 +92,7 @@ def recoveries() -> Samples:
 def mlp_steps(synchronised: bool) -> Samples:
     os.environ.update(work.ALLOCATOR)
     space = {"synchronised": synchronised, "steps": work.MLP_STEPS}
-    notes = study(space, trainable="mlp_steps", resources={"gpus": 2}, stop={"iterations": 30})
+    notes = study(space, trainable="mlp_steps", resources={"gpus": 2}, stop={"iterations": 12})
     return notes.times_per_item(work.MLP_STEPS)
 
 

@@ -1,9 +1,11 @@
 """Ray's side of each line. Each public function gives samples, and needs a process of its own."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import socket
+import struct
 import sys
 import tempfile
 import time
@@ -17,10 +19,13 @@ from notes import Notes, Samples, note
 OTHER_ACCELERATORS = ("TPU", "neuron_cores", "HPU", "NPU", "RBLN")
 
 
-def _confine(home: Path) -> None:
-    """By default Ray contacts outside addresses."""
+def confine(home: Path) -> None:
+    """By default Ray contacts outside addresses, even on import. Call this before all else."""
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("Ray needs a network namespace of its own; run scripts/bench.")
+    set_interface_flags, up = 0x8914, 0x1
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -33,15 +38,16 @@ def _confine(home: Path) -> None:
         GRPC_DNS_RESOLVER="native",
         RAY_TRAIN_V2_ENABLED="0",  # The first starts trials sooner, and has PBT.
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",
     )
 
 
 @contextlib.contextmanager
 def _started(cpus: int = 12) -> Iterator[tuple[Any, Path]]:
-    with tempfile.TemporaryDirectory() as name:
-        _confine(Path(name))
-        import ray
+    import ray
 
+    os.dup2(2, 1)  # Tune prints, and stdout is for the table.
+    with tempfile.TemporaryDirectory() as name:
         ray.init(
             address="local",
             include_dashboard=False,
@@ -50,6 +56,7 @@ def _started(cpus: int = 12) -> Iterator[tuple[Any, Path]]:
             num_gpus=0,
             resources=dict.fromkeys(OTHER_ACCELERATORS, 0),
             log_to_driver=False,
+            logging_level="error",
             _temp_dir=f"{name}/ray",
         )
         try:
@@ -68,10 +75,10 @@ def calls(at_once: int) -> Samples:
         actor = ray.remote(enable_task_events=False)(Echo).remote()
 
         def batches() -> None:
-            for _ in range(2000 // at_once):
+            for _ in range(1000 // at_once):
                 ray.get([actor.echo.remote(i) for i in range(at_once)])
 
-        return work.timed(batches, items=2000)
+        return work.timed(batches, items=1000)
 
 
 def put_and_get() -> Samples:
@@ -180,7 +187,7 @@ def recoveries() -> Samples:
 
 
 def reports() -> Samples:
-    each = 1000
+    each = 1200
 
     def setup(self: Any, config: dict[str, Any]) -> None:
         self.notes = config["notes"]

@@ -37,11 +37,15 @@ void Poller::also_wake_when_writable(int fd, std::uint64_t token, bool wanted) c
 void Poller::remove(int fd) const { ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
 std::vector<std::uint64_t> Poller::wait(TimePoint deadline) const {
+  return take_events(poll_timeout_ms(deadline)).value_or(std::vector<std::uint64_t>());
+}
+
+std::optional<std::vector<std::uint64_t>> Poller::take_events(int timeout_ms) const {
   std::array<epoll_event, 64> events{};
-  const int count =
-      ::epoll_wait(epoll_.get(), events.data(), events.size(), poll_timeout_ms(deadline));
+  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
+  if (count <= 0) return std::nullopt;
   std::vector<std::uint64_t> ready;
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+  for (const epoll_event& event : std::span(events).first(count)) {
     const std::uint64_t token = event.data.u64;
     if (token == kAlarmToken) {
       eventfd_t ignored = 0;

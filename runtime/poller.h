@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "corral/runtime/clock.h"
@@ -21,10 +22,15 @@ class Poller {
   /// The tokens that are ready. May be empty: after `wake`, a signal, or the deadline.
   std::vector<std::uint64_t> wait(TimePoint deadline) const;
 
+  /// As `wait`, without waiting. Nothing if `wait` would have slept.
+  std::optional<std::vector<std::uint64_t>> look() const { return take_events(0); }
+
   /// Ends the current or the next `wait`.
   void wake() const;
 
  private:
+  std::optional<std::vector<std::uint64_t>> take_events(int timeout_ms) const;
+
   Fd epoll_;
   Fd alarm_;
 };

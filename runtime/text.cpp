@@ -206,6 +206,8 @@ char32_t take_letter(std::string_view& text) {
 }
 
 std::string printable(std::string_view text) {
+  if (std::ranges::all_of(text, [](char letter) { return letter >= ' ' && letter <= '~'; }))
+    return std::string(text);
   std::string safe;
   while (!text.empty()) {
     const std::string_view before = text;

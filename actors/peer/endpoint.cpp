@@ -1,5 +1,7 @@
 #include "corral/actors/peer/endpoint.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -213,10 +215,27 @@ bool Endpoint::wait_until(Lock& lock, TimePoint deadline, Condition condition) {
   return true;
 }
 
+/// A core that has gone idle is slow to wake. So while answers come quickly, this stays awake for
+/// the next, and gives way to any other thread.
+std::vector<Switchboard::Line> Endpoint::wait_eagerly(TimePoint deadline) {
+  constexpr std::chrono::microseconds kQuick{400};
+  const TimePoint quick = Clock::now() + kQuick;
+  const TimePoint awake_until = last_wait_was_quick_ ? std::min(quick, deadline) : TimePoint();
+  std::optional<std::vector<Switchboard::Line>> ready;
+  while (!ready && Clock::now() < awake_until) {
+    ::sched_yield();
+    ready = lines_.poller().look();
+  }
+  if (ready) return std::move(*ready);
+  std::vector<Switchboard::Line> lines = lines_.poller().wait(deadline);
+  if (deadline > quick) last_wait_was_quick_ = Clock::now() < quick;
+  return lines;
+}
+
 void Endpoint::poll(Lock& lock, TimePoint deadline) {
   polling_ = true;
   lock.unlock();
-  const std::vector<Switchboard::Line> ready = lines_.poller().wait(deadline);
+  const std::vector<Switchboard::Line> ready = wait_eagerly(deadline);
   lock.lock();
   polling_ = false;
   for (const Switchboard::Line line : ready) lines_.mark_unread(line);

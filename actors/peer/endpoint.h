@@ -89,6 +89,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   template <class Condition>
   bool wait_until(Lock& lock, TimePoint deadline, Condition condition);
+  std::vector<Switchboard::Line> wait_eagerly(TimePoint deadline);
   void poll(Lock& lock, TimePoint deadline);
   void read_lines();
   void on_incoming(const Frame& frame);
@@ -100,6 +101,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool polling_ = false;
+  bool last_wait_was_quick_ = false;  ///< Belongs to the thread that polls.
   bool news_ = false;
   bool outbound_news_ = false;
   bool quitting_ = false;
