@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <deque>
 #include <map>
 
 #include <corral/corral.h>
@@ -15,7 +16,7 @@
 
 namespace {
 
-constexpr int kBatch = 1000;
+constexpr int kWindow = 1000;
 constexpr std::size_t kObjectBytes = 100'000'000;
 
 struct Echo {
@@ -38,22 +39,22 @@ void sample(int items, const std::function<void()>& work, int samples = 7) {
   }
 }
 
-/// Makes `batch` calls, and then takes their answers.
-void calls(int count, int batch) {
+/// With `window` calls unanswered at a time.
+void calls(int count, int window) {
   const corral::Cluster cluster({.simulate = 1});
   const auto actor = cluster.spawn<Echo>();
   sample(count, [&] {
-    for (int sent = 0; sent < count; sent += batch) {
-      std::vector<corral::Future<int>> answers;
-      answers.reserve(batch);
-      for (int i = 0; i < batch; ++i) answers.push_back(actor.call<&Echo::echo>(i));
-      for (const corral::Future<int>& answer : answers) answer.get();
+    std::deque<corral::Future<int>> open;
+    for (int sent = 0; sent < count || !open.empty(); open.pop_front()) {
+      while (sent < count && std::ssize(open) < window)
+        open.push_back(actor.call<&Echo::echo>(sent++));
+      open.front().get();
     }
   });
 }
 
 /// The same between two processes, with the same kinds of socket and nothing on top.
-void bare_calls(int count, int batch) {
+void bare_calls(int count, int window) {
   const corral::detail::PrivateFolder folder;
   const std::string address = "ipc://" + (folder.path() / "echo").string();
   const bool serves = ::fork() == 0;
@@ -69,9 +70,9 @@ void bare_calls(int count, int batch) {
   }
   socket.connect(address);
   sample(count, [&] {
-    for (int sent = 0; sent < count; sent += batch) {
-      for (int i = 0; i < batch; ++i) socket.send(zmq::str_buffer("sixteen bytes..."));
-      for (int answered = 0; answered < batch;) answered += socket.recv(part) ? 1 : 0;
+    for (int sent = 0, answered = 0; answered < count; answered += socket.recv(part) ? 1 : 0) {
+      for (; sent < count && sent - answered < window; ++sent)
+        socket.send(zmq::str_buffer("sixteen bytes..."));
     }
   });
 }
@@ -113,8 +114,8 @@ int main(int argc, char** argv) {
   const std::map<std::string, std::function<void()>> measurements{
       {"round_trip", [] { calls(2000, 1); }},
       {"bare_round_trip", [] { bare_calls(2000, 1); }},
-      {"pipelined", [] { calls(100'000, kBatch); }},
-      {"bare_pipelined", [] { bare_calls(100'000, kBatch); }},
+      {"pipelined", [] { calls(100'000, kWindow); }},
+      {"bare_pipelined", [] { bare_calls(100'000, kWindow); }},
       {"put_get", put_and_get},
       {"copy_100", [] { copy(kObjectBytes); }},
       {"copy_90", [] { copy(90'000'000); }},

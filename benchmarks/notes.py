@@ -50,6 +50,8 @@ class Notes:
 
     def share_in_steps(self, gpus: int) -> float:
         """From the first step, until the first GPU has no work left."""
-        first, last = self.moments("begin")[0], self.moments("begin")[-gpus]
+        first = self.moments("begin")[0]
+        last_start = max(times[0] for times in self._times["begin"].values())
+        last = min(times[-1] for times in self._times["end"].values() if times[-1] > last_start)
         busy = sum(min(end, last) - begin for begin, end in self.steps() if begin < last)
         return busy / (gpus * (last - first))
