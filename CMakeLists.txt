@@ -7,6 +7,10 @@ option(CORRAL_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_I
 option(CORRAL_WERROR "Treat warnings as errors" OFF)
 option(CORRAL_FUZZ "Link the fuzz targets with libFuzzer" OFF)
 
+# Most of a build goes on parsing the same headers again. So builds that are made once, with
+# CMAKE_UNITY_BUILD, compile each target as one file, and its files' private names must differ.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Dependencies)
 include(Layers)

@@ -28,7 +28,7 @@ corral_test_program(core_tests
   actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   trainers/array_files_test.cpp trainers/batching_test.cpp trainers/services_test.cpp
   trainers/trainable_test.cpp
-  study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp study/failure_test.cpp
+  study/board_test.cpp study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp study/failure_test.cpp
   study/gpu_sharing_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp
   study/tuning_test.cpp study/warm_test.cpp)
 target_link_libraries(core_tests PRIVATE corral_data)
@@ -42,6 +42,7 @@ if(CORRAL_WITH_TORCH)
     torch/main.cpp torch/data_parallel_test.cpp torch/examples_test.cpp torch/gpu_test.cpp
     torch/loader_test.cpp torch/state_test.cpp torch/update_test.cpp)
   target_link_libraries(torch_tests PRIVATE corral::torch)
+  set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON)
   add_dependencies(torch_tests fashion hogwild resnet)
 endif()
 

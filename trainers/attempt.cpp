@@ -60,8 +60,7 @@ void Attempt::hold_until_all_leave(std::shared_ptr<void> resource) {
 }
 
 void Attempt::release_held() {
-  if (services_.held.empty()) return;
-  collective().meet(HostCollective::Step::finish);
+  if (!services_.held.empty()) collective().meet(HostCollective::Step::finish);
   services_.held.clear();
   collective().reuse_shared();
 }

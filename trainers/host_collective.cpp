@@ -113,6 +113,27 @@ void HostCollective::sum_in_chunks(std::span<T> values, T scale) {
   }
 }
 
+void HostCollective::sum_shared(std::span<float> of_all_ranks, float scale) {
+  const std::size_t count = of_all_ranks.size() / size_;
+  const Operation operation{Step::sum, static_cast<std::int64_t>(count * sizeof(float))};
+  const std::size_t last = count * (rank_ + 1) / size_;
+  barrier(operation);
+  std::array<float, 2048> block{};  // It stays in the nearest cache.
+  for (std::size_t first = count * rank_ / size_; first < last; first += block.size()) {
+    const std::span<float> total = std::span(block).first(std::min(block.size(), last - first));
+    const auto values_of = [&](int rank) {
+      return of_all_ranks.subspan((rank * count) + first, total.size());
+    };
+    std::ranges::copy(values_of(0), total.begin());
+    for (int rank = 1; rank < size_; ++rank)
+      std::ranges::transform(total, values_of(rank), total.begin(), std::plus());
+    for (int rank = 0; rank < size_; ++rank)
+      std::ranges::transform(total, values_of(rank).begin(),
+                             [scale](float sum) { return sum * scale; });
+  }
+  barrier(operation);
+}
+
 void HostCollective::broadcast(std::span<std::byte> bytes) {
   const Operation operation{Step::broadcast, std::ssize(bytes)};
   while (!bytes.empty()) {

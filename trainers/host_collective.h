@@ -37,6 +37,9 @@ class HostCollective {
   void sum(std::span<float> values, float scale = 1);
   void sum(std::span<double> values, double scale = 1);
 
+  /// As `sum`, with no copies, for values that lie rank after rank in memory from `share`.
+  void sum_shared(std::span<float> of_all_ranks, float scale);
+
   /// Gives every rank the bytes of rank 0.
   void broadcast(std::span<std::byte> bytes);
 

@@ -12,6 +12,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _core
@@ -33,6 +34,7 @@ class Worker:
         self._target = target
         self._trainable: Callable[..., Any] | None = None
         self._group: ProcessGroup | None = None
+        self._directory = Path()
 
     def load(self) -> Callable[..., Any]:
         if self._trainable is None:
@@ -43,6 +45,7 @@ class Worker:
                 # Building an optimizer or a DDP model imports it, which takes a second or more.
                 importlib.import_module("torch._dynamo")
             self._trainable = load_trainable(self._target)
+            self._directory = Path.cwd()
         return self._trainable
 
     def train(self, native: _core.Trial) -> str | None:
@@ -51,6 +54,7 @@ class Worker:
         try:
             os.environ.update(native.environment())
             trainable = self.load()
+            os.chdir(self._directory)  # The last trial of a warm rank may have left it.
             if self._group is not None:
                 self._group.enter(native)
             gc.collect()  # What the last entry left may hold the GPU's memory.

@@ -107,21 +107,22 @@ ExitCode watch_command(const Arguments& arguments) {
 
 ExitCode logs_command(const Arguments& arguments) {
   const StudyResult result = read_result(arguments.path);
-  const TrialResult& trial = trial_of(result, arguments.trial.value_or(0));
-  const fs::path folder = trial_folder(arguments.path, trial.id);
+  const int id = arguments.trial.value_or(0);
+  if (!arguments.follow || result.state != StudyState::running || id < 0) trial_of(result, id);
+  const fs::path folder = trial_folder(arguments.path, id);
   const fs::path file = log_of_rank(folder, arguments.rank);
   const bool may_come = arguments.follow && !fs::exists(log_of_rank(folder, 0));
   if (!fs::exists(file) && !may_come) {
     int ranks = 0;
     while (fs::exists(log_of_rank(folder, ranks))) ++ranks;
     throw InvalidInput(ranks == 0
-                           ? fmt::format("trial {} has no log yet; --follow waits for it", trial.id)
-                           : fmt::format("trial {} has no rank {}; it has {}, numbered from 0",
-                                         trial.id, arguments.rank, count_of(ranks, "rank")));
+                           ? fmt::format("trial {} has no log yet; --follow waits for it", id)
+                           : fmt::format("trial {} has no rank {}; it has {}, numbered from 0", id,
+                                         arguments.rank, count_of(ranks, "rank")));
   }
   LogCopier copier(file);
   while (arguments.follow && copier.copy(/*is_last=*/false) &&
-         DriverLock::is_held(arguments.path) && !has_finished(arguments.path, trial.id))
+         DriverLock::is_held(arguments.path) && !has_finished(arguments.path, id))
     pause_briefly();
   if (arguments.follow) pause_briefly();  // A finished trial's ranks may still be on their way out.
   copier.copy(/*is_last=*/true);

@@ -24,7 +24,7 @@ std::string excerpt_of(std::string_view line) {
 
 /// Takes nan and inf in any case, .5 as bc prints it, and tensor(0.5) as PyTorch does. A greedy
 /// pattern often captures the comma or the bracket after the number too.
-std::optional<double> number_in(std::string_view text) {
+std::optional<double> number_spelled(std::string_view text) {
   text = text.substr(text.find_last_of("([") + 1);
   text = trim(text.substr(0, text.find_last_not_of(".,;%)]}") + 1));
   const std::string word = lower_case(text.substr(text.starts_with('+') ? 1 : 0));
@@ -86,7 +86,7 @@ Metrics metrics_of_object(std::string_view object) {
   Metrics metrics;
   for (const auto& [name, value] : object_in(from_json(with_all_quoted(object))).flattened()) {
     const auto* text = value.get_if<std::string>();
-    if (const auto number = text == nullptr ? std::nullopt : number_in(*text))
+    if (const auto number = text == nullptr ? std::nullopt : number_spelled(*text))
       metrics[name] = *number;
   }
   return metrics;
@@ -154,7 +154,7 @@ std::optional<Metrics> ReportReader::match(std::string_view line) const {
     if (groups[group].data() == nullptr) continue;
     const std::string_view captured(groups[group].data(), groups[group].size());
     // A greedy group often takes the comma or the full stop after the number.
-    const auto number = number_in(captured);
+    const auto number = number_spelled(captured);
     if (!number) {
       throw Error(fmt::format("metric_pattern captures '{}', which is not a number, from '{}'",
                               excerpt_of(captured), excerpt_of(line)));

@@ -128,7 +128,9 @@ Map options_of(const Pbt& pbt) {
           {"mutate", mutate}};
 }
 
-Value named(const std::string& name, Map options = {}) { return Map{{name, std::move(options)}}; }
+Value with_options(const std::string& name, Map options = {}) {
+  return Map{{name, std::move(options)}};
+}
 
 }  // namespace
 
@@ -143,11 +145,12 @@ SearchChoice read_search(const Setting& setting, const Algorithms& registered) {
 
 Value settings_of(const SearchChoice& search) {
   return std::visit(
-      Overloaded{[](RandomSearch) { return named("random"); },
-                 [](GridSearch) { return named("grid"); }, [](Sobol) { return named("sobol"); },
-                 [](Tpe tpe) { return named("tpe", {{"startup", tpe.startup}}); },
+      Overloaded{[](RandomSearch) { return with_options("random"); },
+                 [](GridSearch) { return with_options("grid"); },
+                 [](Sobol) { return with_options("sobol"); },
+                 [](Tpe tpe) { return with_options("tpe", {{"startup", tpe.startup}}); },
                  [](const Custom<Searcher>& custom) {
-                   return named(custom.name, custom.options.entries());
+                   return with_options(custom.name, custom.options.entries());
                  }},
       search);
 }
@@ -163,24 +166,24 @@ PolicyChoice read_policy(const Setting& setting, const Algorithms& registered) {
 }
 
 Value settings_of(const PolicyChoice& policy) {
-  return std::visit(Overloaded{[](Fifo) { return named("fifo"); },
+  return std::visit(Overloaded{[](Fifo) { return with_options("fifo"); },
                                [](const Asha& asha) {
-                                 return named("asha", {{"first_rung", asha.first_rung},
-                                                       {"reduction", asha.reduction},
-                                                       {"promote", asha.promote}});
+                                 return with_options("asha", {{"first_rung", asha.first_rung},
+                                                              {"reduction", asha.reduction},
+                                                              {"promote", asha.promote}});
                                },
                                [](const Median& median) {
-                                 return named("median", {{"interval", median.interval},
-                                                         {"burn_in", median.burn_in},
-                                                         {"min_trials", median.min_trials}});
+                                 return with_options("median", {{"interval", median.interval},
+                                                                {"burn_in", median.burn_in},
+                                                                {"min_trials", median.min_trials}});
                                },
-                               [](const Pbt& pbt) { return named("pbt", options_of(pbt)); },
+                               [](const Pbt& pbt) { return with_options("pbt", options_of(pbt)); },
                                [](const Replay& replay) {
-                                 return named("replay",
-                                              {{"schedule", settings_of(replay.schedule)}});
+                                 return with_options("replay",
+                                                     {{"schedule", settings_of(replay.schedule)}});
                                },
                                [](const Custom<Policy>& custom) {
-                                 return named(custom.name, custom.options.entries());
+                                 return with_options(custom.name, custom.options.entries());
                                }},
                     policy);
 }

@@ -5,6 +5,11 @@ function inLayers(items, idOf) {
   return items.toSorted((one, other) => layerOf(idOf(one)) - layerOf(idOf(other)));
 }
 
+/** @param {number[]} numbers @returns {[number, number][]} */
+function pairsIn(numbers) {
+  return Array.from({ length: numbers.length / 2 }, (_, i) => [numbers[2 * i], numbers[2 * i + 1]]);
+}
+
 /** Diverged trials would flatten all the others, so values far worse than the rest lie on the edge. */
 function scoreScale(values = ranked.map((trial) => trial.score), log = false, direction = sign) {
   const sorted = Float64Array.from(values.filter(Number.isFinite), (value) => direction * value).sort();
@@ -34,8 +39,12 @@ function drawCurves(section) {
     const across = numberScale(column(0), { whole: true });
     const up = scoreScale(column(1), log.checked, name === study.metric ? sign : 1);
     plot.axes(across, up, study.thinned ? "iteration (long curves are thinned)" : "iteration");
-    for (const { trial, points } of inLayers(lines, (line) => line.trial)) {
-      const places = Array.from({ length: points.length / 2 }, (_, i) => [across.at(points[2 * i]), up.at(points[2 * i + 1])]);
+    const byStretch = new Map(lines.map((line) => [`${line.trial} ${line.origin}`, line.points]));
+    for (const { trial, origin, points } of inLayers(lines, (line) => line.trial)) {
+      // A clone's curve branches off its donor's.
+      const { donor, donor_origin: era, donor_iteration: from } = exploitsByNumber.get(origin) ?? {};
+      const root = pairsIn(byStretch.get(`${donor} ${era}`) ?? []).filter(([iteration]) => iteration === from);
+      const places = [...root, ...pairsIn(points)].map(([iteration, value]) => [across.at(iteration), up.at(value)]);
       if (places.length === 1) plot.dot(...places[0], lookOf(trial), trial);
       else plot.line(places, lookOf(trial), trial);
     }
@@ -48,16 +57,13 @@ function drawProgress(section) {
   const { title, since } = clockOf();
   const timeOf = (trial) => since(study.scored_at[trial.id] ?? NaN);
   const inOrder = ranked.filter((trial) => Number.isFinite(timeOf(trial))).sort((one, other) => timeOf(one) - timeOf(other));
-  const [across, up] = [numberScale([0, ...inOrder.map(timeOf)]), scoreScale()];
-  const steps = [];
-  let leader;
-  for (const trial of inOrder) {
-    if (leader) steps.push([across.at(timeOf(trial)), up.at(leader.score)]);
-    if (leader && sign * trial.score >= sign * leader.score) continue;
-    leader = trial;
-    steps.push([across.at(timeOf(trial)), up.at(trial.score)]);
-  }
-  section.append(element("p", `Each trial's ${study.metric}, when it earned it`));
+  const records = pairsIn(study.records).map(([time, value]) => [since(time / 1000), value]);
+  const end = Math.max(...records.map(([time]) => time), ...inOrder.slice(-1).map(timeOf), 0);
+  const across = numberScale([0, end]);
+  const up = scoreScale([...ranked.map((trial) => trial.score), ...records.map(([, value]) => value)]);
+  const steps = records.flatMap(([time, value], i) =>
+    [time, records[i + 1]?.[0] ?? end].map((moment) => [across.at(moment), up.at(value)]));
+  section.append(element("p", `The best ${study.metric} reported by then, and each trial's score`));
   new Plot(section, "Best so far", 300, (plot) => {
     plot.axes(across, up, title);
     plot.line(steps, { colour: "#e8590c", width: 2 });
@@ -78,7 +84,7 @@ function drawParallel(section) {
   const across = (axis) => 0.02 + (0.93 * axis) / (axes.length - 1);
   new Plot(section, "Parallel coordinates", 300, (plot) => {
     for (const { id } of inLayers(trials, (trial) => trial.id))
-      plot.line(axes.map(({ scale, values }, axis) => [across(axis), scale.at(values[id])]), lookOf(id), id);
+      plot.line(axes.map(({ scale, values }, axis) => [across(axis), Math.min(Math.max(scale.at(values[id]), 0), 1)]), lookOf(id), id);
     const room = Math.min(plot.frame.width / axes.length, 150);
     axes.forEach(({ name, scale }, axis) => {
       const x = plot.x(across(axis));
@@ -127,7 +133,6 @@ function drawTimeline(section) {
 /** @param {HTMLElement} section */
 function drawFamily(section) {
   if ((section.hidden = study.exploits.length === 0)) return;
-  const byNumber = new Map(study.exploits.map((exploit) => [exploit.number, exploit]));
   const stretches = [];
   const latest = trials.map(({ id }) => ({ trial: id, first: 0 }));
   for (const exploit of study.exploits) {
@@ -142,7 +147,7 @@ function drawFamily(section) {
   const lean = 0.3; // Of an iteration, so that it shows which way a state was copied.
   const winning = study.best ? [at(study.best.iteration, bestId)] : [];
   let root = bestId;
-  for (let exploit = byNumber.get(study.best_origin); exploit; exploit = byNumber.get(exploit.donor_origin)) {
+  for (let exploit = exploitsByNumber.get(study.best_origin); exploit; exploit = exploitsByNumber.get(exploit.donor_origin)) {
     winning.push(at(exploit.donor_iteration + lean, exploit.trial), at(exploit.donor_iteration, exploit.donor));
     root = exploit.donor;
   }

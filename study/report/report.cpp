@@ -32,7 +32,7 @@ class Curve {
     List numbers;
     for (const auto& [iteration, value] : points_)
       numbers.insert(numbers.end(), {iteration, value});
-    if (points_.back().first != last_.first)
+    if (!points_.empty() && points_.back() != last_)
       numbers.insert(numbers.end(), {last_.first, last_.second});
     return numbers;
   }
@@ -50,23 +50,30 @@ class Curve {
 void add_curves(History& history, Map& study) {
   constexpr std::size_t kPointsInAll = 400'000;
   constexpr std::size_t kMostMetrics = 32;
+  constexpr std::size_t kLongestCurve = 1000;
   const StudyResult& result = history.result();
   const std::size_t stretches =
       std::max<std::size_t>(result.trials.size() + history.exploits().size(), 1);
   std::map<std::string, std::map<std::pair<int, int>, Curve>> curves{{result.metric, {}}};
   List scored_at(result.trials.size());
   bool thinned = false;
+  Curve records;  // By the millisecond.
+  double least_cost = HUGE_VAL;
   history.each_report([&](const PastReport& report) {
     const CheckpointId& at = report.position;
     for (const auto& [name, value] : report.metrics) {
       if (curves.size() == kMostMetrics && !curves.contains(name)) continue;
       const std::size_t most =
-          std::clamp<std::size_t>(kPointsInAll / stretches / curves.size(), 8, 1000);
+          std::clamp<std::size_t>(kPointsInAll / stretches / curves.size(), 8, kLongestCurve);
       Curve& curve = curves[name][{at.trial, at.origin}];
       curve.add(at.iteration, value, most);
       thinned = thinned || curve.thinned();
-      if (name == result.metric && value == result.trials.at(at.trial).score)
-        scored_at[at.trial] = report.time;
+      if (name != result.metric) continue;
+      const TrialResult& trial = result.trials.at(at.trial);
+      if (value == trial.score) scored_at[at.trial] = report.time;
+      if (trial.state == TrialState::failed || cost_of(value, result.mode) >= least_cost) continue;
+      least_cost = cost_of(value, result.mode);
+      records.add(std::llround(report.time * 1000), value, kLongestCurve);
     }
   });
   List metrics;
@@ -77,8 +84,10 @@ void add_curves(History& history, Map& study) {
           Map{{"trial", stretch.first}, {"origin", stretch.second}, {"points", curve.numbers()}});
     metrics.emplace_back(Map{{"name", name}, {"lines", std::move(lines)}});
   }
-  study.insert(
-      {{"curves", std::move(metrics)}, {"thinned", thinned}, {"scored_at", std::move(scored_at)}});
+  study.insert({{"curves", std::move(metrics)},
+                {"thinned", thinned},
+                {"records", records.numbers()},
+                {"scored_at", std::move(scored_at)}});
 }
 
 /// A column for each parameter that varies, with each trial's value when it earned its score.

@@ -4,6 +4,7 @@
 const study = JSON.parse(document.getElementById("study").textContent);
 const trials = study.trials;
 const bestId = study.best?.id;
+const exploitsByNumber = new Map(study.exploits.map((exploit) => [exploit.number, exploit]));
 const sign = study.mode === "min" ? 1 : -1;
 
 /** Those that have a score, the best first. */

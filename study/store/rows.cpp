@@ -35,7 +35,7 @@ constexpr std::array kSchema{
     "replaced_config TEXT, time REAL, superseded INTEGER DEFAULT 0)",
 };
 
-Value cell_of(const std::optional<Mark>& mark) {
+Value mark_cell(const std::optional<Mark>& mark) {
   if (!mark) return {};
   return Value::Map{{"origin", mark->origin},
                     {"iteration", mark->iteration},
@@ -53,9 +53,10 @@ std::optional<Mark> mark_in(const Config& row, std::string_view column) {
 /// Writes a row of `cells`, followed by those of the standing.
 void put_row(Database& database, std::string_view table, std::vector<Value> cells,
              const Standing& standing) {
-  cells.insert(cells.end(), {standing.origin, standing.iterations, standing.config.entries(),
-                             exact_metrics(standing.metrics), standing.step, cell_of(standing.last),
-                             cell_of(standing.peak), cell_of(standing.gain)});
+  cells.insert(cells.end(),
+               {standing.origin, standing.iterations, standing.config.entries(),
+                exact_metrics(standing.metrics), standing.step, mark_cell(standing.last),
+                mark_cell(standing.peak), mark_cell(standing.gain)});
   std::string marks = "?";
   for (std::size_t i = 1; i < cells.size(); ++i) marks += ", ?";
   database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);

@@ -24,7 +24,7 @@ constexpr std::size_t kLatestFailures = 3;
 /// as long as those that have completed.
 double share_of(const TrialRecord& trial, const StopRules& stop, Seconds usual) {
   constexpr double kNearly = 0.95;
-  if (trial.finished()) return 1;
+  if (trial.state == TrialState::completed) return 1;
   double share = 0;
   if (stop.iterations)
     share = static_cast<double>(trial.iterations) / static_cast<double>(*stop.iterations);
@@ -47,18 +47,19 @@ std::string count_states(const std::vector<TrialRecord>& trials, std::size_t unm
 }  // namespace
 
 BoardMaker::BoardMaker(const Study& study, const Topology& node, const Plan& plan)
-    : study_(study), node_(node), plan_(plan), done_at_start_(share_done()) {}
+    : study_(study), node_(node), plan_(plan), done_at_start_(work().done) {}
 
 Board BoardMaker::make(Seconds elapsed) {
   const std::size_t unmade = plan_.trials_to_come();
+  const Work now = work();
   Board board{.title = study_.name + (node_.simulated ? " (simulated node)" : ""),
-              .done = share_done(),
+              .done = now.left > 0 ? now.done / (now.done + now.left) : 1,
               .elapsed = elapsed,
               .counts = count_states(plan_.trials(), unmade)};
   if (plan_.winding_up()) {
     board.title += ", stopping";
   } else {
-    board.left = time_left(board.done, elapsed);
+    board.left = time_left(now, elapsed);
   }
   std::map<int, int> holders;
   for (const TrialRecord& trial : plan_.trials()) {
@@ -89,7 +90,8 @@ std::string drawn_part(const Space& space, const Config& config) {
   return join(parts, " ");
 }
 
-double BoardMaker::share_done() const {
+/// Trials to come are taken to run as far as those that have finished.
+BoardMaker::Work BoardMaker::work() const {
   Seconds total{};
   int completed = 0;
   for (const TrialRecord& trial : plan_.trials()) {
@@ -98,17 +100,30 @@ double BoardMaker::share_done() const {
     ++completed;
   }
   const Seconds usual = total / std::max(completed, 1);
-  double shares = 0;
-  for (const TrialRecord& trial : plan_.trials()) shares += share_of(trial, study_.stop, usual);
-  return shares / static_cast<double>(
-                      std::max<std::size_t>(plan_.trials().size() + plan_.trials_to_come(), 1));
+  Work work;
+  double finished = 1;  // One whole trial stands in for those that have yet to finish.
+  double finished_shares = 1;
+  for (const TrialRecord& trial : plan_.trials()) {
+    const double share = share_of(trial, study_.stop, usual);
+    work.done += share;
+    if (trial.finished()) {
+      ++finished;
+      finished_shares += share;
+      continue;
+    }
+    work.left += 1 - share;
+    if (share > 0) work.longest = std::max(work.longest, trial.run_time * (1 - share) / share);
+  }
+  work.left += static_cast<double>(plan_.trials_to_come()) * finished_shares / finished;
+  return work;
 }
 
 /// At this run's pace so far. It is judged when there is progress, and counts down in between.
-std::optional<Seconds> BoardMaker::time_left(double done, Seconds elapsed) {
-  done_at_start_ = std::min(done_at_start_, done);  // Trials may have gone back to checkpoints.
-  if (std::exchange(done_, done) != done && done > done_at_start_)
-    ends_at_ = elapsed * (1 - done_at_start_) / (done - done_at_start_);
+std::optional<Seconds> BoardMaker::time_left(const Work& work, Seconds elapsed) {
+  done_at_start_ =
+      std::min(done_at_start_, work.done);  // Trials may have gone back to checkpoints.
+  if (std::exchange(done_, work.done) != work.done && work.done > done_at_start_)
+    ends_at_ = elapsed + std::max(elapsed * work.left / (work.done - done_at_start_), work.longest);
   std::optional<Seconds> end = ends_at_;
   if (study_.timeout.study)
     end = std::min(end.value_or(*study_.timeout.study), *study_.timeout.study);

@@ -51,8 +51,15 @@ class BoardMaker {
   Board make(Seconds elapsed);
 
  private:
-  double share_done() const;
-  std::optional<Seconds> time_left(double done, Seconds elapsed);
+  /// In whole trials.
+  struct Work {
+    double done = 0;
+    double left = 0;
+    Seconds longest{};  ///< The most time that any one trial still needs.
+  };
+
+  Work work() const;
+  std::optional<Seconds> time_left(const Work& work, Seconds elapsed);
   void add_rows(Board& board) const;
   Board::Row row_of(const TrialRecord& trial, const std::vector<std::string>& metrics) const;
 

@@ -28,7 +28,7 @@ Progress::Progress(const Study& study, const Plan& plan, const Topology& node,
       needs_state_(make_policy(plan.spec())->uses_checkpoints()),
       display_(BoardMaker(study, node, plan), folder_, quiet) {
   display_.print(
-      fmt::format("{}: {} on {} node with {}{}. Results go to {}\n", study.name,
+      fmt::format("{}: {} on {} node with {}{}.\nResults go to {}\n", study.name,
                   count_of(study.trials, "trial"), node.simulated ? "a simulated" : "this",
                   count_of(std::ssize(node.gpus), "GPU"),
                   node.simulated ? ", so training runs on the CPU" : "", folder_.string()));
@@ -72,7 +72,17 @@ void Progress::happened(const TrialRecord& trial, const Event& event) {
         "iteration; "
         "track() the state, or override save() and load()");
   }
-  if (std::holds_alternative<event::Exited>(event)) exited(trial);
+  const auto* exit = std::get_if<event::Exited>(&event);
+  if (exit == nullptr) return;
+  if (exit->failure && asked_to_stop_.contains(trial.id) && trial.iterations > 0 &&
+      trial.current_save() == nullptr) {
+    warn(trial.id,
+         "it ended before it could save: " + gist_of(exit->failure->message) +
+             (trial.saves.empty() ? ""
+                                  : fmt::format("; its latest checkpoint is of iteration {}",
+                                                trial.saves.back().checkpoint.iteration)));
+  }
+  exited(trial);
 }
 
 void Progress::decided(const Decisions& decisions) {

@@ -2,6 +2,7 @@ import json
 import math
 import os
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -224,6 +225,8 @@ def draws(trial):
     model = trial.ddp(torch.nn.Linear(4, 1))
     model(torch.randn(2, 4)).sum().backward()
     print("trial", trial.id, os.environ["CORRAL_TRIAL_ID"])
+    assert not Path("rank-0.log").exists()
+    os.chdir(trial.folder)
     return {"score": model.module.weight.grad.sum() + model.module.weight.sum(), "pid": os.getpid()}
 
 

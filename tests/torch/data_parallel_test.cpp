@@ -179,6 +179,21 @@ class Recorder final : public detail::Collective {
   torch::Tensor earliest_;
 };
 
+void twin_towers(Trial& trial) {
+  TorchTrial torch(trial);
+  std::array towers{torch::nn::Linear(1, 1), torch::nn::Linear(1, 1)};
+  torch.track(towers[0], "left");
+  torch.track(towers[1], "right");
+  const auto output_of = [&](int tower) { return towers.at(tower)(torch::full({1}, tower + 1.0)); };
+  const torch::Tensor first = output_of(trial.rank());
+  (first + output_of(1 - trial.rank())).sum().backward();
+  for (const int tower : {0, 1}) {
+    if (towers.at(tower)->weight.grad().item<double>() != tower + 1)
+      throw std::runtime_error("the towers' gradients are mixed");
+  }
+  trial.report({{"score", 0}});
+}
+
 class DataParallelRanks : public TorchTest, public ::testing::WithParamInterface<int> {};
 
 TEST_P(DataParallelRanks, MatchOneRankAndEachOther) {
@@ -203,6 +218,10 @@ TEST_F(DataParallel, ABucketIsSentWhileTheBackwardPassGoesOn) {
 
 TEST_F(DataParallel, RanksAgreeWithBuffersUnusedLayersBfloat16AndChannelsLast) {
   expect_passes("agrees", {.gpus = 2});
+}
+
+TEST_F(DataParallel, TwoModelsKeepTheirGradientsApartThoughRanksUseThemInAnotherOrder) {
+  expect_passes("twin_towers", {.gpus = 2});
 }
 
 TEST_F(DataParallel, AnExchangeThatHangsFailsTheTrialWithTheCause) {
@@ -249,6 +268,7 @@ void TorchTest::expect_ranks_match_one(const Resources& resources, const Cluster
 void register_data_parallel_workers(Registry& registry) {
   registry.trainable("fits", fits)
       .trainable("agrees", agrees)
+      .trainable("twin_towers", twin_towers)
       .trainable("freezes", freezes)
       .trainable("steps_without_waiting", steps_without_waiting);
 }

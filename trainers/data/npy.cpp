@@ -52,8 +52,8 @@ HostArray read_npy_array(const std::filesystem::path& path) {
   if (!RE2::PartialMatch(header, R"(['"]descr['"]\s*:\s*['"]([<>|=]?)(\w+)['"])", &order, &type) ||
       !dtypes.contains(type)) {
     throw file.error(
-        "holds neither integers, real numbers nor booleans; save it again after "
-        "astype('float32'), or another such type");
+        "holds something other than integers, booleans or real numbers of up to 64 bits; save it "
+        "again after astype('float32'), or another such type");
   }
   std::vector<std::byte> bytes =
       file.read_rest(shape, type[1] - '0', order == ">" ? std::endian::big : std::endian::little);

@@ -1,5 +1,5 @@
-# A file that includes LibTorch takes 10 to 30 seconds to compile and longer to lint. So there are
-# few, and they include single operators rather than torch/torch.h.
+# A file that includes LibTorch takes 10 to 30 seconds to compile and longer to lint. So they are
+# compiled as one, and include single operators rather than torch/torch.h.
 corral_layer(torch
   SOURCES
     batch_maker.cpp cpu_collective.cpp data_parallel.cpp generators.cpp hogwild.cpp loader.cpp
@@ -11,3 +11,4 @@ if(CORRAL_TORCH_CUDA)
   target_include_directories(corral_torch SYSTEM PRIVATE ${CORRAL_CUDA_INCLUDE_DIRS})
 endif()
 target_compile_definitions(corral_torch PUBLIC CORRAL_WITH_CUDA=$<BOOL:${CORRAL_TORCH_CUDA}>)
+set_target_properties(corral_torch PROPERTIES UNITY_BUILD ON)

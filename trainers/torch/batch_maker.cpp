@@ -58,6 +58,7 @@ class DeviceBatchMaker final : public BatchMaker {
         upload(picks, {std::ssize(picks), 4}, at::kLong, data_.inputs.device());
     const at::Tensor indexes = table.select(1, 0);
     at::Tensor inputs = data_.inputs.index_select(0, indexes);
+    if (images_ && inputs.scalar_type() != at::kByte) inputs = inputs.to(at::kFloat);
     if (images_ && (images_->pad > 0 || images_->flip)) inputs = crop(inputs, table, images_->pad);
     if (images_) inputs = at::addcmul(shift_, inputs.to(at::kFloat), scale_);
     return {inputs, data_.targets.index_select(0, indexes)};

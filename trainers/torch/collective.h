@@ -4,6 +4,7 @@
 #include <span>
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 
 #include "corral/trainers/host_collective.h"
 
@@ -15,6 +16,11 @@ namespace corral::detail {
 class Collective {
  public:
   virtual ~Collective() = default;
+
+  /// A flat tensor that is quick to average. Nothing may be in flight.
+  virtual at::Tensor make_bucket(std::int64_t elements, const at::TensorOptions& options) {
+    return at::empty({elements}, options);
+  }
 
   /// Replaces a floating-point tensor with its mean over the ranks, the same bits on each.
   virtual void average(const at::Tensor& tensor) = 0;

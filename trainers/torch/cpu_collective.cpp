@@ -3,9 +3,12 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
+
+#include <ATen/ops/from_blob.h>
 
 #include "corral/trainers/torch/collective.h"
 #include "corral/trainers/watchdog.h"
@@ -25,7 +28,26 @@ class CpuCollective final : public Collective {
         watchdog_(host),
         thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
+  /// In memory that all ranks map, so that each can sum its stripe where the values lie.
+  at::Tensor make_bucket(std::int64_t elements, const at::TensorOptions& options) override {
+    if (options.dtype() != at::kFloat || elements == 0)
+      return Collective::make_bucket(elements, options);
+    const std::shared_ptr<Mapping> memory = host_.share(elements * sizeof(float) * host_.size());
+    const std::span all(reinterpret_cast<float*>(memory->bytes().data()), elements * host_.size());
+    float* const own = &all[elements * host_.rank()];
+    std::erase_if(buckets_, [](const auto& entry) { return entry.second.memory.expired(); });
+    buckets_[own] = {memory, all};
+    return at::from_blob(own, {elements}, [memory](void*) {}, options);
+  }
+
   void average(const at::Tensor& tensor) override {
+    if (const auto found = buckets_.find(tensor.data_ptr());
+        found != buckets_.end() && !found->second.memory.expired()) {
+      enqueue([this, tensor, all = found->second.of_all_ranks] {
+        host_.sum_shared(all, 1.0F / static_cast<float>(host_.size()));
+      });
+      return;
+    }
     enqueue([this, tensor] {
       if (tensor.scalar_type() == at::kDouble) {
         average_as<double>(tensor, host_);
@@ -52,6 +74,11 @@ class CpuCollective final : public Collective {
   void sum_on_host(std::span<float> values) override { host_.sum(values); }
 
  private:
+  struct SharedBucket {
+    std::weak_ptr<Mapping> memory;
+    std::span<float> of_all_ranks;
+  };
+
   void enqueue(std::function<void()> job) {
     watchdog_.expect("an exchange of tensors", [this, job = ++asked_] { return finished_ >= job; });
     const std::scoped_lock lock(mutex_);
@@ -79,6 +106,7 @@ class CpuCollective final : public Collective {
   }
 
   HostCollective& host_;
+  std::map<const void*, SharedBucket> buckets_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<std::function<void()>> jobs_;  ///< The one in progress stays at the front.

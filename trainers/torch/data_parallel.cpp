@@ -7,7 +7,6 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function_hook.h>
@@ -94,7 +93,7 @@ void DataParallel::add_bucket(const std::vector<at::Tensor>& parameters) {
   std::int64_t elements = 0;
   for (const at::Tensor& parameter : parameters) elements += parameter.numel();
   Bucket& bucket = buckets_.emplace_back();
-  bucket.flat = at::zeros({elements}, parameters[0].options());
+  bucket.flat = collective_.make_bucket(elements, parameters[0].options()).zero_();
   std::int64_t offset = 0;
   for (const at::Tensor& parameter : parameters) {
     bucket.slots.push_back({parameter, alias_in(bucket.flat, offset, parameter)});
@@ -116,7 +115,8 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
   }
   if (!std::exchange(buckets_[bucket].slots[slot].ready, true)) ++buckets_[bucket].ready;
   // Always in order, since ranks must agree and their passes may not.
-  while (sent_ < buckets_.size() && buckets_[sent_].ready == buckets_[sent_].slots.size())
+  while (earlier_ == nullptr && sent_ < buckets_.size() &&
+         buckets_[sent_].ready == buckets_[sent_].slots.size())
     send(buckets_[sent_++]);
 }
 
@@ -136,7 +136,9 @@ void DataParallel::send(Bucket& bucket) {
 }
 
 void DataParallel::finish_pass() {
+  if (earlier_ != nullptr) earlier_->finish_pass();
   const std::scoped_lock lock(mutex_);
+  if (!pass_) return;
   const c10::NoGradGuard no_grad;
   while (sent_ < buckets_.size()) send(buckets_[sent_++]);
   broadcast_buffers();

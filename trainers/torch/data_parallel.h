@@ -26,6 +26,10 @@ class DataParallel {
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
+  /// For models that share a collective, whose exchanges must have one order on all ranks though
+  /// their passes may not. This one then sends only at the end of a pass, after `earlier`.
+  void follow(DataParallel& earlier) { earlier_ = &earlier; }
+
   /// While it is off, backward passes exchange nothing. Returns what it was.
   bool set_syncing(bool syncing);
 
@@ -49,6 +53,7 @@ class DataParallel {
   void broadcast_buffers();
 
   Collective& collective_;
+  DataParallel* earlier_ = nullptr;
   std::vector<at::Tensor> buffers_;
   std::vector<at::Tensor> frozen_;
   std::vector<Bucket> buckets_;

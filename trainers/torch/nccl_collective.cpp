@@ -131,7 +131,8 @@ class NcclCollective final : public Collective {
   void watched(const char* operation, const auto& call) {
     const auto progress = std::make_shared<Progress>();
     watchdog_.expect(operation, [progress, device = device_] {
-      const c10::cuda::CUDAGuard guard(device);
+      // For good, and not by a guard: freeing the event would otherwise open a context on GPU 0.
+      c10::cuda::set_device(device.index());
       return progress->returned && progress->finished.query();
     });
     check(call(), operation);

@@ -131,7 +131,9 @@ void TorchTrial::track(torch::nn::Module& model, const std::string& name,
     share_among_ranks(trial(), parameters, device());
     track_shared_tensors(trial(), name, saved, device());
   } else {
-    state_->models.emplace_back(parameters, buffers, collective_for(trial(), device()));
+    std::list<DataParallel>& models = state_->models;
+    models.emplace_back(parameters, buffers, collective_for(trial(), device()));
+    if (models.size() > 1) models.back().follow(*std::next(models.rbegin()));
     track_tensors(trial(), name, saved);
   }
   state_->generators.after_set_up_step();
