@@ -17,7 +17,11 @@ class Notes:
     def __init__(self, file: Path) -> None:
         self._times: dict[str, dict[str, Samples]] = defaultdict(lambda: defaultdict(list))
         for event, trial, moment in map(str.split, file.read_text().splitlines()):
-            self._times[event][trial].append(float(moment))
+            times = self._times[event][trial]
+            # Ray lets a trial begin its next step, and then kills it to pause it.
+            if event == "begin" and len(times) > len(self._times["end"][trial]):
+                times.pop()
+            times.append(float(moment))
 
     def moments(self, event: str) -> Samples:
         return sorted(itertools.chain(*self._times[event].values()))

@@ -114,14 +114,16 @@ def _tune(
             verbose=0,
             callbacks=[tune.logger.JsonLoggerCallback()],
             failure_config=tune.FailureConfig(max_failures=retries),
-            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            checkpoint_config=tune.CheckpointConfig(
+                checkpoint_at_end=False if isinstance(train, type) else None
+            ),
         )
         settings = tune.TuneConfig(metric="score", mode="min", **{"reuse_actors": True} | options)
         results = tune.Tuner(
             trainable, param_space=space, tune_config=settings, run_config=run
         ).fit()
         if results.errors:
-            raise results.errors[0]
+            raise RuntimeError(str(results.errors[0]))
         return Notes(folder / "notes"), results
 
 
@@ -211,7 +213,7 @@ def _sleeps(config: dict[str, Any]) -> None:
 
     weights = torch.nn.ParameterList([torch.zeros(work.STATE_MEGABYTES * 250_000)])
     rank = _Rank(config, weights)
-    for iteration in range(rank.restored["iteration"], 4):
+    for iteration in range(rank.restored["iteration"], 3):
         rank.note("begin")
         time.sleep(1)
         rank.note("end")

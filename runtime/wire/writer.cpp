@@ -1,10 +1,13 @@
 #include "corral/runtime/wire/writer.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <msgpack/pack.hpp>
+#include <thread>
 
 #include "corral/runtime/error.h"
 #include "corral/runtime/text.h"
@@ -26,6 +29,28 @@ std::size_t bin_header_bytes(std::uint32_t length) {
   detail::Sink counter(0);
   Packer(counter).pack_bin(length);
   return counter.size();
+}
+
+/// One core cannot use all of the memory's bandwidth.
+void copy_in_parallel(std::span<const std::byte> from, std::byte* to) {
+  constexpr std::size_t kLeastShareBytes = std::size_t{8} << 20U;
+  constexpr std::size_t kMostThreads = 4;
+  if (from.size() < 2 * kLeastShareBytes) {
+    std::memcpy(to, from.data(), from.size());
+    return;
+  }
+  cpu_set_t cpus{};
+  ::sched_getaffinity(0, sizeof cpus, &cpus);
+  const std::size_t threads = std::min(
+      {from.size() / kLeastShareBytes, kMostThreads, static_cast<std::size_t>(CPU_COUNT(&cpus))});
+  std::vector<std::jthread> helpers;
+  for (std::size_t left = threads; left > 1; --left) {
+    const std::size_t share = from.size() / left;
+    helpers.emplace_back([=] { std::memcpy(to, from.data(), share); });
+    from = from.subspan(share);
+    to += share;
+  }
+  std::memcpy(to, from.data(), from.size());
 }
 
 }  // namespace
@@ -88,9 +113,8 @@ void Writer::blob(std::size_t size_bytes, const std::function<void(std::span<std
 }
 
 void Writer::blob(std::span<const std::byte> bytes) {
-  blob(bytes.size(), [bytes](std::span<std::byte> place) {
-    std::memcpy(place.data(), bytes.data(), bytes.size());
-  });
+  blob(bytes.size(),
+       [bytes](std::span<std::byte> place) { copy_in_parallel(bytes, place.data()); });
 }
 
 void Writer::attach(std::shared_ptr<detail::Attachment> attachment) {
