@@ -71,7 +71,7 @@ def _summary(samples: Samples, show: Callable[[float], str]) -> str:
 
 
 def _ratio(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio > 0.3 else f"1/{1 / ratio:.{0 if ratio < 0.1 else 1}f}"
+    return f"{ratio:.2f}" if ratio > 0.34 else f"1/{float(f'{1 / ratio:.3g}'):g}"
 
 
 def _measure(line: Line) -> bool:
