@@ -51,10 +51,10 @@ Value value_of(const Json& json, int depth) {
 }  // namespace
 
 std::string to_json(const Value& value) {
-  std::string text = json_of(value).dump(-1, ' ', false, Json::error_handler_t::replace);
-  return printable(text) == text
-             ? text
-             : json_of(value).dump(-1, ' ', true, Json::error_handler_t::replace);
+  const Json json = json_of(value);
+  std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  if (printable(text) != text) text = json.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return text;
 }
 
 Value exact_metrics(const Metrics& metrics) {

@@ -48,7 +48,7 @@ class ResNet18 : public nn::Module {
     for (const int outputs : {64, 128, 256, 512}) {
       const nn::Sequential layer(Block(inputs, outputs, outputs / inputs),
                                  Block(outputs, outputs, 1));
-      layers_.push_back(register_module("layer" + std::to_string(layers_.size() + 1), layer));
+      layers_.emplace_back(register_module("layer" + std::to_string(layers_.size() + 1), layer));
       inputs = outputs;
     }
     fc_ = register_module("fc", nn::Linear(inputs, classes));

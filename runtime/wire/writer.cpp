@@ -69,8 +69,9 @@ void detail::Sink::write(const char* bytes, std::size_t count) {
   if (count == 1 && target_ == nullptr && size_ < capacity_) {
     ++size_;
     collected_.push_back(*bytes);
-  } else if (std::byte* place = extend(count))
+  } else if (std::byte* place = extend(count)) {
     std::memcpy(place, bytes, count);
+  }
 }
 
 void Writer::nil() { Packer(*sink_).pack_nil(); }

@@ -21,8 +21,9 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resou
       logs_(spec.folder, rank_count(resources)),
       spec_(std::move(spec)),
       desk_(std::move(desk)) {
-  if (suits(warm)) {
-    hosts_ = std::exchange(warm, std::nullopt).value().hosts;
+  if (warm && suits(*warm)) {
+    hosts_ = warm->hosts;
+    warm.reset();
     return;
   }
   SpawnOptions options = with_program_of(study, spawn_options_for(resources));
@@ -35,14 +36,15 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resou
   }
 }
 
-bool LiveAttempt::suits(const std::optional<WarmGroup>& warm) const {
-  return warm && warm->resources == resources_ && warm->env == env_;
+bool LiveAttempt::suits(const WarmGroup& warm) const {
+  return warm.resources == resources_ && warm.env == env_;
 }
 
 void LiveAttempt::offer(std::optional<WarmGroup>& warm) {
-  if (!runs_.empty() || ending_ || !suits(warm)) return;
+  if (!runs_.empty() || ending_ || !warm || !suits(*warm)) return;
   begin_end(group(), "its trial took a warm group", std::nullopt);
-  hosts_ = std::exchange(warm, std::nullopt).value().hosts;
+  hosts_ = warm->hosts;
+  warm.reset();
 }
 
 std::optional<WarmGroup> LiveAttempt::take_warm_group() {

@@ -68,7 +68,7 @@ class LiveAttempt {
   void kill(const Failure& cause);
 
  private:
-  bool suits(const std::optional<WarmGroup>& warm) const;
+  bool suits(const WarmGroup& warm) const;
   const GroupHold& group() const;
   void begin();
   void notice_returns();

@@ -10,9 +10,11 @@ namespace {
 
 Database opened(const std::filesystem::path& folder) {
   require_study(folder);
-  std::optional<Database> database;
-  reading(folder, [&] { database.emplace(database_file(folder), Database::Access::read); });
-  return std::move(database).value();
+  std::unique_ptr<Database> database;
+  reading(folder, [&] {
+    database = std::make_unique<Database>(database_file(folder), Database::Access::read);
+  });
+  return std::move(*database);
 }
 
 PastExploit exploit_in(const Config& row) {

@@ -55,7 +55,7 @@ Store::~Store() {
     // One plain file, which can be read from a read-only folder.
     database_.run("PRAGMA busy_timeout = 0");
     database_.run("PRAGMA journal_mode = DELETE");
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a reader has it open. It stays valid.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a reader has it open. It stays valid.
   }
 }
 

@@ -55,7 +55,8 @@ std::vector<Line> table_of(const Board& board, std::size_t room) {
   std::vector<Board::Row> rows;
   std::size_t used = 2;  // The heading, and the count of the rest.
   for (const Board::Row& row : board.rows) {
-    if ((used += row.note.empty() ? 1 : 2) > room) break;
+    used += row.note.empty() ? 1 : 2;
+    if (used > room) break;
     rows.push_back(row);
   }
   if (rows.empty()) return {};

@@ -67,7 +67,7 @@ void reports_within_an_epoch(Trial& trial) {
 }
 
 void meets_a_damaged_sample(Trial& trial) {
-  TorchTrial torch(trial);
+  const TorchTrial torch(trial);
   Loader loader = torch.shard(std::make_shared<Numbers>(100, 57), {.batch_size = 10, .workers = 4});
   std::int64_t seen = 0;
   try {

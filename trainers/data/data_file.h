@@ -10,7 +10,7 @@
 
 #include "corral/runtime/error.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace corral::detail {
 

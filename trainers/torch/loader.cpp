@@ -77,7 +77,8 @@ Loader::Loader(const LoaderData& data, const LoaderOptions& options, Sampler sam
 
   state_ = std::make_shared<State>(State{sampler, device, std::move(position)});
   const auto* samples = std::get_if<Samples>(&data);
-  const bool on_device = samples && options.on_device.value_or(fits_on(device, *samples));
+  const bool on_device =
+      samples != nullptr && options.on_device.value_or(fits_on(device, *samples));
   state_->maker =
       on_device ? make_on_device(*samples, images, device)
                 : make_on_host(samples ? dataset_of(*samples) : std::get<1>(data), images, device);
