@@ -10,7 +10,7 @@ namespace {
 
 // From nvml.h. They are restated so that corral builds without it; the tests' stand-in library is
 // built against the real header.
-constexpr int kSuccess = 0;
+constexpr int kNvmlSuccess = 0;
 constexpr int kInsufficientSize = 7;
 constexpr unsigned kMaxNvlinks = 36;
 constexpr unsigned kRemoteGpu = 0;
@@ -57,7 +57,7 @@ SharedLibrary open_nvml() {
   const auto library = SharedLibrary::open({"libnvidia-ml.so.1"});
   if (!library) throw Error("libnvidia-ml.so.1 was not found");
   const int status = library->call("nvmlInit_v2");
-  if (status != kSuccess) throw Error(library->describe("nvmlErrorString", status));
+  if (status != kNvmlSuccess) throw Error(library->describe("nvmlErrorString", status));
   return *library;
 }
 
@@ -83,7 +83,7 @@ std::vector<NvmlDevice> Nvml::devices() const {
                       .mig = mig != 0};
     for (const auto& [slice_index, slice] : slice_handles(gpu)) {
       Memory memory{};
-      const bool sized = library_.call("nvmlDeviceGetMemoryInfo", slice, &memory) == kSuccess;
+      const bool sized = library_.call("nvmlDeviceGetMemoryInfo", slice, &memory) == kNvmlSuccess;
       device.slices.push_back({slice_index, text_of("nvmlDeviceGetUUID", slice),
                                text_of("nvmlDeviceGetName", slice),
                                sized ? std::optional(memory.total) : std::nullopt});
@@ -111,7 +111,7 @@ std::map<int, Nvml::Handle> Nvml::gpu_handles() const {
   std::map<int, Handle> handles;
   for (unsigned index = 0; index < count; ++index) {
     Handle gpu = nullptr;
-    if (library_.call("nvmlDeviceGetHandleByIndex_v2", index, &gpu) == kSuccess)
+    if (library_.call("nvmlDeviceGetHandleByIndex_v2", index, &gpu) == kNvmlSuccess)
       handles.emplace(index, gpu);
   }
   return handles;
@@ -123,7 +123,7 @@ std::map<int, Nvml::Handle> Nvml::slice_handles(Handle gpu) const {
   std::map<int, Handle> handles;
   for (unsigned index = 0; index < count; ++index) {
     Handle slice = nullptr;
-    if (library_.call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, index, &slice) == kSuccess) {
+    if (library_.call("nvmlDeviceGetMigDeviceHandleByIndex", gpu, index, &slice) == kNvmlSuccess) {
       handles.emplace(index, slice);
     }
   }
@@ -138,10 +138,10 @@ std::string Nvml::text_of(const char* function, Handle device) const {
 
 bool Nvml::nvlink_is_up(Handle gpu, unsigned link) const {
   unsigned up = 0;
-  if (library_.call("nvmlDeviceGetNvLinkState", gpu, link, &up) == kSuccess) return up == 1;
+  if (library_.call("nvmlDeviceGetNvLinkState", gpu, link, &up) == kNvmlSuccess) return up == 1;
   FieldValue state{.field = kFieldNvlinkState, .scope = link};  // The way from Hopper on.
-  return library_.call("nvmlDeviceGetFieldValues", gpu, 1, &state) == kSuccess &&
-         state.status == kSuccess && state.value == 1;
+  return library_.call("nvmlDeviceGetFieldValues", gpu, 1, &state) == kNvmlSuccess &&
+         state.status == kNvmlSuccess && state.value == 1;
 }
 
 void Nvml::count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDevice& device) const {
@@ -151,7 +151,7 @@ void Nvml::count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDev
     PciInfo remote{};
     library_.call("nvmlDeviceGetNvLinkRemoteDeviceType", gpu, link, &type);
     const bool located =
-        library_.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &remote) == kSuccess;
+        library_.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu, link, &remote) == kNvmlSuccess;
     if (located && std::ranges::count(all, remote.address(), &NvmlDevice::pci) > 0) {
       ++device.nvlinks_to_gpus[remote.address()];
     } else if (type != kRemoteGpu && type != kRemoteCpu) {
@@ -162,9 +162,10 @@ void Nvml::count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDev
 
 GpuUsage Nvml::usage_of(Handle device) const {
   GpuUsage usage;
-  if (MemoryV2 memory; library_.call("nvmlDeviceGetMemoryInfo_v2", device, &memory) == kSuccess) {
+  if (MemoryV2 memory;
+      library_.call("nvmlDeviceGetMemoryInfo_v2", device, &memory) == kNvmlSuccess) {
     usage.used_bytes = memory.used;
-  } else if (Memory old{}; library_.call("nvmlDeviceGetMemoryInfo", device, &old) == kSuccess) {
+  } else if (Memory old{}; library_.call("nvmlDeviceGetMemoryInfo", device, &old) == kNvmlSuccess) {
     usage.used_bytes = old.used;
   }
   // Only the count is asked for. The pids may be another namespace's, and are none of our business.
