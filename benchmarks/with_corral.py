@@ -61,9 +61,9 @@ def new_python_trials(**keys: Any) -> Samples:
     return new_trials(python=f"{Path(__file__).absolute()}:python_step", **keys)
 
 
-def reports(each: int = 2500) -> Samples:
-    runs = [study({"reports": each}, trainable="reports", trials=work.REPORTERS) for _ in range(5)]
-    return [notes.span() / (each * work.REPORTERS) for notes in runs]
+def reports(each: int = 2500, runs: int = 5) -> Samples:
+    keys: dict[str, Any] = {"trainable": "reports", "trials": work.REPORTERS}
+    return [study({"reports": each}, **keys).span() / (each * work.REPORTERS) for _ in range(runs)]
 
 
 def sleepers(megabytes: int, seconds: float, iterations: int, **keys: Any) -> Notes:
@@ -131,8 +131,8 @@ def share_under_pbt() -> Samples:
 
 
 def many_trials(trials: int) -> Samples:
-    return [study({"reports": 1}, trainable="reports", trials=trials).span() for _ in range(3)]
+    return [study({"reports": 1}, trainable="reports", trials=trials).span() for _ in range(2)]
 
 
 def many_reports(count: int) -> Samples:
-    return [seconds * count for seconds in reports(count // work.REPORTERS)]
+    return [seconds * count for seconds in reports(count // work.REPORTERS, runs=2)]
