@@ -1,7 +1,5 @@
 #include "corral/actors/cluster.h"
 
-#include <unistd.h>
-
 #include <fmt/core.h>
 
 #include "corral/actors/cluster_state.h"
@@ -9,17 +7,21 @@
 #include "corral/actors/peer/endpoint.h"
 #include "corral/actors/worker.h"
 #include "corral/scheduler/placement/placement.h"
-#include "corral/scheduler/topology/cgroup.h"
 #include "corral/scheduler/topology/node_choice.h"
 
 namespace corral {
 namespace {
 
-/// This machine's, also when the node is simulated.
-std::uint64_t usable_memory_bytes() {
-  const auto physical =
-      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
-  return std::min(physical, detail::read_cgroup_limits().memory_bytes.value_or(physical));
+std::shared_ptr<detail::ClusterState> start_head(const ClusterOptions& options,
+                                                 decltype(detail::HeadOptions::nodes) nodes) {
+  auto state = std::make_shared<detail::ClusterState>();
+  state->store_bytes = detail::BufferPool::cap_for(options.store_bytes);
+  state->head = std::make_unique<detail::Head>(
+      detail::HeadOptions{std::move(nodes), options.busy_above_bytes, state->store_bytes});
+  state->nodes = state->head->nodes();
+  state->endpoint = std::make_shared<detail::Endpoint>(state->head->socket_path());
+  state->endpoint->join({});
+  return state;
 }
 
 detail::Program program_of(const SpawnOptions& options) {
@@ -57,6 +59,18 @@ Topology topology_for(const ClusterOptions& options) {
   return load_topology({options.simulate, options.topology, options.devices});
 }
 
+std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
+                                             const std::function<std::filesystem::path()>& shared) {
+  require_worker_entry();
+  AgentOptions agents{
+      current_allocation(),
+      {std::nullopt, options.devices, options.busy_above_bytes, options.store_bytes}};
+  if (agents.nodes.empty()) return std::nullopt;
+  if (options.simulate || !options.topology.empty()) agents.setup.played = topology_for(options);
+  agents.shared = shared();
+  return Access::make<Cluster>(start_head(options, std::move(agents)));
+}
+
 SpawnOptions spawn_options_for(const Resources& resources) {
   return {resources.gpus,
           resources.ranks,
@@ -70,14 +84,8 @@ SpawnOptions spawn_options_for(const Resources& resources) {
 
 }  // namespace detail
 
-Cluster::Cluster(const ClusterOptions& options) : state_(std::make_shared<detail::ClusterState>()) {
-  state_->topology = detail::topology_for(options);
-  state_->store_bytes = options.store_bytes.value_or(usable_memory_bytes() / 2);
-  state_->head = std::make_unique<detail::Head>(
-      state_->topology, detail::HeadOptions{options.busy_above_bytes, state_->store_bytes});
-  state_->endpoint = std::make_shared<detail::Endpoint>(state_->head->socket_path());
-  state_->endpoint->join({});
-}
+Cluster::Cluster(const ClusterOptions& options)
+    : state_(start_head(options, detail::topology_for(options))) {}
 
 detail::Endpoint& Cluster::endpoint() const { return *state_->endpoint; }
 

@@ -75,8 +75,8 @@ SpawnOptions spawn_options_for(const Resources& resources);
 
 }  // namespace detail
 
-/// Places actors on this node and holds their objects. Copies share one cluster, and any thread may
-/// use it. Destroying the driver's last copy stops every actor and waits until it is gone.
+/// Places actors on this machine and holds their objects. Copies share one cluster, and any thread
+/// may use it. Destroying the driver's last copy stops every actor and waits until it is gone.
 class Cluster {
  public:
   explicit Cluster(const ClusterOptions& options = {});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "corral/actors/cluster.h"
@@ -18,10 +19,15 @@ struct ClusterState {
 
   static ClusterState& of(const Cluster& cluster) { return *cluster.state_; }
 
-  Topology topology;              ///< The driver's only.
+  Nodes nodes;                    ///< The driver's only.
   std::unique_ptr<Head> head;     ///< Likewise.
   std::uint64_t store_bytes = 0;  ///< Likewise.
   std::shared_ptr<Endpoint> endpoint;
 };
+
+/// A cluster over all nodes of the Slurm allocation that this process is in, if it is in one.
+/// `shared` is called only then, and gives the folder that the nodes must share, or an empty path.
+std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
+                                             const std::function<std::filesystem::path()>& shared);
 
 }  // namespace corral::detail

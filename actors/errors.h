@@ -51,4 +51,13 @@ class Cancelled : public Error {
   using Error::Error;
 };
 
+namespace detail {
+
+/// The only copy of a buffer was on a node that has been lost.
+class ObjectLost : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace detail
 }  // namespace corral

@@ -18,6 +18,22 @@ namespace corral::detail {
 using PeerId = std::uint64_t;
 using CallId = std::uint64_t;
 
+/// A peer's id tells where it is. Each agent numbers its own, from a start that is far from
+/// others'.
+inline constexpr unsigned kPeerBits = 40;
+
+inline PeerId first_peer_of(std::size_t agent) { return PeerId{agent + 1} << kPeerBits; }
+
+/// Nothing for a peer on the driver's machine.
+inline std::optional<std::size_t> agent_of(PeerId peer) {
+  return peer < first_peer_of(0) ? std::nullopt : std::optional((peer >> kPeerBits) - 1);
+}
+
+/// Where the peers of one machine reach the head, or its agent.
+inline std::filesystem::path head_socket_in(const std::filesystem::path& folder) {
+  return folder / "head";
+}
+
 /// Names a group or a buffer. Never reused, so a stale one cannot reach a recycled buffer.
 using RefId = std::uint64_t;
 
@@ -53,6 +69,8 @@ struct GroupStatus {
   std::string address;                 ///< While it runs. A rank listens here, plus its number.
   std::optional<Placement> placement;  ///< The latest, once it has had one.
   std::optional<int> culprit;          ///< The rank whose death ended it.
+  std::vector<PeerId> peers;           ///< By rank, while it runs.
+  std::string node_loss;               ///< If its latest processes went with their node, how.
 };
 
 /// What a rank is started with.
@@ -118,12 +136,22 @@ struct Lend {
   CallId call = 0;
   std::vector<RefId> refs;
 };
+/// Carries a frame to a peer on another machine.
+struct Relay {
+  PeerId receiver = 0;
+  bool is_reply = false;
+  std::string frame;
+};
+/// Refused if the buffer could not be opened.
+struct Check {
+  RefId buffer = 0;
+};
 }  // namespace request
 
 using RequestBody =
     std::variant<request::Join, request::Spawn, request::Host, request::Find, request::Watch,
                  request::End, request::BlameGpu, request::Allocate, request::Seal, request::Open,
-                 request::Retain, request::Release, request::Lend>;
+                 request::Retain, request::Release, request::Lend, request::Relay, request::Check>;
 
 struct Request {
   std::uint64_t ticket = 0;  ///< 0 wants no answer.
@@ -134,7 +162,7 @@ struct Request {
 namespace answer {
 struct Done {};
 struct Refused {
-  enum class Kind : std::uint8_t { error, invalid_input, infeasible };
+  enum class Kind : std::uint8_t { error, invalid_input, infeasible, lost };
   Kind kind = Kind::error;
   std::string message;
 };
@@ -153,12 +181,16 @@ struct Found {
   std::string signature;
   int size = 0;
 };
-/// Comes with the buffer's descriptor.
 struct Opened {
   std::uint64_t size_bytes = 0;
   std::vector<RefId> children;
+  std::filesystem::path file;  ///< A copy. If empty, the buffer's descriptor comes with this.
 };
 }  // namespace answer
+
+/// An exception as an answer, and back.
+answer::Refused refusal_for_current_exception();
+[[noreturn]] void rethrow(const answer::Refused& refused);
 
 using AnswerBody = std::variant<answer::Done, answer::Refused, answer::Joined, answer::Created,
                                 answer::Found, answer::Opened>;
@@ -183,12 +215,18 @@ struct Lent {
 };
 /// Finish the call in progress, destroy the actor and exit.
 struct Quit {};
+struct Relayed {
+  PeerId sender = 0;
+  bool is_reply = false;
+  std::string frame;
+};
 }  // namespace notice
 
-using Notice = std::variant<notice::Changed, notice::Forgotten, notice::Lent, notice::Quit>;
+using Notice =
+    std::variant<notice::Changed, notice::Forgotten, notice::Lent, notice::Quit, notice::Relayed>;
 using FromHead = std::variant<Answer, Notice>;
 
-/// Peer to peer, over ZeroMQ.
+/// Peer to peer: over ZeroMQ within a machine, and relayed between machines.
 struct CallFrame {
   CallId id = 0;
   PeerId caller = 0;

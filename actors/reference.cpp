@@ -1,5 +1,7 @@
 #include "corral/actors/reference.h"
 
+#include <fcntl.h>
+
 #include "corral/actors/peer/endpoint.h"
 #include "corral/runtime/shared_memory.h"
 
@@ -15,11 +17,20 @@ struct HeldMapping {
   Mapping mapping;
 };
 
+void require_descriptor(const Fd& memory) {
+  if (!memory) throw Error("this process is out of file descriptors; raise 'ulimit -n'");
+}
+
 std::pair<SharedBytes, Attachments> open(const Ref& buffer) {
   Fd memory;
   Endpoint& endpoint = buffer->endpoint();
   const auto opened = endpoint.head().ask<answer::Opened>(request::Open{buffer->id()}, &memory);
   Attachments children = adopt(endpoint, opened.children);
+  if (!opened.file.empty()) {
+    memory = Fd::checked(::open(opened.file.c_str(), O_RDONLY | O_CLOEXEC),
+                         "cannot read " + opened.file.string());
+  }
+  require_descriptor(memory);
   const auto held = std::make_shared<const HeldMapping>(buffer, memory, opened.size_bytes);
   return {SharedBytes(held->mapping.bytes(), held), std::move(children)};
 }
@@ -92,11 +103,16 @@ Ref create_buffer(Endpoint& endpoint, std::size_t size_bytes,
   Fd memory;
   const RefId id = allocate(endpoint, size_bytes, memory);
   Ref buffer = std::make_shared<Reference>(endpoint.shared_from_this(), id);
+  require_descriptor(memory);
   fill(map_for_filling(memory, size_bytes)->bytes().first(size_bytes));
   return buffer;
 }
 
 SharedBytes map_buffer(const Ref& buffer) { return open(buffer).first; }
+
+void require_readable(const Ref& buffer) {
+  buffer->endpoint().head().ask<answer::Done>(request::Check{buffer->id()});
+}
 
 Attachments adopt(Endpoint& endpoint, const std::vector<std::uint64_t>& ids) {
   Attachments refs;

@@ -63,6 +63,9 @@ Ref create_buffer(Endpoint& endpoint, std::size_t size_bytes,
 /// Maps it, without a copy. The view keeps the buffer from being recycled.
 SharedBytes map_buffer(const Ref& buffer);
 
+/// Throws ObjectLost, as `map_buffer` would, if it went with its node.
+void require_readable(const Ref& buffer);
+
 Attachments adopt(Endpoint& endpoint, const std::vector<std::uint64_t>& ids);
 
 /// Throws InvalidInput if any of `refs` belongs to another cluster than `endpoint`'s.

@@ -18,14 +18,15 @@ void Responder::succeed(const Encoder& encode) {
   const bool lends = !result.refs.empty();
   if (lends) endpoint_->head().tell(request::Lend{caller_, call_, ids_of(*endpoint_, result.refs)});
   answered_ = true;
-  endpoint_->reply(sender_, {call_, ReplyFrame::Outcome::returned, std::move(result.bytes), lends});
+  endpoint_->reply(sender_, caller_,
+                   {call_, ReplyFrame::Outcome::returned, std::move(result.bytes), lends});
 }
 
 void Responder::fail(std::string message) {
   if (std::exchange(answered_, true)) return;
   if (message.size() > Payload::kMostInlineBytes)
     message = message.substr(0, Payload::kMostInlineBytes) + " [cut short]";
-  endpoint_->reply(sender_, {call_, ReplyFrame::Outcome::threw, std::move(message)});
+  endpoint_->reply(sender_, caller_, {call_, ReplyFrame::Outcome::threw, std::move(message)});
 }
 
 }  // namespace corral::detail

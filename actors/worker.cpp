@@ -2,7 +2,9 @@
 
 #include <atomic>
 
+#include "corral/actors/agent/agent.h"
 #include "corral/actors/rank.h"
+#include "corral/runtime/process/job.h"
 #include "corral/runtime/process/keeper.h"
 #include "corral/runtime/process/launcher.h"
 #include "corral/scheduler/topology/cuda.h"
@@ -24,6 +26,8 @@ void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
     is_driver() = true;
     return;
   }
+  if (role == Role::agent) run_agent();
+  outlive_warnings();
   const Channel parent = accept_role();
   const RankMain rank_main = [&](const std::string& ticket, Fd arena) {
     const auto rank = [&] { return run_rank(types, ticket, std::move(arena)); };
@@ -40,6 +44,8 @@ void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
       run_probe(parent);
     case Role::monitor:
       run_monitor(parent);
+    case Role::agent:
+      break;
   }
 }
 

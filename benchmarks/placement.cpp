@@ -28,7 +28,7 @@ Topology scrambled(Topology node) {
 }
 
 double median_ms(const Topology& node, const corral::Resources& request) {
-  Allocator allocator(node);
+  Allocator allocator(Nodes{node});
   std::vector<double> times_ms(31);
   for (double& time_ms : times_ms) {
     const TimePoint start = Clock::now();

@@ -4,6 +4,7 @@
 #include <iconv.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -63,6 +64,13 @@ std::string with_plain_line_ends(std::string_view text) {
     previous = letter;
   }
   return plain;
+}
+
+std::filesystem::path short_temporary_folder() {
+  constexpr std::size_t kLongest = 60;  // A socket's whole path may take 107 bytes.
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::temp_directory_path(error);
+  return error || folder.is_relative() || folder.native().size() > kLongest ? "/tmp" : folder;
 }
 
 }  // namespace
@@ -136,14 +144,36 @@ bool disk_is_full(const std::filesystem::path& path) {
   return (::geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize < kLeastBytes;
 }
 
-PrivateFolder::PrivateFolder() {
-  constexpr std::size_t kLongestParent = 60;  // A socket's whole path may take 107 bytes.
-  std::error_code error;
-  std::filesystem::path parent = std::filesystem::temp_directory_path(error);
-  if (error || parent.is_relative() || parent.native().size() > kLongestParent) parent = "/tmp";
-  std::string pattern = parent / "corral-XXXXXX";
+bool is_on_network(const std::filesystem::path& path) {
+  constexpr std::array<std::uint32_t, 16> kMagicNumbers{
+      0x6969,      // NFS
+      0x0bd00bd0,  // Lustre
+      0x47504653,  // GPFS
+      0x19830326,  // BeeGFS
+      0x00c36400,  // Ceph
+      0xaad7aaea,  // PanFS
+      0x18031977,  // WekaFS
+      0x20030528,  // OrangeFS
+      0xff534d42,  // CIFS
+      0xfe534d42,  // SMB2
+      0x5346414f,  // OpenAFS
+      0x6b414653,  // kAFS
+      0x01161970,  // GFS2
+      0x7461636f,  // OCFS2
+      0x01021997,  // 9P
+      0x65735546,  // FUSE: sshfs, GlusterFS, JuiceFS and others
+  };
+  struct statfs status{};
+  return ::statfs(path.c_str(), &status) == 0 &&
+         std::ranges::count(kMagicNumbers, static_cast<std::uint32_t>(status.f_type)) > 0;
+}
+
+PrivateFolder::PrivateFolder() : PrivateFolder(short_temporary_folder() / "corral-") {}
+
+PrivateFolder::PrivateFolder(const std::filesystem::path& stem) {
+  std::string pattern = stem.string() + "XXXXXX";
   if (::mkdtemp(pattern.data()) == nullptr)
-    throw_errno("cannot make a folder in " + parent.string());
+    throw_errno("cannot make a folder in " + stem.parent_path().string());
   path_ = pattern;
   in_use_ = Fd(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   ::flock(in_use_.get(), LOCK_SH);

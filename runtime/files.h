@@ -35,11 +35,17 @@ void sync_path(const std::filesystem::path& path);
 /// Whether the file system that holds `path` has next to no room left for this user.
 bool disk_is_full(const std::filesystem::path& path);
 
+/// Whether `path` is on a kind of file system that other machines may have mounted too.
+bool is_on_network(const std::filesystem::path& path);
+
 /// A new folder that only this user can enter, removed with all it holds on destruction.
 class PrivateFolder {
  public:
   /// Its path is short enough to hold Unix sockets, whatever TMPDIR is.
   PrivateFolder();
+
+  /// Its path is `stem` and six more letters.
+  explicit PrivateFolder(const std::filesystem::path& stem);
   PrivateFolder(const PrivateFolder&) = delete;
   PrivateFolder& operator=(const PrivateFolder&) = delete;
   ~PrivateFolder();

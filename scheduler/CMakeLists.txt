@@ -3,8 +3,8 @@ corral_layer(scheduler
     checkpoint_ledger.cpp early_failures.cpp plan.cpp plan_attempts.cpp plan_holds.cpp
     plan_spec.cpp stop_rules.cpp time_limits.cpp trial_record.cpp
     placement/allocator.cpp placement/cpu_shares.cpp placement/device_errors.cpp
-    placement/feasibility.cpp
-    placement/grouping.cpp placement/placement.cpp
+    placement/feasibility.cpp placement/grouping.cpp placement/node_stock.cpp
+    placement/placement.cpp
     policy/asha.cpp policy/median.cpp policy/mutation.cpp policy/pbt.cpp policy/policy.cpp
     policy/replay.cpp
     search/domain.cpp search/grid.cpp search/parzen.cpp search/search.cpp search/sobol.cpp

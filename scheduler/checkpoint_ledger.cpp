@@ -42,13 +42,16 @@ std::set<int> CheckpointLedger::mark_stored(CheckpointId id) {
   return holders;
 }
 
-void CheckpointLedger::forget(CheckpointId id) {
+std::set<int> CheckpointLedger::forget(CheckpointId id) {
   const auto holders = holders_.extract(id);
+  if (!holders) return {};
+  if (writing_.erase(id) > 0) decisions_.to_delete.push_back(id);
   for (const int holder : holders.mapped()) {
     std::erase_if(trials_[holder].saves,
                   [&](const SavePoint& save) { return save.checkpoint == id; });
     decisions_.changed_saves.insert(holder);
   }
+  return holders.mapped();
 }
 
 void CheckpointLedger::prune(TrialRecord& trial) {

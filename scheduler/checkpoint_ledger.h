@@ -25,8 +25,8 @@ class CheckpointLedger {
   /// Returns the trials that hold it.
   std::set<int> mark_stored(CheckpointId id);
 
-  /// Takes it from all trials.
-  void forget(CheckpointId id);
+  /// Takes it from all trials, and returns those that held it.
+  std::set<int> forget(CheckpointId id);
 
   /// Drops the saves that the trial no longer needs. It keeps its latest until it has finished, and
   /// the `keep` latest and the best of those on disk.

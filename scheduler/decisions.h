@@ -26,6 +26,7 @@ struct Waiting {
 };
 struct Placed {
   std::vector<int> gpus;
+  std::string node;
 };
 /// All ranks have reported one iteration, and wait for an answer.
 struct Reported {

@@ -15,11 +15,22 @@ int pop_front(std::deque<int>& queue) {
   return first;
 }
 
+std::optional<std::int64_t> count_cpus(const Nodes& nodes) {
+  std::int64_t count = 0;
+  for (const Topology& node : nodes) {
+    if (!node.cpu_capacity) return std::nullopt;
+    count += *node.cpu_capacity;
+  }
+  return count;
+}
+
 }  // namespace
 
-Plan::Plan(PlanSpec spec, Topology node, Records earlier)
+Plan::Plan(PlanSpec spec, const Nodes& nodes, Records earlier)
     : spec_(std::move(spec)),
-      node_(std::move(node)),
+      node_(nodes.at(0)),
+      gpus_(static_cast<std::int64_t>(count_gpus(nodes))),
+      cpus_(count_cpus(nodes)),
       policy_(make_policy(spec_)),
       configs_(make_config_source(spec_)),
       least_request_(std::ranges::min(possible_requests(spec_, node_), {}, &Resources::gpus)),
@@ -88,7 +99,10 @@ Decisions Plan::stored(CheckpointId checkpoint) {
 }
 
 Decisions Plan::lost(CheckpointId checkpoint) {
-  ledger_.forget(checkpoint);
+  for (const int id : ledger_.forget(checkpoint)) {
+    TrialRecord& trial = trials_[id];
+    if (trial.closing_as && trial.current_save() == nullptr) undo_closing(trial);
+  }
   return std::exchange(decisions_, {});
 }
 
@@ -153,6 +167,7 @@ Decisions Plan::abandon() {
 
 StudyState Plan::state() const {
   if (!abandoned_ && (!live_.empty() || ledger_.trials_writing() > 0)) return StudyState::running;
+  if (!winding_up_ && !ready_.empty()) return StudyState::running;
   const bool work_is_left =
       has_unstarted_trials() || !std::ranges::all_of(trials_, &TrialRecord::finished);
   if (work_is_left && winding_up_) return *winding_up_;
@@ -233,7 +248,7 @@ bool Plan::has_room() const {
     gpus += entry.second.resources.gpus;
     cpus += entry.second.resources.cpus.value_or(0);
   }
-  return gpus <= std::ssize(node_.gpus) && (!node_.cpu_capacity || cpus <= *node_.cpu_capacity);
+  return gpus <= gpus_ && cpus <= cpus_.value_or(cpus);
 }
 
 void Plan::request_next() {

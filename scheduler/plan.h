@@ -31,7 +31,7 @@ struct Records {
 /// from its placement to its exit. plan_holds.cpp deals with trials that the policy holds.
 class Plan {
  public:
-  Plan(PlanSpec spec, Topology node, Records earlier = {});
+  Plan(PlanSpec spec, const Nodes& nodes, Records earlier = {});
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
@@ -49,7 +49,7 @@ class Plan {
   /// A checkpoint has reached the disk.
   Decisions stored(CheckpointId checkpoint);
 
-  /// A checkpoint cannot be read.
+  /// A checkpoint cannot be read, or its node was lost before it reached the disk.
   Decisions lost(CheckpointId checkpoint);
 
   /// Takes a trial that is to start or restore back to its latest save, in case a later one is
@@ -130,6 +130,7 @@ class Plan {
   void rewind(TrialRecord& trial);
   void fail(TrialRecord& trial, const Failure& failure);
   void close(TrialRecord& trial, TrialState state);
+  void undo_closing(TrialRecord& trial);
   void finish(TrialRecord& trial, TrialState state);
 
   static void park(TrialRecord& trial, Attempt& attempt);
@@ -153,7 +154,9 @@ class Plan {
   bool someone_waits() const;
 
   PlanSpec spec_;
-  Topology node_;
+  Topology node_;                     ///< Any one of them.
+  std::int64_t gpus_;                 ///< Of all nodes,
+  std::optional<std::int64_t> cpus_;  ///< if that is known.
   std::unique_ptr<Policy> policy_;
   ConfigSource configs_;
   Resources least_request_;

@@ -27,6 +27,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Placed& pla
   trial.state = TrialState::running;
   trial.attempts = attempt.number;
   trial.gpus = placed.gpus;
+  trial.node = placed.node;
   decisions_.placed = trial.id;
   trial.waiting_for.clear();
   attempt.persisted_at = now_;
@@ -239,7 +240,7 @@ void Plan::rewind(TrialRecord& trial) {
 
 void Plan::fail(TrialRecord& trial, const Failure& failure) {
   using Kind = Failure::Kind;
-  if (failure.kind != Kind::hardware) ++trial.failures;
+  if (failure.costs_a_retry()) ++trial.failures;
   ledger_.persist(trial);
   trial.failure = failure;
   if (failure.kind >= Kind::final || trial.failures > spec_.max_failures) {
@@ -262,6 +263,25 @@ void Plan::close(TrialRecord& trial, TrialState state) {
     trial.closing_as = state;
     tell_searcher(trial);
   }
+}
+
+/// The last checkpoint of a closing trial will never be safe. One that has completed is owed its
+/// final state, so it trains that stretch again.
+void Plan::undo_closing(TrialRecord& trial) {
+  if (std::exchange(trial.closing_as, std::nullopt) == TrialState::stopped) {
+    finish(trial, TrialState::stopped);
+    return;
+  }
+  if (const auto live = live_.find(trial.id); live != live_.end()) {
+    live->second.leaving_as = TrialState::paused;
+    live->second.woken = true;
+  } else {
+    rewind(trial);
+    trial.waiting_for = kTurnReason;
+    ready_.push_back(trial.id);
+  }
+  tell_searcher(trial);
+  decisions_.changed_trials.insert(trial.id);
 }
 
 void Plan::finish(TrialRecord& trial, TrialState state) {

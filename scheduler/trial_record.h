@@ -80,12 +80,15 @@ struct Failure {
   enum class Kind : std::uint8_t {
     ordinary,       ///< Costs one of the trial's retries.
     hardware,       ///< The GPU's fault: the trial runs again for free.
+    node_lost,      ///< Likewise.
     final,          ///< Another try could not help.
     out_of_memory,  ///< Nor here, and the config is to blame.
   };
 
   std::string message;
   Kind kind = Kind::ordinary;
+
+  bool costs_a_retry() const { return kind != Kind::hardware && kind != Kind::node_lost; }
 };
 
 /// All that is known about one trial.
@@ -96,6 +99,7 @@ struct TrialRecord : Standing {
   int failures = 0;  ///< Those that counted against `max_failures`.
   Seconds run_time{};
   std::vector<int> gpus;
+  std::string node;
   std::string waiting_for;  ///< Follows "it", as in "needs 2 GPUs, and 1 of 8 is free".
   std::optional<Failure> failure;
   double cleared = 0;  ///< The furthest step at which it was let go on. A restore leaves this.

@@ -15,7 +15,8 @@ configure_file(assets.cpp.in assets.cpp @ONLY)
 
 corral_layer(study
   SOURCES
-    doctor.cpp dry_run.cpp json.cpp python_program.cpp study.cpp validation.cpp warnings.cpp
+    doctor.cpp dry_run.cpp folder_claim.cpp json.cpp python_program.cpp study.cpp validation.cpp
+    warnings.cpp
     cli/command_line.cpp cli/commands.cpp cli/file_commands.cpp cli/live_commands.cpp
     command/command_host.cpp command/command_process.cpp command/invocation.cpp
     command/placeholders.cpp command/port.cpp command/report_reader.cpp

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/actors/cluster_state.h"
 #include "corral/actors/head/gpu_watch.h"
 #include "corral/runtime/text.h"
 #include "corral/scheduler/plan.h"
@@ -29,7 +30,9 @@ PlannedTrial describe(const TrialRecord& trial, const Placement& placement) {
                        placement.link,
                        {numa.begin(), numa.end()},
                        {},
-                       placement.environment};
+                       placement.environment,
+                       {},
+                       placement.node};
   for (const RankPlacement& rank : placement.ranks)
     planned.ranks.push_back({rank.ordinal, rank.cpus, rank.threads});
   return planned;
@@ -41,23 +44,53 @@ void add_new(const std::vector<std::string>& warnings, DryRun& result) {
   }
 }
 
-/// Joins a Plan to an Allocator, as a run does, and stops at the first trial that has to wait.
-DryRun place(PlanSpec spec, const Topology& node, const ClusterOptions& options) {
-  constexpr std::size_t kMostListed = 1024;  // A file may not say how many CPUs there are.
-  check_fit(spec, node);
-  DryRun result{.simulated = node.simulated, .warnings = warnings_about(spec, node)};
-  Allocator allocator(node, current_environment());
+Nodes copies_of(const Topology& node, int count) {
+  constexpr int kMostNodes = 1024;
+  if (count < 1 || count > kMostNodes)
+    throw InvalidInput(fmt::format("nodes must be from 1 to {}, and is {}", kMostNodes, count));
+  Nodes nodes(count, node);
+  for (int i = 0; i < count; ++i) nodes[i].name = fmt::format("n{}", i + 1);
+  if (node.simulated) return nodes;
+  for (Topology& copy : nodes)
+    copy.notes.emplace_back("each node is taken to be like this machine; --topology plays another");
+  return nodes;
+}
+
+Nodes nodes_for(const ClusterOptions& options, std::optional<int> count) {
+  if (count) return copies_of(topology_for(options), *count);
+  const auto allocation = cluster_on_allocation(options, [] { return std::filesystem::path(); });
+  return allocation ? ClusterState::of(*allocation).nodes : Nodes{topology_for(options)};
+}
+
+void skip_busy_gpus(NodeStock& stock, const ClusterOptions& options, DryRun& result) {
+  const Topology& node = stock.node();
   for (const auto& [uuid, reason] : busy_gpus(node, options.busy_above_bytes)) {
-    allocator.set_busy(uuid, reason);
+    stock.set_busy(uuid, reason);
     result.warnings.push_back(fmt::format("GPU {} {}; it is skipped until it is free",
                                           std::ranges::find(node.gpus, uuid, &Gpu::uuid)->name(),
                                           reason));
   }
+}
+
+void add_idle_gpus(const NodeStock& stock, DryRun& result) {
+  const std::vector<int> idle = numbers_of(stock.idle_gpus());
+  result.idle_gpus.insert(result.idle_gpus.end(), idle.begin(), idle.end());
+  if (!stock.node().name.empty()) result.nodes.push_back({stock.node().name, idle});
+}
+
+/// Joins a Plan to an Allocator, as a run does, and stops at the first trial that has to wait.
+DryRun place(PlanSpec spec, const Nodes& nodes, const ClusterOptions& options) {
+  // A file may not say how many CPUs there are.
+  const std::size_t most_listed = std::max<std::size_t>(count_gpus(nodes) + 1, 1024);
+  check_fit(spec, nodes);
+  DryRun result{.simulated = nodes[0].simulated, .warnings = warnings_about(spec, nodes)};
+  Allocator allocator(nodes, current_environment());
+  if (!is_allocation(nodes)) skip_busy_gpus(allocator.stock(0), options, result);
 
   spec.always_asks = true;  // To learn what the next trial would wait for.
-  Plan plan(spec, node);
+  Plan plan(spec, nodes);
   for (Decisions next = plan.begin();
-       !next.actions.empty() && result.placements.size() < kMostListed;) {
+       !next.actions.empty() && result.placements.size() < most_listed;) {
     const AttemptId attempt = next.actions[0].attempt;
     allocator.submit(attempt.trial, plan.request_of(attempt.trial));
     const auto outcome = std::move(allocator.decide().at(0).outcome);
@@ -68,22 +101,23 @@ DryRun place(PlanSpec spec, const Topology& node, const ClusterOptions& options)
     const Placement& placement = std::get<Lease>(outcome).placement();
     result.placements.push_back(describe(plan.trials()[attempt.trial], placement));
     add_new(placement.warnings, result);
-    next = plan.on(attempt, event::Placed{numbers_of(placement.gpus)}, Seconds());
+    next = plan.on(attempt, event::Placed{numbers_of(placement.gpus), placement.node}, Seconds());
   }
   if (result.waiting_for.empty() && std::ssize(result.placements) < spec.trials &&
       spec.max_concurrent == std::ssize(result.placements)) {
     result.waiting_for =
         fmt::format("needs one of the {} places that max_concurrent allows", *spec.max_concurrent);
   }
-  result.idle_gpus = numbers_of(allocator.idle_gpus());
+  for (std::size_t node = 0; node < nodes.size(); ++node)
+    add_idle_gpus(allocator.stock(node), result);
   return result;
 }
 
 }  // namespace
 
-DryRun dry_run(const Study& study, const ClusterOptions& options) {
+DryRun dry_run(const Study& study, const ClusterOptions& options, std::optional<int> nodes) {
   const PlanSpec spec = validated_spec(study);
-  DryRun result = place(spec, topology_for(options), options);
+  DryRun result = place(spec, nodes_for(options, nodes), options);
   for (PlannedTrial& planned : result.placements) {
     const Placeholders values(planned.config, planned.trial, "{trial_dir}");
     for (const auto& [name, value] : values.fill(study.env)) planned.env[name] = value;
@@ -105,13 +139,14 @@ DryRun dry_run(const Study& study, const ClusterOptions& options) {
   return result;
 }
 
-DryRun dry_run(const Resources& request, const ClusterOptions& options, std::optional<int> trials) {
+DryRun dry_run(const Resources& request, const ClusterOptions& options, std::optional<int> trials,
+               std::optional<int> nodes) {
   const Study study{.trainable = "none",
                     .metric = "none",
                     .trials = trials.value_or(kMaxTrials),
                     .resources = request};
   const PlanSpec spec = validated_spec(study);
-  DryRun result = place(spec, topology_for(options), options);
+  DryRun result = place(spec, nodes_for(options, nodes), options);
   if (!trials && !result.placements.empty()) result.waiting_for.clear();
   return result;
 }

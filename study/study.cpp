@@ -1,17 +1,17 @@
 #include "corral/study/study.h"
 
 #include <algorithm>
-#include <cctype>
-#include <ctime>
 
 #include <fmt/core.h>
 
 #include "corral/actors/cluster_state.h"
+#include "corral/actors/head/agents.h"
 #include "corral/runtime/files.h"
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
 #include "corral/study/file/algorithm_settings.h"
 #include "corral/study/file/study_file.h"
+#include "corral/study/folder_claim.h"
 #include "corral/study/run/interrupt.h"
 #include "corral/study/run/runner.h"
 #include "corral/study/store/reading.h"
@@ -24,27 +24,36 @@ namespace {
 using namespace detail;
 namespace fs = std::filesystem;
 
-/// A study's name is the user's text, so only its plain characters reach the path.
-fs::path new_default_folder(std::string name) {
-  constexpr std::size_t kLongestName = 64;
-  name.resize(std::min(name.size(), kLongestName));
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  ::localtime_r(&now, &local);
-  const std::string stem =
-      fmt::format("corral-runs/{}-{}{:02}{:02}-{:02}{:02}{:02}", name, local.tm_year + 1900,
-                  local.tm_mon + 1, local.tm_mday, local.tm_hour, local.tm_min, local.tm_sec);
-  std::string folder = stem;
-  // Making it is what claims it. The store explains any other failure.
-  std::error_code error;
-  for (int copy = 2; !fs::create_directories(folder, error) && !error; ++copy)
-    folder = fmt::format("{}-{}", stem, copy);
-  return folder;
+const Nodes& nodes_of(const Cluster& cluster) { return ClusterState::of(cluster).nodes; }
+
+/// All of the Slurm allocation, whose nodes must share `folder`; or else this machine.
+Cluster cluster_for(const ClusterOptions& options, const fs::path& folder) {
+  const auto allocation = cluster_on_allocation(options, [&] { return made_folder(folder); });
+  return allocation ? *allocation : Cluster(options);
 }
 
-const Topology& node_of(const Cluster& cluster) { return ClusterState::of(cluster).topology; }
+Algorithms algorithms_of(const Study& study) {
+  Algorithms own;
+  if (const auto* custom = std::get_if<Custom<Searcher>>(&study.search))
+    own.searchers[custom->name] = custom->make;
+  if (const auto* custom = std::get_if<Custom<Policy>>(&study.policy))
+    own.policies[custom->name] = custom->make;
+  return own;
+}
+
+/// A requeued job is nobody's decision to change the study, so it keeps the stored settings.
+StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options) {
+  ResumeOptions how{
+      .cluster = options.cluster, .quiet = options.quiet, .registered = algorithms_of(study)};
+  if (folder.content() == FolderClaim::Content::this_study) {
+    how.study = study;
+  } else if (!options.quiet) {
+    fmt::print(stderr,
+               "warning: the study has changed since this job began it, and goes on as it is "
+               "stored; 'corral resume --study' applies changes\n");
+  }
+  return resume(folder.path(), how);
+}
 
 Study changed_study(const Study& stored, const ResumeOptions& options, std::size_t trials_made) {
   Study study =
@@ -116,13 +125,13 @@ struct Launch {
 
 void drive(Store& store, Launch launch) {
   const Interrupt interrupt;
-  const Topology& node = node_of(launch.cluster);
+  const Nodes& nodes = nodes_of(launch.cluster);
   bool resumable = !launch.earlier.trials.empty();
   try {
-    Plan plan(launch.spec, node, std::move(launch.earlier));
-    store.begin(launch.setup, node, plan.trials());
+    Plan plan(launch.spec, nodes, std::move(launch.earlier));
+    store.begin(launch.setup, nodes, plan.trials());
     resumable = true;
-    Progress progress(launch.setup.study, plan, node, store.folder(), launch.quiet);
+    Progress progress(launch.setup.study, plan, nodes, store.folder(), launch.quiet);
     Runner(launch.setup.study, plan, launch.cluster, store, progress).run(launch.retry_failed);
     progress.ended();
   } catch (const InvalidInput&) {
@@ -136,11 +145,12 @@ void drive(Store& store, Launch launch) {
 
 StudyResult run(const Study& study, const RunOptions& options) {
   const PlanSpec spec = validated_spec(study);
-  const Cluster cluster(options.cluster);
-  check_fit(spec, node_of(cluster));
+  const FolderClaim folder(study, options.out);
+  if (folder.content() != FolderClaim::Content::other) return carry_on(folder, study, options);
+  const Cluster cluster = cluster_for(options.cluster, folder.path());
+  check_fit(spec, nodes_of(cluster));
   check_trial_code(study, cluster);
-  Store store(options.out.empty() ? new_default_folder(study.name) : options.out,
-              Store::Opening::create);
+  Store store(folder.path(), Store::Opening::create);
   const Setup setup{study, options.cluster, this_program()[0]};
   drive(store, {.setup = setup, .spec = spec, .cluster = cluster, .quiet = options.quiet});
   return read_result(store.folder());
@@ -154,8 +164,9 @@ StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
               merged(stored.cluster, options.cluster), stored.driver};
   follow_grid(stored.study, setup.study, records.trials);
   const PlanSpec spec = validated_spec(setup.study);
-  const Cluster cluster(setup.cluster);
-  check_fit(spec, node_of(cluster));
+  Agents::remove_transit(folder);
+  const Cluster cluster = cluster_for(setup.cluster, folder);
+  check_fit(spec, nodes_of(cluster));
   for (TrialRecord& trial : records.trials) {
     const bool retried = options.retry_failed && trial.state == TrialState::failed;
     if (trial.finished() && !retried) continue;
@@ -164,7 +175,7 @@ StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
                config_stream(spec.seed, trial.id));
     // Only the policy that holds a trial would wake it.
     trial.held = trial.held && settings_of(spec.policy) == settings_of(stored.study.policy);
-    check_fit(spec, node_of(cluster), trial);
+    check_fit(spec, nodes_of(cluster), trial);
   }
   find_trial_code(setup, cluster);
   drive(store, {setup, spec, cluster, std::move(records), options.retry_failed, options.quiet});

@@ -61,6 +61,7 @@ struct TrialResult {
   std::optional<std::string> error;
   bool out_of_memory = false;     ///< Whether `error` is a lack of GPU memory.
   std::optional<double> score{};  ///< The value that it is judged by, if that is finite.
+  std::string node{};  ///< Slurm's name for the node that has `gpus`. Empty outside Slurm.
 };
 
 struct BestTrial {
@@ -77,7 +78,7 @@ struct BestTrial {
 struct GpuTime {
   double in_steps = 0;   ///< From a trial's being let go on until its next report.
   double held = 0;       ///< By trials, with their starts, saves and ends.
-  double available = 0;  ///< On the node, while the study ran.
+  double available = 0;  ///< On all its nodes, while the study ran.
 };
 
 struct StudyResult {
@@ -95,7 +96,7 @@ struct StudyResult {
 };
 
 struct RunOptions {
-  /// The study's folder. By default, corral-runs/NAME-DATE-TIME.
+  /// The study's folder. By default, corral-runs/NAME-DATE-TIME, or NAME-job-ID under Slurm.
   std::filesystem::path out{};
   ClusterOptions cluster{};
 
@@ -105,6 +106,9 @@ struct RunOptions {
 
 /// Runs the study to its end, or until SIGINT or SIGTERM. Failed trials are in the result. Throws
 /// InvalidInput or Infeasible, before anything is written, if the study cannot run.
+///
+/// In a Slurm allocation it uses all of the nodes, stops at Slurm's warning too, and carries on
+/// what an earlier run of the job has left in the folder.
 StudyResult run(const Study& study, const RunOptions& options = {});
 
 struct ResumeOptions {

@@ -134,19 +134,19 @@ PlanSpec validated_spec(const Study& study) {
   return spec;
 }
 
-void check_fit(const PlanSpec& spec, const Topology& node) {
-  const Allocator allocator(node);
+void check_fit(const PlanSpec& spec, const Nodes& nodes) {
+  const Allocator allocator(nodes);
   try {
-    for (const Resources& request : possible_requests(spec, node)) allocator.check(request);
+    for (const Resources& request : possible_requests(spec, nodes[0])) allocator.check(request);
   } catch (const Infeasible& error) {
     throw Infeasible(fmt::format("a trial {}", error.what()));
   }
 }
 
-void check_fit(const PlanSpec& spec, const Topology& node, const TrialRecord& trial) {
+void check_fit(const PlanSpec& spec, const Nodes& nodes, const TrialRecord& trial) {
   if (spec.gpus_parameter.empty()) return;
   try {
-    Allocator(node).check(request_for(spec, node, trial.config));
+    Allocator(nodes).check(request_for(spec, nodes[0], trial.config));
   } catch (const Infeasible& error) {
     throw Infeasible(fmt::format("trial {} {}", trial.id, error.what()));
   }

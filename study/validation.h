@@ -13,11 +13,11 @@ inline constexpr int kMaxTrials = 1'000'000;
 /// The one check of a study's values, whether it came from a file or from code. Throws InvalidKey.
 PlanSpec validated_spec(const Study& study);
 
-/// Throws Infeasible unless every trial that the study could make would fit on the idle node.
-void check_fit(const PlanSpec& spec, const Topology& node);
+/// Throws Infeasible unless every trial that the study could make would fit on an idle node.
+void check_fit(const PlanSpec& spec, const Nodes& nodes);
 
 /// The same for a trial that an earlier run made.
-void check_fit(const PlanSpec& spec, const Topology& node, const TrialRecord& trial);
+void check_fit(const PlanSpec& spec, const Nodes& nodes, const TrialRecord& trial);
 
 /// Throws InvalidKey unless the command can be run, or the program, which it starts for a moment,
 /// has the trainable.

@@ -1,9 +1,12 @@
 #include "corral/study/warnings.h"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/core.h>
 
+#include "corral/runtime/environment.h"
+#include "corral/runtime/process/job.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
@@ -36,18 +39,7 @@ void warn_of_space(const PlanSpec& spec, std::vector<std::string>& warnings) {
   }
 }
 
-}  // namespace
-
-std::optional<std::string> dev_shm_warning(const Topology& node) {
-  // What is in use comes off the free space, so a mount of just the advised size must pass.
-  if (!node.dev_shm_bytes || *node.dev_shm_bytes >= kLeastDevShmBytes / 2) return std::nullopt;
-  return fmt::format(
-      "/dev/shm has {} free, and NCCL fails to start when it runs short; give it {} or more "
-      "(for Docker, --shm-size=1g)",
-      format_bytes(*node.dev_shm_bytes), format_bytes(kLeastDevShmBytes));
-}
-
-std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& node) {
+std::vector<std::string> warnings_about_one(const PlanSpec& spec, const Topology& node) {
   const std::vector<Resources> requests = possible_requests(spec, node);
   const int most_gpus = std::ranges::max(requests, {}, &Resources::gpus).gpus;
   std::vector<std::string> warnings;
@@ -62,6 +54,45 @@ std::vector<std::string> warnings_about(const PlanSpec& spec, const Topology& no
     warnings.emplace_back("the node's memory is not known, so memory was not checked");
   if (spec.resources.cpus && !node.cpu_capacity)
     warnings.emplace_back("the node's number of CPUs is not known, so cpus was not checked");
+  return warnings;
+}
+
+/// Each once, with the nodes that it is about unless those are all.
+std::vector<std::string> warnings_about_each(const PlanSpec& spec, const Nodes& nodes) {
+  std::vector<std::string> warnings;
+  std::map<std::string, std::vector<std::string>> names;
+  for (const Topology& node : nodes) {
+    for (const std::string& warning : warnings_about_one(spec, node)) {
+      if (!names.contains(warning)) warnings.push_back(warning);
+      names[warning].push_back(node.name);
+    }
+  }
+  for (std::string& warning : warnings) {
+    if (names.at(warning).size() < nodes.size())
+      warning = fmt::format("on {}: {}", join(names.at(warning)), warning);
+  }
+  return warnings;
+}
+
+}  // namespace
+
+std::optional<std::string> dev_shm_warning(const Topology& node) {
+  // What is in use comes off the free space, so a mount of just the advised size must pass.
+  if (!node.dev_shm_bytes || *node.dev_shm_bytes >= kLeastDevShmBytes / 2) return std::nullopt;
+  return fmt::format(
+      "/dev/shm has {} free, and NCCL fails to start when it runs short; give it {} or more "
+      "(for Docker, --shm-size=1g)",
+      format_bytes(*node.dev_shm_bytes), format_bytes(kLeastDevShmBytes));
+}
+
+std::vector<std::string> warnings_about(const PlanSpec& spec, const Nodes& nodes) {
+  std::vector<std::string> warnings = warnings_about_each(spec, nodes);
+  const int allocated = parse_number<int>(get_env("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
+  if (current_job() && allocated > 1 && !is_allocation(nodes)) {
+    warnings.push_back(fmt::format(
+        "srun has started corral, which keeps it to this node; start it without srun to use all {}",
+        allocated));
+  }
   if (std::holds_alternative<Pbt>(spec.policy) && spec.trials < 2)
     warnings.emplace_back("PBT needs two trials or more to clone any");
   warn_of_space(spec, warnings);

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/actors/rank.h"
 #include "corral/actors/this_actor.h"
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
@@ -81,9 +82,11 @@ bool Attempt::stop_requested() {
 }
 
 Ref Attempt::shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack) {
-  Ref value = desk_.call<&TrialDesk::ask_shared>(name, spec_.trial).get();
+  // Each node loads its own, which is then in its memory and is not lost with another.
+  const std::string key = current_rank().placement.node + "/" + name;
+  Ref value = desk_.call<&TrialDesk::ask_shared>(key, spec_.trial).get();
   if (value) return value;
-  const auto give = [&] { desk_.call<&TrialDesk::give_shared>(name, spec_.trial, value).get(); };
+  const auto give = [&] { desk_.call<&TrialDesk::give_shared>(key, spec_.trial, value).get(); };
   try {
     value = pack(Access::ref_of(desk_)->endpoint());
   } catch (...) {
@@ -169,7 +172,11 @@ void Attempt::restore(StartingPoint start) {
 void Attempt::open_starting_point() {
   collective().set_reports(iteration_ = spec_.start.iteration);
   const CheckpointParts state = std::exchange(spec_.start.state, {});
-  if (!state.empty()) restored_ = RawCheckpoint::open(state, collective().rank());
+  try {
+    if (!state.empty()) restored_ = RawCheckpoint::open(state, collective().rank());
+  } catch (const ObjectLost& error) {
+    throw Error(fmt::format("{}{}", kCheckpointLost, error.what()));
+  }
 }
 
 /// The trainable has swallowed the last Unwind. One that always does can only be ended by force.

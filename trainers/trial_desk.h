@@ -16,6 +16,9 @@
 
 namespace corral::detail {
 
+/// In a rank's failure, this says that its starting point went with another node.
+inline constexpr std::string_view kCheckpointLost = "its checkpoint is gone, as ";
+
 /// Where a trainable begins, at the start of an attempt or after a restore.
 struct StartingPoint {
   Config config;

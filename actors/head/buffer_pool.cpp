@@ -1,12 +1,16 @@
 #include "corral/actors/head/buffer_pool.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include <fmt/core.h>
 
 #include "corral/runtime/error.h"
+#include "corral/runtime/files.h"
 #include "corral/runtime/shared_memory.h"
 #include "corral/runtime/text.h"
+#include "corral/scheduler/topology/cgroup.h"
 
 namespace corral::detail {
 namespace {
@@ -16,11 +20,23 @@ constexpr std::size_t kMostSpares = 32;
 
 }  // namespace
 
+std::uint64_t BufferPool::cap_for(std::optional<std::uint64_t> cap_bytes) {
+  const auto physical =
+      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
+  return cap_bytes.value_or(
+      std::min(physical, read_cgroup_limits().memory_bytes.value_or(physical)) / 2);
+}
+
+BufferPool::BufferPool(EventLoop& loop, std::optional<std::uint64_t> cap_bytes)
+    : loop_(loop), cap_bytes_(cap_for(cap_bytes)) {
+  drop_idle_spares();
+}
+
 BufferPool::~BufferPool() {
   while (!spares_.empty()) drop_oldest_spare();
 }
 
-const BufferPool::Buffer& BufferPool::allocate(RefId id, std::uint64_t size_bytes) {
+void BufferPool::allocate(RefId id, std::uint64_t size_bytes) {
   const std::uint64_t capacity_bytes = (size_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
   if (std::max(size_bytes, capacity_bytes) > cap_bytes_ - used_bytes_) {
     throw Error(fmt::format(
@@ -43,8 +59,10 @@ const BufferPool::Buffer& BufferPool::allocate(RefId id, std::uint64_t size_byte
   }
   used_bytes_ += capacity_bytes;
   while (used_bytes_ + spare_bytes_ > cap_bytes_) drop_oldest_spare();
-  return used_[id] = std::move(buffer);
+  used_[id] = std::move(buffer);
 }
+
+Fd BufferPool::descriptor_of(RefId id) const { return at(id).memory.duplicate(); }
 
 const BufferPool::Buffer& BufferPool::at(RefId id) const {
   const auto found = used_.find(id);
@@ -61,8 +79,34 @@ void BufferPool::free(RefId id) {
   if (spares_.size() > kMostSpares) drop_oldest_spare();
 }
 
-void BufferPool::drop_spares_older_than(TimePoint moment) {
-  while (!spares_.empty() && spares_.front().freed_at < moment) drop_oldest_spare();
+void BufferPool::write_out(RefId id, const std::filesystem::path& file,
+                           const Background::Then& then) {
+  std::shared_ptr<Mapping> mapping;
+  try {
+    mapping =
+        std::make_shared<Mapping>(at(id).memory, at(id).size_bytes, Mapping::Access::copy_on_write);
+  } catch (const Error& error) {
+    then(error.what());
+    return;
+  }
+  // Only the kernel reads the mapping, so a buffer that is freed meanwhile gives no SIGBUS.
+  background().run([mapping, file] { write_synced(file, mapping->bytes()); }, then);
+}
+
+void BufferPool::remove_copy(const std::filesystem::path& file) {
+  background().run([file] { std::filesystem::remove(file); });
+}
+
+Background& BufferPool::background() {
+  if (!background_) background_ = std::make_unique<Background>(loop_);
+  return *background_;
+}
+
+void BufferPool::drop_idle_spares() {
+  constexpr std::chrono::seconds kSpareLifetime{5};
+  while (!spares_.empty() && spares_.front().freed_at < Clock::now() - kSpareLifetime)
+    drop_oldest_spare();
+  loop_.after(Seconds(1), [this] { drop_idle_spares(); });
 }
 
 void BufferPool::drop_oldest_spare() {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "corral/actors/protocol.h"
+#include "corral/runtime/background.h"
 #include "corral/runtime/fd.h"
 
 namespace corral::detail {
@@ -13,42 +14,50 @@ namespace corral::detail {
 /// few seconds and reused, because faulting in fresh pages costs several times the copy itself.
 class BufferPool {
  public:
-  struct Buffer {
-    Fd memory;
-    std::uint64_t size_bytes = 0;
-    std::uint64_t capacity_bytes = 0;
-  };
+  /// Without a cap of the user's, half of this machine's memory.
+  static std::uint64_t cap_for(std::optional<std::uint64_t> cap_bytes);
 
-  explicit BufferPool(std::uint64_t cap_bytes) : cap_bytes_(cap_bytes) {}
+  BufferPool(EventLoop& loop, std::optional<std::uint64_t> cap_bytes);
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
   /// Throws Error if the buffers in use would exceed the cap.
-  const Buffer& allocate(RefId id, std::uint64_t size_bytes);
+  void allocate(RefId id, std::uint64_t size_bytes);
 
   /// Throws Error if there is no such buffer.
-  const Buffer& at(RefId id) const;
+  Fd descriptor_of(RefId id) const;
 
   /// Does nothing if there is no such buffer.
   void free(RefId id);
 
-  /// Returns to the system the spare buffers that were freed before `moment`.
-  void drop_spares_older_than(TimePoint moment);
+  /// Copies a buffer to a file, and removes such a copy, without holding the loop up.
+  void write_out(RefId id, const std::filesystem::path& file, const Background::Then& then);
+  void remove_copy(const std::filesystem::path& file);
 
  private:
+  struct Buffer {
+    Fd memory;
+    std::uint64_t size_bytes = 0;
+    std::uint64_t capacity_bytes = 0;
+  };
   struct Spare {
     Buffer buffer;
     TimePoint freed_at;
   };
 
+  const Buffer& at(RefId id) const;
+  Background& background();
+  void drop_idle_spares();
   void drop_oldest_spare();
 
+  EventLoop& loop_;
   std::uint64_t cap_bytes_;
   std::uint64_t used_bytes_ = 0;
   std::uint64_t spare_bytes_ = 0;
   std::unordered_map<RefId, Buffer> used_;
   std::deque<Spare> spares_;
+  std::unique_ptr<Background> background_;
 };
 
 }  // namespace corral::detail

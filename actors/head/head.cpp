@@ -1,55 +1,56 @@
 #include "corral/actors/head/head.h"
 
-#include <sys/resource.h>
+#include <fmt/core.h>
 
+#include "corral/actors/errors.h"
 #include "corral/runtime/overloaded.h"
 #include "corral/runtime/wire/codec.h"
 
 namespace corral::detail {
 namespace {
 
-constexpr std::chrono::seconds kSpareLifetime{5};
-
-/// Each object and each rank takes a descriptor, and the usual soft limit is 1,024.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-answer::Refused refusal_for_current_exception() {
-  using Kind = answer::Refused::Kind;
-  try {
-    throw;
-  } catch (const InvalidInput& error) {
-    return {Kind::invalid_input, error.what()};
-  } catch (const Infeasible& error) {
-    return {Kind::infeasible, error.what()};
-  } catch (const std::exception& error) {
-    return {Kind::error, error.what()};
-  }
+std::unique_ptr<Agents> start_agents(EventLoop& loop, const HeadOptions& options) {
+  raise_descriptor_limit();
+  const auto* wanted = std::get_if<AgentOptions>(&options.nodes);
+  return wanted == nullptr ? nullptr : std::make_unique<Agents>(loop, *wanted);
 }
 
 }  // namespace
 
-Head::Head(const Topology& topology, const HeadOptions& options)
-    : listener_(socket_path()),
+Head::Head(const HeadOptions& options)
+    : agents_(start_agents(loop_, options)),
+      sites_(agents_ ? agents_->sites()
+                     : std::vector{site_here(std::get<Topology>(options.nodes), folder())}),
+      listener_(socket_path()),
       accepting_(loop_, listener_.fd().get(), [this] { accept(); }),
-      buffers_(options.store_bytes),
       refs_([this](RefId ref) {
         buffers_.free(ref);
         supervisor_.on_unheld(ref);
       }),
-      supervisor_(loop_, topology, options.busy_bytes, folder(), refs_,
-                  [this](PeerId peer, const Notice& notice) { send(peer, notice); }) {
+      buffers_(loop_, options.store_bytes, refs_, agents_.get(),
+               [this](PeerId peer, const Answer& answer, std::vector<Fd> fds) {
+                 send(peer, answer, std::move(fds));
+               }),
+      supervisor_(loop_, sites_, refs_,
+                  {.notify = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
+                   .order =
+                       [this](std::size_t node, const NodeOrder& order) {
+                         agents_ ? agents_->send(node, order) : own_node_->obey(order);
+                       }}) {
+  if (agents_) {
+    agents_->start(
+        {[this](std::size_t node, const FromAgent& message) { on_agent(node, message); },
+         [this](std::size_t node, const std::string& cause) { on_node_lost(node, cause); }});
+  } else {
+    own_node_ =
+        std::make_unique<Node>(loop_, sites_[0], options.busy_bytes,
+                               [this](const NodeEvent& event) { supervisor_.on(0, event); });
+  }
   folder_.remove_abandoned();
-  raise_descriptor_limit();
   awaiting_stop_.emplace(loop_, stop_signal_.second.fd().get(), [this] {
     awaiting_stop_.reset();
     supervisor_.shut_down();
   });
-  drop_idle_spares();
   thread_ = std::thread([this] {
     while (!supervisor_.done()) loop_.run_once();
   });
@@ -60,39 +61,45 @@ Head::~Head() {
   thread_.join();
 }
 
+AllocationNews Head::news() const {
+  const std::scoped_lock lock(news_mutex_);
+  return news_;
+}
+
 void Head::accept() {
   std::optional<Channel> channel = listener_.accept();
   if (!channel) return;
   const PeerId peer = ++last_peer_;
-  peers_[peer] = std::make_unique<Connection>(
-      loop_, std::move(*channel),
-      [this, peer](const std::optional<Packet>& packet) { on_packet(peer, packet); });
+  peers_[peer] = std::make_unique<Connection>(loop_, std::move(*channel),
+                                              [this, peer](const std::optional<Packet>& packet) {
+                                                on_request(peer, packet ? &packet->bytes : nullptr);
+                                              });
 }
 
-void Head::on_packet(PeerId peer, const std::optional<Packet>& packet) {
+/// `bytes` is null if the peer has left.
+void Head::on_request(PeerId peer, const std::string* bytes) {
   std::optional<Request> request;
   try {
-    if (packet) request = decode<Request>(packet->bytes);
+    if (bytes != nullptr) request = decode<Request>(*bytes);
   } catch (const DecodeError&) {
     request.reset();  // Its sender is cut off, as if it had left.
   }
   if (!request) {
-    peers_.erase(peer);
-    supervisor_.on_peer_left(peer);
-    refs_.release_all(peer);
+    drop(peer);
     return;
   }
+  std::optional<AnswerBody> body;
   try {
-    std::vector<Fd> fds;
-    AnswerBody body = serve(peer, request->body, fds);
-    if (request->ticket != 0) send(peer, Answer{request->ticket, std::move(body)}, std::move(fds));
+    body = serve(peer, *request);
   } catch (const std::exception&) {
-    if (request->ticket != 0) send(peer, Answer{request->ticket, refusal_for_current_exception()});
+    body = refusal_for_current_exception();
   }
+  if (body && request->ticket != 0) send(peer, Answer{request->ticket, std::move(*body)});
 }
 
-AnswerBody Head::serve(PeerId peer, const RequestBody& body, std::vector<Fd>& fds) {
-  AnswerBody reply = answer::Done{};
+/// Nothing if the answer is left to `buffers_`.
+std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
+  std::optional<AnswerBody> reply = answer::Done{};
   std::visit(Overloaded{
                  [&](const request::Join& join) {
                    reply = join.launch == 0 ? answer::Joined{.peer = peer}
@@ -109,14 +116,13 @@ AnswerBody Head::serve(PeerId peer, const RequestBody& body, std::vector<Fd>& fd
                  [&](const request::End& end) { supervisor_.end(end); },
                  [&](const request::BlameGpu& blame) { supervisor_.blame_gpu(blame); },
                  [&](const request::Allocate& wanted) {
-                   reply = answer::Created{allocate(peer, wanted.size_bytes, fds)};
+                   reply.reset();
+                   buffers_.allocate({peer, request.ticket}, wanted.size_bytes);
                  },
                  [&](const request::Seal& seal) { refs_.set_children(seal.buffer, seal.children); },
                  [&](const request::Open& open) {
-                   const BufferPool::Buffer& buffer = buffers_.at(open.buffer);
-                   fds.push_back(buffer.memory.duplicate());
-                   refs_.retain(peer, refs_.children_of(open.buffer));
-                   reply = answer::Opened{buffer.size_bytes, refs_.children_of(open.buffer)};
+                   reply.reset();
+                   buffers_.open({peer, request.ticket}, open.buffer);
                  },
                  [&](const request::Retain& retain) { refs_.retain(peer, retain.refs); },
                  [&](const request::Release& release) { refs_.release(peer, release.ref); },
@@ -125,30 +131,60 @@ AnswerBody Head::serve(PeerId peer, const RequestBody& body, std::vector<Fd>& fd
                    refs_.retain(lend.caller, lend.refs);
                    send(lend.caller, notice::Lent{lend.call, lend.refs});
                  },
+                 [&](const request::Relay& relay) {
+                   send(relay.receiver, notice::Relayed{peer, relay.is_reply, relay.frame});
+                 },
+                 [&](const request::Check& check) { buffers_.require_readable(check.buffer); },
              },
-             body);
+             request.body);
   return reply;
 }
 
-RefId Head::allocate(PeerId peer, std::uint64_t size_bytes, std::vector<Fd>& fds) {
-  const RefId id = refs_.create(peer);
-  try {
-    fds.push_back(buffers_.allocate(id, size_bytes).memory.duplicate());
-  } catch (const Error&) {
-    refs_.release(peer, id);
-    throw;
-  }
-  return id;
+void Head::drop(PeerId peer) {
+  peers_.erase(peer);
+  supervisor_.on_peer_left(peer);
+  buffers_.on_peer_left(peer);
+  refs_.release_all(peer);
 }
 
 void Head::send(PeerId peer, const FromHead& message, std::vector<Fd> fds) {
   const auto found = peers_.find(peer);
-  if (found != peers_.end()) found->second->send({encode(message), std::move(fds)});
+  if (found == peers_.end()) return;
+  if (const std::optional<std::size_t> agent = agent_of(peer)) {
+    agents_->send(*agent, to_agent::ToPeer{peer, message});
+  } else {
+    found->second->send({encode(message), std::move(fds)});
+  }
 }
 
-void Head::drop_idle_spares() {
-  buffers_.drop_spares_older_than(Clock::now() - kSpareLifetime);
-  loop_.after(Seconds(1), [this] { drop_idle_spares(); });
+void Head::on_agent(std::size_t node, const FromAgent& message) {
+  std::visit(Overloaded{[&](const NodeEvent& event) { supervisor_.on(node, event); },
+                        [&](const from_agent::FromPeer& from) {
+                          peers_.try_emplace(from.peer);
+                          on_request(from.peer, from.request ? &*from.request : nullptr);
+                        },
+                        [&](const from_agent::Exported& exported) {
+                          buffers_.on_exported(exported.buffer, exported.error);
+                        },
+                        [&](from_agent::Warned) {
+                          const std::scoped_lock lock(news_mutex_);
+                          news_.warned = true;
+                        }},
+             message);
+}
+
+void Head::on_node_lost(std::size_t node, const std::string& cause) {
+  const std::string& name = sites_[node].topology.name;
+  const std::string loss = fmt::format("node {} was lost: {}", name, cause);
+  {
+    const std::scoped_lock lock(news_mutex_);
+    news_.losses[name] = loss;
+  }
+  buffers_.on_node_lost(node, loss);
+  supervisor_.on_node_lost(node, loss);
+  for (auto peer = peers_.lower_bound(first_peer_of(node));
+       peer != peers_.end() && agent_of(peer->first) == node;)
+    drop((peer++)->first);
 }
 
 }  // namespace corral::detail

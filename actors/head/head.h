@@ -2,25 +2,34 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 #include <thread>
 
-#include "corral/actors/head/buffer_pool.h"
+#include "corral/actors/head/agents.h"
+#include "corral/actors/head/buffers.h"
 #include "corral/actors/head/supervisor.h"
 #include "corral/runtime/files.h"
 
 namespace corral::detail {
 
 struct HeadOptions {
+  std::variant<Topology, AgentOptions> nodes;  ///< This machine, or those of an allocation.
   std::uint64_t busy_bytes = 0;
-  std::uint64_t store_bytes = 0;
+  std::optional<std::uint64_t> store_bytes;
+};
+
+/// What has befallen an allocation so far.
+struct AllocationNews {
+  std::map<std::string, std::string> losses;  ///< By node.
+  bool warned = false;                        ///< Slurm is about to end the job.
 };
 
 /// The cluster's control plane, on a thread of its own in the driver. Every peer, the driver's
-/// other threads included, reaches it through one socket, so its state needs no lock. Calls between
-/// actors never pass through it.
+/// other threads included, reaches it through one socket, its own or an agent's, so its state needs
+/// no lock. Calls pass through it only between machines.
 class Head {
  public:
-  Head(const Topology& topology, const HeadOptions& options);
+  explicit Head(const HeadOptions& options);
   Head(const Head&) = delete;
   Head& operator=(const Head&) = delete;
 
@@ -28,27 +37,38 @@ class Head {
   ~Head();
 
   const std::filesystem::path& folder() const { return folder_.path(); }
-  std::filesystem::path socket_path() const { return folder() / "head"; }
+  std::filesystem::path socket_path() const { return head_socket_in(folder()); }
+
+  // Any thread may ask these.
+  Nodes nodes() const { return topologies_of(sites_); }
+  AllocationNews news() const;
 
  private:
   void accept();
-  void on_packet(PeerId peer, const std::optional<Packet>& packet);
-  AnswerBody serve(PeerId peer, const RequestBody& body, std::vector<Fd>& fds);
-  RefId allocate(PeerId peer, std::uint64_t size_bytes, std::vector<Fd>& fds);
+  void on_request(PeerId peer, const std::string* bytes);
+  std::optional<AnswerBody> serve(PeerId peer, const Request& request);
+  void drop(PeerId peer);
   void send(PeerId peer, const FromHead& message, std::vector<Fd> fds = {});
-  void drop_idle_spares();
+
+  void on_agent(std::size_t node, const FromAgent& message);
+  void on_node_lost(std::size_t node, const std::string& cause);
 
   PrivateFolder folder_;
   EventLoop loop_;
+  std::unique_ptr<Agents> agents_;
+  const std::vector<Site> sites_;
+  std::unique_ptr<Node> own_node_;  ///< If there are no agents.
   Listener listener_;
   EventLoop::Watch accepting_;
   std::pair<Channel, Channel> stop_signal_ = Channel::pair();
   std::optional<EventLoop::Watch> awaiting_stop_;
-  std::map<PeerId, std::unique_ptr<Connection>> peers_;
+  std::map<PeerId, std::unique_ptr<Connection>> peers_;  ///< Null for those behind an agent.
   PeerId last_peer_ = RefCounts::kHead;
-  BufferPool buffers_;
   RefCounts refs_;
+  Buffers buffers_;
   Supervisor supervisor_;
+  mutable std::mutex news_mutex_;
+  AllocationNews news_;
   std::thread thread_;
 };
 

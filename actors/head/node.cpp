@@ -1,20 +1,46 @@
 #include "corral/actors/head/node.h"
 
+#include <sched.h>
+
 #include <utility>
+
+#include <fmt/core.h>
 
 #include "corral/runtime/error.h"
 #include "corral/runtime/overloaded.h"
 
 namespace corral::detail {
 
-Node::Node(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
-           std::filesystem::path folder, Handler handler)
+Site site_here(Topology topology, std::filesystem::path folder) {
+  cpu_set_t mask{};
+  ::sched_getaffinity(0, sizeof mask, &mask);
+  return {std::move(topology), std::move(folder), CPU_COUNT(&mask)};
+}
+
+Nodes topologies_of(const std::vector<Site>& sites) {
+  Nodes nodes;
+  for (const Site& site : sites) nodes.push_back(site.topology);
+  return nodes;
+}
+
+std::string address_of(const Site& site, LaunchId launch) {
+  return fmt::format("ipc://{}/{}.", site.folder.string(), launch);
+}
+
+Node::Node(EventLoop& loop, const Site& site, std::uint64_t busy_bytes, Handler handler)
     : loop_(loop),
-      folder_(std::move(folder)),
+      folder_(site.folder),
       handler_(std::move(handler)),
-      gpus_(loop, topology, busy_bytes, [this](const std::string& uuid, const std::string& reason) {
-        emit(GpuBusy{uuid, reason});
-      }) {}
+      gpus_(loop, site.topology, busy_bytes,
+            [this](const std::string& uuid, const std::string& reason) {
+              emit(GpuBusy{uuid, reason});
+            }) {}
+
+void Node::obey(const NodeOrder& order) {
+  std::visit(Overloaded{[this](const NodeLaunch& wanted) { launch(wanted); },
+                        [this](KillGroup doomed) { kill(doomed.id); }},
+             order);
+}
 
 void Node::launch(const NodeLaunch& order) {
   const LaunchId id = order.group.id;
@@ -24,7 +50,7 @@ void Node::launch(const NodeLaunch& order) {
       emit(LaunchRefused{id});
       return;
     }
-    running_.emplace(id, Running{order.program, order.gpu_uuids});
+    running_.emplace(id, Running{order.program, order.gpu_uuids, order.group.ranks.size()});
     launcher_for(order.program).launch(order.group, std::move(*locks));
     emit(LaunchAccepted{id});
   } catch (const Error& error) {
@@ -52,7 +78,12 @@ LauncherClient& Node::launcher_for(const Program& program) {
 }
 
 void Node::end(const GroupEnded& ended) {
-  if (const auto running = running_.extract(ended.id)) gpus_.release(running.mapped().gpu_uuids);
+  if (const auto running = running_.extract(ended.id)) {
+    gpus_.release(running.mapped().gpu_uuids);
+    std::error_code ignored;
+    for (std::size_t rank = 0; rank < running.mapped().ranks; ++rank)
+      std::filesystem::remove(folder_ / fmt::format("{}.{}", ended.id, rank), ignored);
+  }
   emit(ended);
 }
 

@@ -10,11 +10,26 @@
 
 namespace corral::detail {
 
+/// A machine, as one who places ranks on it must know it.
+struct Site {
+  Topology topology;
+  std::filesystem::path folder;  ///< Private to it, for its sockets.
+  int real_cpus = 0;             ///< What ranks share if the topology is only played.
+};
+
+Site site_here(Topology topology, std::filesystem::path folder);
+Nodes topologies_of(const std::vector<Site>& sites);
+
+/// A rank listens here, plus its number.
+std::string address_of(const Site& site, LaunchId launch);
+
 struct NodeLaunch {
   Program program;
   std::vector<std::string> gpu_uuids;
   LaunchGroup group;
 };
+
+using NodeOrder = std::variant<NodeLaunch, KillGroup>;
 
 /// The group holds its GPUs' locks, and its ranks are starting.
 struct LaunchAccepted {
@@ -39,19 +54,20 @@ class Node {
  public:
   using Handler = std::function<void(const NodeEvent&)>;
 
-  Node(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
-       std::filesystem::path folder, Handler handler);
+  Node(EventLoop& loop, const Site& site, std::uint64_t busy_bytes, Handler handler);
 
-  /// Ends in either LaunchRefused or GroupEnded.
-  void launch(const NodeLaunch& order);
-  void kill(LaunchId id);
+  /// A launch ends in either LaunchRefused or GroupEnded.
+  void obey(const NodeOrder& order);
 
  private:
   struct Running {
     Program program;
     std::vector<std::string> gpu_uuids;
+    std::size_t ranks;
   };
 
+  void launch(const NodeLaunch& order);
+  void kill(LaunchId id);
   LauncherClient& launcher_for(const Program& program);
   void end(const GroupEnded& ended);
   void emit(NodeEvent event);

@@ -1,7 +1,5 @@
 #include "corral/actors/head/supervisor.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -17,11 +15,10 @@ namespace {
 
 using End = GroupStatus::End;
 
-/// A simulated node's CPUs do not exist, so its ranks share this machine's, unbound.
-void fit_to_this_machine(Placement& placement, const Topology& node, const Environment& inherited) {
-  cpu_set_t mask{};
-  ::sched_getaffinity(0, sizeof mask, &mask);
-  const int share = std::max(1, CPU_COUNT(&mask) / std::max(1, static_cast<int>(node.gpus.size())));
+/// A simulated node's CPUs do not exist, so its ranks share the machine's, unbound.
+void fit_to_machine(Placement& placement, const Site& site, const Environment& inherited) {
+  const int share =
+      std::max(1, site.real_cpus / std::max(1, static_cast<int>(site.topology.gpus.size())));
   const int threads = std::min(share, std::max(1, placement.ranks[0].threads));
   const Environment variables = thread_variables(threads, inherited);
   for (RankPlacement& rank : placement.ranks) {
@@ -33,16 +30,13 @@ void fit_to_this_machine(Placement& placement, const Topology& node, const Envir
 
 }  // namespace
 
-Supervisor::Supervisor(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
-                       const std::filesystem::path& folder, RefCounts& refs, Notify notify)
+Supervisor::Supervisor(EventLoop& loop, const std::vector<Site>& sites, RefCounts& refs,
+                       Links links)
     : loop_(loop),
-      folder_(folder),
+      sites_(sites),
       refs_(refs),
-      notify_(std::move(notify)),
-      allocator_(topology, inherited_),
-      node_(loop, topology, busy_bytes, folder, [this](const NodeEvent& event) {
-        std::visit([this](const auto& happened) { handle(happened); }, event);
-      }) {}
+      links_(std::move(links)),
+      allocator_(topologies_of(sites), inherited_) {}
 
 RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
   if (shutting_down_) throw Error("the cluster is shutting down");
@@ -58,7 +52,7 @@ RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
     refs_.retain(RefCounts::kHead, {id});
   }
   if (spec.timeout) limit_wait(id, *spec.timeout);
-  allocator_.submit(id, spec.resources);
+  allocator_.submit(id, spec.resources, {.node = agent_of(owner)});
   groups_[id].spec = std::move(spec);
   schedule();
   return id;
@@ -66,7 +60,7 @@ RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
 
 RefId Supervisor::host(PeerId owner, const std::string& address) {
   const RefId id = refs_.create(owner);
-  groups_[id].status = {.phase = Phase::running, .address = address};
+  groups_[id].status = {.phase = Phase::running, .address = address, .peers = {owner}};
   return id;
 }
 
@@ -86,17 +80,20 @@ answer::Joined Supervisor::join(PeerId peer, const request::Join& rank) {
   if (group == nullptr || group->status.phase != Phase::starting)
     throw Error("the group has ended");
   refs_.retain(peer, group->spec.arguments.refs);
-  group->joined.push_back(peer);
+  group->joined[rank.rank] = peer;
   answer::Joined joined{peer, launch->second, group->spec, group->placement};
-  if (group->joined.size() == joined.placement.ranks.size())
+  if (group->joined.size() == joined.placement.ranks.size()) {
+    group->status.peers.clear();
+    for (const auto& entry : group->joined) group->status.peers.push_back(entry.second);
     publish(launch->second, Phase::running);
+  }
   return joined;
 }
 
 void Supervisor::watch(PeerId watcher, RefId id) {
   Group& group = groups_.at(id);
   group.watchers.insert(watcher);
-  notify_(watcher, notice::Changed{id, group.status});
+  links_.notify(watcher, notice::Changed{id, group.status});
 }
 
 void Supervisor::end(const request::End& order) {
@@ -115,23 +112,52 @@ void Supervisor::end(const request::End& order) {
     finish(order.group);
     schedule();
   } else if (order.grace && before == Phase::running) {
-    for (const PeerId rank : group.joined) notify_(rank, notice::Quit{});
-    loop_.after(*order.grace, [this, launch = group.launch] { node_.kill(launch); });
+    for (const auto& entry : group.joined) links_.notify(entry.second, notice::Quit{});
+    loop_.after(*order.grace, [this, node = group.node, launch = group.launch] {
+      if (launches_.contains(launch)) links_.order(node, KillGroup{launch});
+    });
   } else {
-    node_.kill(group.launch);
+    kill(group);
   }
 }
 
 void Supervisor::blame_gpu(const request::BlameGpu& blame) {
-  const Placement& placement = groups_.at(blame.group).placement;
+  const Group& group = groups_.at(blame.group);
+  const Placement& placement = group.placement;
   if (placement.gpus.empty()) return;
   const Gpu& gpu = placement.gpus.at(placement.ranks.at(blame.rank).ordinal.value_or(0));
-  if (allocator_.record_hardware_error(gpu.uuid)) {
-    fmt::print(stderr,
-               "corral: GPU {} is set aside after {} hardware errors; have it checked ('nvidia-smi "
-               "-q -i {}')\n",
-               gpu.name(), Allocator::kMostHardwareErrors, gpu.number);
+  if (allocator_.stock(group.node).record_hardware_error(gpu.uuid)) {
+    fmt::print(
+        stderr,
+        "corral: GPU {}{} is set aside after {} hardware errors; have it checked ('nvidia-smi "
+        "-q -i {}')\n",
+        gpu.name(), placement.node.empty() ? "" : " of " + placement.node,
+        NodeStock::kMostHardwareErrors, gpu.number);
   }
+}
+
+void Supervisor::on(std::size_t node, const NodeEvent& event) {
+  std::visit(Overloaded{[&](const GpuBusy& busy) {
+                          allocator_.stock(node).set_busy(busy.uuid, busy.reason);
+                          schedule();
+                        },
+                        [&](const auto& about_a_launch) { handle(about_a_launch); }},
+             event);
+}
+
+void Supervisor::on_node_lost(std::size_t node, const std::string& loss) {
+  allocator_.lose(node);
+  for (const auto& [launch, id] : std::map(launches_)) {
+    Group& group = groups_.at(id);
+    if (group.node != node) continue;
+    // One that the node had not yet accepted only waits again.
+    if (group.status.phase != Phase::waiting) {
+      group.status.node_loss = loss;
+      fail(id, loss);
+    }
+    after_launch(launch);
+  }
+  schedule();
 }
 
 void Supervisor::on_unheld(RefId id) {
@@ -164,7 +190,8 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   Group& group = groups_.at(id);
   if (group.status.phase != Phase::waiting) return;
   group.status.placement = group.placement;
-  group.status.address = address_of(accepted.id);
+  group.status.address = address_of(sites_[group.node], accepted.id);
+  group.status.node_loss.clear();
   group.status.detail.clear();
   group.status.culprit.reset();
   publish(id, Phase::starting);
@@ -179,22 +206,13 @@ void Supervisor::handle(const RankExited& exited) {
   if (group.status.phase == Phase::ending) return;
   if (group.status.phase < Phase::restarting) group.status.culprit = exited.rank;
   fail(id, fmt::format("rank {} {}", exited.rank, exited.status.describe()));
-  node_.kill(exited.id);
+  kill(group);
 }
 
 void Supervisor::handle(const GroupEnded& ended) {
   const RefId id = launches_.at(ended.id);
   fail(id, ended.fault.empty() ? "its keeper process was told to terminate" : ended.fault);
-  for (int rank = 0; rank < rank_count(groups_.at(id).spec.resources); ++rank) {
-    std::error_code ignored;
-    std::filesystem::remove(folder_ / fmt::format("{}.{}", ended.id, rank), ignored);
-  }
   after_launch(ended.id);
-}
-
-void Supervisor::handle(const GpuBusy& busy) {
-  allocator_.set_busy(busy.uuid, busy.reason);
-  schedule();
 }
 
 void Supervisor::schedule() {
@@ -221,20 +239,22 @@ void Supervisor::launch(RefId id, Lease lease) {
   group.launch = ++last_launch_;
   launches_.emplace(group.launch, id);
   group.placement = lease.placement();
-  if (group.placement.simulated)
-    fit_to_this_machine(group.placement, allocator_.node(), inherited_);
+  group.node = lease.node();
+  if (group.placement.simulated) fit_to_machine(group.placement, sites_[group.node], inherited_);
   NodeLaunch order{.program = group.spec.program, .group = {group.launch, rank_specs(group)}};
   for (const Gpu& gpu : group.placement.gpus) order.gpu_uuids.push_back(gpu.uuid);
   group.lease = std::move(lease);
-  node_.launch(order);
+  links_.order(group.node, order);
 }
 
 std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
   const Placement& placement = group.placement;
+  const Site& site = sites_[group.node];
   std::vector<RankSpec> specs;
   for (const RankPlacement& placed : placement.ranks) {
     const int rank = static_cast<int>(specs.size());
-    const RankTicket ticket{folder_ / "head", group.launch, rank, address_of(group.launch)};
+    const RankTicket ticket{head_socket_in(site.folder), group.launch, rank,
+                            address_of(site, group.launch)};
     RankSpec spec{
         .environment = placement.environment, .cpus = placed.cpus, .payload = encode(ticket)};
     for (const auto& [name, value] : group.spec.environment) spec.environment[name] = value;
@@ -247,8 +267,8 @@ std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
   return specs;
 }
 
-std::string Supervisor::address_of(LaunchId launch) const {
-  return fmt::format("ipc://{}/{}.", folder_.string(), launch);
+void Supervisor::kill(const Group& group) const {
+  links_.order(group.node, KillGroup{group.launch});
 }
 
 void Supervisor::limit_wait(RefId id, Seconds timeout) {
@@ -289,7 +309,7 @@ void Supervisor::after_launch(LaunchId launch) {
     finish(id);
   } else {
     group.status.phase = Phase::waiting;
-    allocator_.submit(id, group.spec.resources, /*front=*/true);
+    allocator_.submit(id, group.spec.resources, {.front = true});
   }
   schedule();
 }
@@ -300,7 +320,7 @@ void Supervisor::finish(RefId id) {
   if (group.status.phase != Phase::ended) publish(id, Phase::ended);
   refs_.set_children(id, {});
   if (group.held) return;
-  for (const PeerId watcher : group.watchers) notify_(watcher, notice::Forgotten{id});
+  for (const PeerId watcher : group.watchers) links_.notify(watcher, notice::Forgotten{id});
   groups_.erase(id);
 }
 
@@ -311,7 +331,8 @@ void Supervisor::publish(RefId id, Phase phase) {
     names_.erase(std::exchange(group.spec.name, ""));
     refs_.release(RefCounts::kHead, id);
   }
-  for (const PeerId watcher : group.watchers) notify_(watcher, notice::Changed{id, group.status});
+  for (const PeerId watcher : group.watchers)
+    links_.notify(watcher, notice::Changed{id, group.status});
 }
 
 }  // namespace corral::detail

@@ -16,10 +16,12 @@ namespace corral::detail {
 /// is given back only after the Node has seen the group's last process die.
 class Supervisor {
  public:
-  using Notify = std::function<void(PeerId, const Notice&)>;
+  struct Links {
+    std::function<void(PeerId, const Notice&)> notify;
+    std::function<void(std::size_t node, const NodeOrder&)> order;
+  };
 
-  Supervisor(EventLoop& loop, const Topology& topology, std::uint64_t busy_bytes,
-             const std::filesystem::path& folder, RefCounts& refs, Notify notify);
+  Supervisor(EventLoop& loop, const std::vector<Site>& sites, RefCounts& refs, Links links);
 
   RefId spawn(PeerId owner, GroupSpec spec);
   RefId host(PeerId owner, const std::string& address);
@@ -29,6 +31,10 @@ class Supervisor {
   void end(const request::End& order);
   void blame_gpu(const request::BlameGpu& blame);
 
+  void on(std::size_t node, const NodeEvent& event);
+
+  /// Its groups count as dead, and no more are placed there.
+  void on_node_lost(std::size_t node, const std::string& loss);
   void on_unheld(RefId id);
   void on_peer_left(PeerId peer);
 
@@ -43,9 +49,10 @@ class Supervisor {
     GroupSpec spec;
     GroupStatus status;
     std::optional<Lease> lease;
-    Placement placement;  ///< The lease's, as this machine carries it out.
+    Placement placement;  ///< The lease's, as its machine carries it out.
+    std::size_t node = 0;
     LaunchId launch = 0;
-    std::vector<PeerId> joined;
+    std::map<int, PeerId> joined;  ///< By rank.
     std::set<PeerId> watchers;
     int restarts = 0;
     bool held = true;
@@ -55,12 +62,11 @@ class Supervisor {
   void handle(const LaunchRefused& refused);
   void handle(const RankExited& exited);
   void handle(const GroupEnded& ended);
-  void handle(const GpuBusy& busy);
 
   void schedule();
   void launch(RefId id, Lease lease);
   std::vector<RankSpec> rank_specs(const Group& group) const;
-  std::string address_of(LaunchId launch) const;
+  void kill(const Group& group) const;
   void limit_wait(RefId id, Seconds timeout);
   void fail(RefId id, const std::string& cause);
   void after_launch(LaunchId launch);
@@ -68,12 +74,11 @@ class Supervisor {
   void publish(RefId id, Phase phase);
 
   EventLoop& loop_;
-  std::filesystem::path folder_;
+  const std::vector<Site>& sites_;
   RefCounts& refs_;
-  Notify notify_;
+  Links links_;
   Environment inherited_ = current_environment();
   Allocator allocator_;
-  Node node_;
   std::map<RefId, Group> groups_;
   std::map<LaunchId, RefId> launches_;
   std::map<std::string, RefId> names_;

@@ -39,7 +39,8 @@ answer::Joined Endpoint::join(const request::Join& request) {
                      announce_change();
                    }});
   auto joined = head_.ask<answer::Joined>(request);
-  id_ = joined.peer;
+  const Lock lock(mutex_);
+  outbound_.set_caller(id_ = joined.peer);
   return joined;
 }
 
@@ -174,10 +175,18 @@ std::optional<IncomingCall> Endpoint::next_call(TimePoint deadline, bool or_any_
   return call;
 }
 
-void Endpoint::reply(const std::string& sender, const ReplyFrame& frame) {
-  const std::string bytes = encode(frame);
+void Endpoint::reply(const std::string& sender, PeerId caller, const ReplyFrame& frame) {
+  std::string bytes = encode(frame);
   const Lock lock(mutex_);
-  lines_.send_to(listening_, sender, bytes);
+  send_reply(sender, caller, std::move(bytes));
+}
+
+void Endpoint::send_reply(const std::string& sender, PeerId caller, std::string frame) {
+  if (sender.empty()) {
+    head_.tell(request::Relay{caller, /*is_reply=*/true, std::move(frame)});
+    return;
+  }
+  lines_.send_to(listening_, sender, frame);
   if (polling_) lines_.poller().wake();
 }
 
@@ -249,7 +258,7 @@ void Endpoint::read_lines() {
     any = true;
     outbound_news_ = outbound_news_ || line != listening_;
     try {
-      line == listening_ ? on_incoming(frame) : outbound_.on_reply(frame);
+      line == listening_ ? on_incoming(frame) : outbound_.on_reply(frame.bytes);
     } catch (const DecodeError& error) {
       fmt::print(stderr, "corral: dropped a malformed frame: {}\n", error.what());
     }
@@ -258,7 +267,7 @@ void Endpoint::read_lines() {
   if (any) announce_change();
 }
 
-void Endpoint::on_incoming(const Frame& frame) {
+void Endpoint::on_incoming(const Frame& frame, PeerId relayed_from) {
   auto message = decode<ToCallee>(frame.bytes);
   if (auto* call = std::get_if<CallFrame>(&message)) {
     inbox_.push_back({frame.sender, std::move(*call)});
@@ -266,12 +275,11 @@ void Endpoint::on_incoming(const Frame& frame) {
   }
   const CallId id = std::get<CancelFrame>(message).id;
   const auto is_cancelled = [&](const IncomingCall& call) {
-    return call.frame.id == id && call.sender == frame.sender;
+    return call.frame.id == id && call.sender == frame.sender &&
+           (relayed_from == 0 || call.frame.caller == relayed_from);
   };
-  if (std::erase_if(inbox_, is_cancelled) > 0) {
-    lines_.send_to(listening_, frame.sender,
-                   encode(ReplyFrame{id, ReplyFrame::Outcome::cancelled}));
-  }
+  if (std::erase_if(inbox_, is_cancelled) > 0)
+    send_reply(frame.sender, relayed_from, encode(ReplyFrame{id, ReplyFrame::Outcome::cancelled}));
 }
 
 void Endpoint::on_notice(const Notice& notice) {
@@ -288,9 +296,14 @@ void Endpoint::on_notice(const Notice& notice) {
           [&](const notice::Forgotten& forgotten) { outbound_.on_forgotten(forgotten.group); },
           [&](const notice::Lent& lent) { outbound_.on_lent(lent.call, adopt(*this, lent.refs)); },
           [&](notice::Quit) { quitting_ = true; },
+          [&](const notice::Relayed& relayed) {
+            relayed.is_reply ? outbound_.on_reply(relayed.frame)
+                             : on_incoming({"", relayed.frame}, relayed.sender);
+          },
       },
       notice);
-  outbound_news_ = true;
+  const auto* relayed = std::get_if<notice::Relayed>(&notice);
+  outbound_news_ = outbound_news_ || relayed == nullptr || relayed->is_reply;
   announce_change();
 }
 

@@ -18,7 +18,7 @@ namespace corral::detail {
 inline constexpr Seconds kQuietWait{1};
 
 struct IncomingCall {
-  std::string sender;
+  std::string sender;  ///< Empty if it was relayed.
   CallFrame frame;
 };
 
@@ -73,7 +73,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// The oldest call. Nothing at the deadline, once told to quit, or (if `or_any_change`) when a
   /// call of this peer's has completed or a group has changed since the last time.
   std::optional<IncomingCall> next_call(TimePoint deadline, bool or_any_change = false);
-  void reply(const std::string& sender, const ReplyFrame& frame);
+  void reply(const std::string& sender, PeerId caller, const ReplyFrame& frame);
 
   /// Whether this rank has been told to finish its call and exit.
   bool told_to_quit();
@@ -92,7 +92,8 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   std::vector<Switchboard::Line> wait_eagerly(TimePoint deadline);
   void poll(Lock& lock, TimePoint deadline);
   void read_lines();
-  void on_incoming(const Frame& frame);
+  void on_incoming(const Frame& frame, PeerId relayed_from = 0);
+  void send_reply(const std::string& sender, PeerId caller, std::string frame);
   void on_notice(const Notice& notice);
   void announce_change();
   void follow(RefId group);
@@ -109,7 +110,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   PeerId id_ = 0;
   CallId last_call_ = 0;
   Switchboard lines_;
-  Outbound outbound_{lines_};
+  Outbound outbound_{lines_, head_};
   Switchboard::Line listening_ = 0;
   std::deque<IncomingCall> inbox_;
   TimePoint last_read_;

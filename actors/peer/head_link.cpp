@@ -8,12 +8,6 @@ namespace {
 constexpr const char* kClosed =
     "the cluster has shut down; keep the Cluster alive while its handles and objects are in use";
 
-[[noreturn]] void rethrow(const answer::Refused& refused) {
-  if (refused.kind == answer::Refused::Kind::invalid_input) throw InvalidInput(refused.message);
-  if (refused.kind == answer::Refused::Kind::infeasible) throw Infeasible(refused.message);
-  throw Error(refused.message);
-}
-
 }  // namespace
 
 void HeadLink::start(Handlers handlers) {
@@ -48,10 +42,7 @@ AnswerBody HeadLink::exchange(RequestBody body, Fd* fd) {
   channel_.send(encode(request));
   auto [reply, fds] = delivery.get();
   if (const auto* refused = std::get_if<answer::Refused>(&reply)) rethrow(*refused);
-  if (fd != nullptr) {
-    if (fds.empty()) throw Error("this process is out of file descriptors; raise 'ulimit -n'");
-    *fd = std::move(fds[0]);
-  }
+  if (fd != nullptr && !fds.empty()) *fd = std::move(fds[0]);
   return std::move(reply);
 }
 

@@ -30,7 +30,7 @@ class HeadLink {
   void start(Handlers handlers);
   void close();
 
-  /// Waits for the answer, and throws what the head threw. `fd` gets the descriptor sent with it.
+  /// Waits for the answer, and throws what the head threw. `fd` gets any descriptor that comes.
   template <class Expected>
   Expected ask(RequestBody body, Fd* fd = nullptr) {
     return std::get<Expected>(exchange(std::move(body), fd));

@@ -61,16 +61,16 @@ void Outbound::submit(const std::shared_ptr<PendingCall>& call) {
 
 void Outbound::cancel(PendingCall& call) {
   if (call.done) return;
-  if (call.frame.empty()) {
-    lines_.send(routes_.at(call.group).ranks.at(call.rank).line,
-                encode(ToCallee(CancelFrame{call.id})));
+  if (Route& route = routes_.at(call.group); call.frame.empty() && route.status) {
+    send(*route.status, call.rank, route.ranks.at(call.rank),
+         encode(ToCallee(CancelFrame{call.id})));
   } else {
     complete(call, cancellation_of(call));
   }
 }
 
-void Outbound::on_reply(const Frame& frame) {
-  auto reply = decode<ReplyFrame>(frame.bytes);
+void Outbound::on_reply(std::string_view frame) {
+  auto reply = decode<ReplyFrame>(frame);
   const auto found = calls_.find(reply.id);
   if (found == calls_.end()) return;
   PendingCall& call = *found->second;
@@ -121,9 +121,17 @@ void Outbound::dispatch(const GroupStatus& status, Callee& callee, PendingCall& 
   if (status.phase >= Phase::ending || (sent && status.phase != Phase::running)) {
     complete(call, error_for(call, status));
   } else if (!sent && status.phase == Phase::running) {
-    if (callee.line == 0) callee.line = lines_.connect(status.address + std::to_string(call.rank));
-    lines_.send(callee.line, std::exchange(call.frame, {}));
+    send(status, call.rank, callee, std::exchange(call.frame, {}));
   }
+}
+
+void Outbound::send(const GroupStatus& status, int rank, Callee& callee, std::string frame) {
+  if (const PeerId peer = status.peers.at(rank); agent_of(peer) != agent_of(caller_)) {
+    head_.tell(request::Relay{peer, /*is_reply=*/false, std::move(frame)});
+    return;
+  }
+  if (callee.line == 0) callee.line = lines_.connect(status.address + std::to_string(rank));
+  lines_.send(callee.line, frame);
 }
 
 void Outbound::complete(PendingCall& call, std::exception_ptr error) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "corral/actors/peer/head_link.h"
 #include "corral/actors/peer/switchboard.h"
 #include "corral/actors/protocol.h"
 #include "corral/actors/reference.h"
@@ -41,7 +42,10 @@ class Outbound {
   /// The most unanswered calls from one peer to one actor.
   static constexpr std::size_t kWindow = 1024;
 
-  explicit Outbound(Switchboard& lines) : lines_(lines) {}
+  Outbound(Switchboard& lines, const HeadLink& head) : lines_(lines), head_(head) {}
+
+  /// Says who the caller is, and so which callees are on its machine.
+  void set_caller(PeerId caller) { caller_ = caller; }
 
   /// True the first time, when the caller must ask the head for the group's status.
   bool follow(RefId group) { return routes_.try_emplace(group).second; }
@@ -56,7 +60,7 @@ class Outbound {
   void submit(const std::shared_ptr<PendingCall>& call);
   void cancel(PendingCall& call);
 
-  void on_reply(const Frame& frame);
+  void on_reply(std::string_view frame);
   void on_lent(CallId id, Attachments refs);
   void on_changed(RefId group, const GroupStatus& status);
   void on_forgotten(RefId group);
@@ -64,7 +68,7 @@ class Outbound {
 
  private:
   struct Callee {
-    Switchboard::Line line = 0;
+    Switchboard::Line line = 0;  ///< If it is on this machine.
     std::map<CallId, PendingCall*> calls;
   };
   struct Route {
@@ -73,9 +77,12 @@ class Outbound {
   };
 
   void dispatch(const GroupStatus& status, Callee& callee, PendingCall& call);
+  void send(const GroupStatus& status, int rank, Callee& callee, std::string frame);
   void complete(PendingCall& call, std::exception_ptr error = nullptr);
 
   Switchboard& lines_;
+  const HeadLink& head_;
+  PeerId caller_ = 0;
   std::unordered_map<RefId, Route> routes_;
   std::unordered_map<CallId, std::shared_ptr<PendingCall>> calls_;
 };

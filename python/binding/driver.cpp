@@ -71,13 +71,14 @@ void bind_driver(nb::module_& module) {
   module.def(
       "plan",
       [](const std::optional<fs::path>& file, const Overrides& overrides, bool is_study,
-         const ClusterOptions& node) {
+         const ClusterOptions& node, std::optional<int> nodes) {
         const nb::gil_scoped_release others_may_run;
-        if (is_study) return to_json(dry_run_json(dry_run(study_of(file, overrides), node)));
+        if (is_study) return to_json(dry_run_json(dry_run(study_of(file, overrides), node, nodes)));
         const auto [request, trials] = read_request(overrides);
-        return to_json(dry_run_json(dry_run(request, node, trials)));
+        return to_json(dry_run_json(dry_run(request, node, trials, nodes)));
       },
-      nb::arg("file").none(), nb::arg("overrides"), nb::arg("is_study"), nb::arg("node"));
+      nb::arg("file").none(), nb::arg("overrides"), nb::arg("is_study"), nb::arg("node"),
+      nb::arg("nodes").none());
 
   module.def("status",
              [](const fs::path& folder) { return to_json(status_json(read_result(folder))); });

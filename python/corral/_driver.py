@@ -43,7 +43,7 @@ def run(
 ) -> Result:
     """Runs a study, whose `keys` are those of a study file. Failed trials are in the result."""
     node = _node(simulate, topology, devices)
-    with _described(study, keys) as (file, overrides):
+    with _described(study, keys, out) as (file, overrides):
         return _finished(_core.run(file, overrides, out, node, quiet))
 
 
@@ -61,7 +61,7 @@ def resume(
 ) -> Result:
     """Carries a study on. `trainable` and `keys` replace the stored ones; `trials` is the total."""
     node = _node(simulate, topology, devices)
-    with _described(trainable, keys) as (_, overrides):
+    with _described(trainable, keys, folder) as (_, overrides):
         return _finished(_core.resume(folder, overrides, retry_failed, node, quiet))
 
 
@@ -69,6 +69,7 @@ def plan(
     study: Source = None,
     /,
     *,
+    nodes: int | None = None,
     simulate: int | None = None,
     topology: AnyPath | None = None,
     devices: Devices = None,
@@ -78,7 +79,7 @@ def plan(
     node = _node(simulate, topology, devices)
     is_study = study is not None or not keys.keys() <= {"resources", "trials"}
     with _described(study, keys) as (file, overrides):
-        return dict(json.loads(_core.plan(file, overrides, is_study, node)))
+        return dict(json.loads(_core.plan(file, overrides, is_study, node, nodes)))
 
 
 def load(folder: AnyPath) -> Result:
@@ -103,16 +104,25 @@ def _finished(status: str) -> Result:
 
 @contextlib.contextmanager
 def _described(
-    study: Source, keys: Mapping[str, Any]
+    study: Source, keys: Mapping[str, Any], out: AnyPath | None = None
 ) -> Iterator[tuple[AnyPath | None, list[str]]]:
     """The study's file if it has one, and the rest as --set would give it."""
     if not callable(study):
         yield study, _overrides(keys)
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(prefix=".corral-", dir=_seen_by_all_nodes(out)) as folder:
         file = Path(folder, "trial.pickle")
         _pickle(study, file)
         yield None, _overrides({"python": file, **keys})
+
+
+def _seen_by_all_nodes(out: AnyPath | None) -> Path | None:
+    """Under Slurm, the nearest folder on the way to the study's. Elsewhere any will do."""
+    if "SLURM_JOB_ID" not in os.environ:
+        return None
+    path = Path(out or ".").absolute()
+    nearest = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    return nearest if os.access(nearest, os.W_OK) else None
 
 
 def _pickle(trainable: Callable[..., Any], file: Path) -> None:

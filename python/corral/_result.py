@@ -29,6 +29,8 @@ class TrialResult:
     """The value that it is judged by, if that is finite."""
     iterations: int
     attempts: int
+    node: str | None
+    """Slurm's name for the node that has `gpus`."""
     gpus: list[int]
     error: str | None
 

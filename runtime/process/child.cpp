@@ -22,7 +22,8 @@ namespace {
 
 constexpr const char* kRoleVariable = "CORRAL_ROLE";
 constexpr const char* kChannelVariable = "CORRAL_CHANNEL";
-constexpr std::array<std::string_view, 4> kRoleNames{"launcher", "rank", "probe", "monitor"};
+constexpr std::array<std::string_view, 5> kRoleNames{"launcher", "rank", "probe", "monitor",
+                                                     "agent"};
 
 Command& stand_in() {
   static Command command;
@@ -71,14 +72,20 @@ std::optional<Role> assigned_role() {
   return static_cast<Role>(found - kRoleNames.begin());
 }
 
+Environment role_variables(Role role) { return {{kRoleVariable, name_of(role)}}; }
+
+void hide_role() {
+  unset_env(kRoleVariable);
+  unset_env(kChannelVariable);
+}
+
 Channel accept_role() {
   const int fd = parse_number<int>(get_env(kChannelVariable).value_or("")).value_or(-1);
   if (::fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) {
     throw Error(
         fmt::format("{} is set, but corral did not start this process; unset it", kRoleVariable));
   }
-  unset_env(kRoleVariable);
-  unset_env(kChannelVariable);
+  hide_role();
   return Channel(Fd(fd));
 }
 
@@ -109,6 +116,12 @@ Child::Child(const Command& command, Role role, Environment extra) {
   pidfd_ = open_pidfd(pid_);
 }
 
+Child::Child(const Command& command, SpawnSetup setup) {
+  setup.own_session = true;
+  pid_ = spawn(command, setup);
+  pidfd_ = open_pidfd(pid_);
+}
+
 Child::~Child() {
   if (status_) return;
   kill();
@@ -116,8 +129,8 @@ Child::~Child() {
   if (pidfd_.wait_readable(deadline_after(Seconds(2)))) wait();
 }
 
-void Child::kill() const {
-  if (!status_) ::kill(pid_, SIGKILL);
+void Child::kill(int signal) const {
+  if (!status_) ::kill(pid_, signal);
 }
 
 ExitStatus Child::wait() {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -38,10 +39,16 @@ ExitStatus reap(pid_t pid);
 
 /// What a program is started again to be. It learns this from its environment, so that its
 /// arguments stay its own.
-enum class Role : std::uint8_t { launcher, rank, probe, monitor };
+enum class Role : std::uint8_t { launcher, rank, probe, monitor, agent };
 
 /// The role given to this process, if any.
 std::optional<Role> assigned_role();
+
+/// The variables that give a process this role.
+Environment role_variables(Role role);
+
+/// Keeps this process's children from taking its role for theirs.
+void hide_role();
 
 /// Takes up the assigned role: returns the channel to the parent, and hides both from children.
 Channel accept_role();
@@ -57,6 +64,9 @@ class Child {
  public:
   /// Throws InvalidInput if the command cannot be run.
   Child(const Command& command, Role role, Environment extra = {});
+
+  /// Any other program, which has no channel.
+  Child(const Command& command, SpawnSetup setup);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -67,7 +77,7 @@ class Child {
   /// Hands over the channel to the child. Call it once.
   Channel take_channel() { return Channel(std::move(channel_)); }
 
-  void kill() const;
+  void kill(int signal = SIGKILL) const;
 
   /// Blocks until it has exited.
   ExitStatus wait();

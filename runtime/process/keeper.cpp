@@ -12,10 +12,12 @@
 #include <array>
 #include <csignal>
 #include <map>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include "corral/runtime/error.h"
+#include "corral/runtime/process/job.h"
 #include "corral/runtime/process/output.h"
 #include "corral/runtime/process/sweep.h"
 #include "corral/runtime/shared_memory.h"
@@ -117,7 +119,8 @@ class Keeper {
       if (watched[1].revents != 0 || watched[2].revents != 0) return;
       signalfd_siginfo received{};
       if (::read(signals.get(), &received, sizeof received) < 0) continue;
-      if (received.ssi_signo == SIGTERM || !reap_exited()) return;
+      const bool is_slurms = current_job() && std::cmp_not_equal(received.ssi_pid, ::getppid());
+      if ((received.ssi_signo == SIGTERM && !is_slurms) || !reap_exited()) return;
     }
   }
 

@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/error.h"
+#include "corral/runtime/process/job.h"
 
 namespace corral::detail {
 
@@ -22,7 +23,8 @@ pid_t spawn(const Command& command, const SpawnSetup& setup) {
     ::posix_spawn_file_actions_adddup2(&actions, here, there);
     highest = std::max(highest, there);
   }
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (std::ranges::count(setup.descriptors, STDIN_FILENO, &std::pair<int, int>::second) == 0)
+    ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_addclosefrom_np(&actions, highest + 1);
   if (!setup.directory.empty())
     ::posix_spawn_file_actions_addchdir_np(&actions, setup.directory.c_str());
@@ -33,6 +35,9 @@ pid_t spawn(const Command& command, const SpawnSetup& setup) {
   ::sigemptyset(&signals);
   ::posix_spawnattr_setsigmask(&attributes, &signals);
   ::sigfillset(&signals);
+  if (current_job()) {
+    for (const int number : kWarningSignals) ::sigdelset(&signals, number);
+  }
   ::posix_spawnattr_setsigdefault(&attributes, &signals);
   constexpr unsigned kSignals = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
   ::posix_spawnattr_setflags(&attributes, setup.own_session ? kSignals | POSIX_SPAWN_SETSID

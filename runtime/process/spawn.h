@@ -25,8 +25,8 @@ struct SpawnSetup {
   bool own_session = false;
 };
 
-/// Starts a child with no input and with every signal at its default. Throws InvalidInput if the
-/// command cannot be run.
+/// Starts a child with no input unless it is given one, and with every signal at its default, but
+/// that a job's warning signals stay ignored. Throws InvalidInput if the command cannot be run.
 pid_t spawn(const Command& command, const SpawnSetup& setup);
 
 /// The form that exec takes. It points into `strings`.

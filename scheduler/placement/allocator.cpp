@@ -22,30 +22,19 @@ Kinds kinds_wanted_by(const Resources& request) {
       .set(2, request.memory_bytes > 0);
 }
 
-template <class States, class Predicate>
-GpuSet positions_where(const States& states, Predicate wanted) {
-  GpuSet positions;
-  for (std::size_t i = 0; i < states.size(); ++i) {
-    if (wanted(states[i])) positions.push_back(i);
-  }
-  return positions;
-}
-
 }  // namespace
 
-Allocator::Allocator(Topology node, Environment inherited)
-    : node_(std::move(node)),
-      inherited_(std::move(inherited)),
-      cpu_shares_(node_),
-      gpus_(node_.gpus.size()) {}
+Allocator::Allocator(const Nodes& nodes, Environment inherited) : inherited_(std::move(inherited)) {
+  for (const Topology& node : nodes) stocks_.emplace_back(node, stocks_.size());
+}
 
 void Allocator::check(const Resources& request) const {
   validate(request);
   if (const auto reason = refusal_of(request)) throw Infeasible(*reason);
 }
 
-void Allocator::submit(RequestId id, const Resources& request, bool front) {
-  queue_.insert(front ? queue_.begin() : queue_.end(), {id, request, ""});
+void Allocator::submit(RequestId id, const Resources& request, const Wishes& wishes) {
+  queue_.insert(wishes.front ? queue_.begin() : queue_.end(), {id, request, wishes.node, ""});
 }
 
 void Allocator::withdraw(RequestId id) {
@@ -53,12 +42,8 @@ void Allocator::withdraw(RequestId id) {
 }
 
 void Allocator::release(Lease lease) {
-  for (const std::size_t position : std::exchange(lease.gpus_, {})) {
-    invariant(std::exchange(gpus_[position].leased, false), "a released GPU was leased");
-  }
-  cpu_shares_.release(lease.reserved_cpus_);
-  cpus_leased_ -= lease.request_.cpus.value_or(0);
-  memory_leased_bytes_ -= lease.request_.memory_bytes;
+  NodeStock& owner = stock(lease.node());
+  owner.release(std::move(lease));
 }
 
 std::vector<Allocator::Decision> Allocator::decide() {
@@ -68,7 +53,7 @@ std::vector<Allocator::Decision> Allocator::decide() {
     const Kinds wanted = kinds_wanted_by(waiter->request);
     auto outcome = (wanted & awaited).any()
                        ? Wait{"an earlier request for the same resources goes first"}
-                       : try_grant(waiter->request);
+                       : try_grant(*waiter);
     const Wait* wait = std::get_if<Wait>(&outcome);
     if (wait == nullptr) {
       decisions.push_back({waiter->id, std::move(outcome)});
@@ -83,88 +68,63 @@ std::vector<Allocator::Decision> Allocator::decide() {
   return decisions;
 }
 
-void Allocator::set_busy(const std::string& uuid, std::string reason) {
-  state_of(uuid).busy = std::move(reason);
-}
-
-bool Allocator::record_hardware_error(const std::string& uuid) {
-  return ++state_of(uuid).hardware_errors == kMostHardwareErrors;
-}
-
-std::vector<Gpu> Allocator::idle_gpus() const {
-  std::vector<Gpu> idle;
-  for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    if (!gpus_[i].leased) idle.push_back(node_.gpus[i]);
+/// Those that are not lost, the fullest first.
+std::vector<std::size_t> Allocator::nodes_by_room() const {
+  std::vector<std::pair<NodeStock::Room, std::size_t>> ranked;
+  for (const NodeStock& stock : stocks_) {
+    if (!lost_.contains(stock.index())) ranked.emplace_back(stock.room(), stock.index());
   }
-  return idle;
-}
-
-Allocator::GpuState& Allocator::state_of(const std::string& uuid) {
-  const auto found = std::ranges::find(node_.gpus, uuid, &Gpu::uuid);
-  invariant(found != node_.gpus.end(), "only the node's GPUs are named");
-  return gpus_[found - node_.gpus.begin()];
+  std::ranges::sort(ranked);
+  std::vector<std::size_t> nodes;
+  for (const auto& entry : ranked) nodes.push_back(entry.second);
+  return nodes;
 }
 
 std::optional<std::string> Allocator::refusal_of(const Resources& request) const {
-  const GpuSet usable =
-      positions_where(gpus_, [](const GpuState& gpu) { return !gpu.set_aside(); });
-  std::optional<std::string> reason = why_never(node_, usable, request);
-  for (std::size_t i = 0; reason && i < gpus_.size(); ++i) {
-    if (gpus_[i].set_aside())
-      *reason +=
-          fmt::format("\n  GPU {} is set aside after hardware errors.", node_.gpus[i].name());
-  }
+  const std::vector<std::size_t> nodes = nodes_by_room();
+  const auto refuses = [&](std::size_t node) {
+    return stocks_[node].refusal_of(request).has_value();
+  };
+  if (nodes.empty() || !std::ranges::all_of(nodes, refuses)) return std::nullopt;
+  const std::size_t largest = std::ranges::max(
+      nodes, {}, [&](std::size_t node) { return stocks_[node].node().gpus.size(); });
+  std::string reason = stocks_[largest].refusal_of(request).value_or("");
+  if (nodes.size() > 1)
+    reason +=
+        fmt::format("\n  A group stays within one node, and none of the {} fits it.", nodes.size());
+  if (!lost_.empty())
+    reason += fmt::format("\n  The run has lost {}.", count_of(std::ssize(lost_), "node"));
   return reason;
 }
 
 std::variant<Lease, Allocator::Wait, Allocator::Refusal> Allocator::try_grant(
-    const Resources& request) {
-  const int cpus = request.cpus.value_or(0);
-  if (node_.cpu_capacity && cpus_leased_ + cpus > *node_.cpu_capacity) {
-    return Wait{fmt::format("needs {}, and {} of {} are free", count_of(cpus, "CPU"),
-                            *node_.cpu_capacity - cpus_leased_, *node_.cpu_capacity)};
+    const Waiter& waiter) {
+  const Resources& request = waiter.request;
+  std::vector<std::size_t> nodes = nodes_by_room();
+  std::ranges::stable_partition(nodes,
+                                [&](std::size_t node) { return node == waiter.wished_node; });
+  std::optional<std::pair<std::size_t, GpuSet>> slow;
+  for (const std::size_t node : nodes) {
+    std::optional<GpuSet> gpus = stocks_[node].offer(request);
+    if (gpus && !has_slow_link(stocks_[node].node(), *gpus))
+      return stocks_[node].grant(request, std::move(*gpus), inherited_);
+    if (gpus && !slow) slow = {node, std::move(*gpus)};
   }
-  if (node_.memory_bytes && request.memory_bytes > *node_.memory_bytes - memory_leased_bytes_) {
-    return Wait{fmt::format("needs {} of memory, and {} is free",
-                            format_bytes(request.memory_bytes),
-                            format_bytes(*node_.memory_bytes - memory_leased_bytes_))};
-  }
-  const GpuSet free = positions_where(gpus_, [](const GpuState& gpu) { return gpu.free(); });
-  std::optional<GpuSet> group = choose_group(node_, free, request);
-  if (!group) {
-    const auto refusal =
-        std::ranges::any_of(gpus_, &GpuState::set_aside) ? refusal_of(request) : std::nullopt;
-    if (refusal) return Refusal{*refusal};
-    return Wait{why_no_group(request, free)};
-  }
+  if (slow) return stocks_[slow->first].grant(request, std::move(slow->second), inherited_);
 
-  Lease lease;
-  lease.request_ = request;
-  lease.gpus_ = std::move(*group);
-  lease.reserved_cpus_ = cpu_shares_.reserve(lease.gpus_, cpus);
-  lease.placement_ =
-      lay_out(node_, request, lease.gpus_,
-              cpus > 0 ? lease.reserved_cpus_ : cpu_shares_.shares_of(lease.gpus_), inherited_);
-  for (const std::size_t position : lease.gpus_) {
-    invariant(!std::exchange(gpus_[position].leased, true), "no GPU is in two leases");
-  }
-  cpus_leased_ += cpus;
-  memory_leased_bytes_ += request.memory_bytes;
-  return lease;
+  const bool has_shrunk = !lost_.empty() || std::ranges::any_of(stocks_, &NodeStock::has_set_aside);
+  if (const auto refusal = has_shrunk ? refusal_of(request) : std::nullopt)
+    return Refusal{*refusal};
+  return why_no_room(request);
 }
 
-std::string Allocator::why_no_group(const Resources& request, const GpuSet& free) const {
-  std::string reason = fmt::format("needs {}, and {} of {} are free", count_of(request.gpus, "GPU"),
-                                   free.size(), gpus_.size());
-  if (std::ssize(free) >= request.gpus)
-    reason += ", but too few of those have the model, memory or NVLinks asked for";
-  for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    const std::string obstacle =
-        gpus_[i].set_aside() ? "is set aside after hardware errors" : gpus_[i].busy;
-    if (!gpus_[i].leased && !obstacle.empty())
-      reason += fmt::format("; GPU {} {}", node_.gpus[i].name(), obstacle);
-  }
-  return reason;
+Allocator::Wait Allocator::why_no_room(const Resources& request) const {
+  const std::vector<std::size_t> nodes = nodes_by_room();
+  if (nodes.empty()) return {"has no node left"};
+  const NodeStock& emptiest = stocks_[nodes.back()];
+  if (nodes.size() == 1) return {emptiest.why_no_offer(request)};
+  return {fmt::format("finds no room on {} nodes; on the emptiest, {}, it {}", nodes.size(),
+                      emptiest.node().name, emptiest.why_no_offer(request))};
 }
 
 }  // namespace corral::detail

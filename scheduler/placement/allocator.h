@@ -3,39 +3,25 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "corral/scheduler/placement/placement.h"
+#include "corral/scheduler/placement/node_stock.h"
 
 namespace corral::detail {
 
 using RequestId = std::uint64_t;
-
-/// The sole right to some GPUs, CPUs and memory, until it is given back to the Allocator.
-class Lease {
- public:
-  Lease(Lease&&) = default;
-  Lease& operator=(Lease&&) = default;
-
-  const Placement& placement() const { return placement_; }
-
- private:
-  friend class Allocator;
-  Lease() = default;
-
-  Resources request_;
-  GpuSet gpus_;
-  std::vector<CpuList> reserved_cpus_;
-  Placement placement_;
-};
 
 /// Decides who gets which GPUs. It does no I/O and reads no clock, so a run, a dry run and a
 /// simulation all use this one class.
 ///
 /// Requests are served in order. One may pass an earlier one only if they want different kinds of
 /// resource, so a large request is never starved by small ones.
+///
+/// A lease lies within one node: the fullest that has a group with no slow link, or failing that
+/// the fullest that has any. That leaves whole nodes for large requests.
 class Allocator {
  public:
   struct Wait {
@@ -48,62 +34,48 @@ class Allocator {
     RequestId request;
     std::variant<Lease, Wait, Refusal> outcome;
   };
-
-  /// After this many hardware errors a GPU is set aside for the rest of the run.
-  static constexpr int kMostHardwareErrors = 2;
+  struct Wishes {
+    bool front = false;               ///< For a request that was granted before.
+    std::optional<std::size_t> node;  ///< To try first.
+  };
 
   /// `inherited` is the environment that ranks start from.
-  explicit Allocator(Topology node, Environment inherited = {});
+  explicit Allocator(const Nodes& nodes, Environment inherited = {});
 
-  const Topology& node() const { return node_; }
+  NodeStock& stock(std::size_t node) { return stocks_.at(node); }
 
   /// Throws InvalidInput or Infeasible if the request could never be granted.
   void check(const Resources& request) const;
 
-  /// Queues a request that has passed `check`. One that was granted before goes to the front.
-  void submit(RequestId id, const Resources& request, bool front = false);
+  /// Queues a request that has passed `check`.
+  void submit(RequestId id, const Resources& request) { submit(id, request, Wishes()); }
+  void submit(RequestId id, const Resources& request, const Wishes& wishes);
   void withdraw(RequestId id);
   void release(Lease lease);
 
   /// Grants what now fits. A request that must wait is listed when its reason has changed, and one
-  /// is refused if GPUs that it needs have been set aside.
+  /// is refused if what it needs has been set aside or lost. With every node lost, all wait.
   std::vector<Decision> decide();
 
-  /// Keeps a GPU from being granted while someone else uses it. An empty reason frees it.
-  void set_busy(const std::string& uuid, std::string reason);
-
-  /// True if this error sets the GPU aside.
-  bool record_hardware_error(const std::string& uuid);
-
-  /// The GPUs that no lease holds.
-  std::vector<Gpu> idle_gpus() const;
+  /// Grants no more of the node.
+  void lose(std::size_t node) { lost_.insert(node); }
 
  private:
-  struct GpuState {
-    bool leased = false;
-    std::string busy;
-    int hardware_errors = 0;
-
-    bool set_aside() const { return hardware_errors >= kMostHardwareErrors; }
-    bool free() const { return !leased && busy.empty() && !set_aside(); }
-  };
   struct Waiter {
     RequestId id;
     Resources request;
+    std::optional<std::size_t> wished_node;
     std::string reason;
   };
 
-  GpuState& state_of(const std::string& uuid);
+  std::vector<std::size_t> nodes_by_room() const;
   std::optional<std::string> refusal_of(const Resources& request) const;
-  std::variant<Lease, Wait, Refusal> try_grant(const Resources& request);
-  std::string why_no_group(const Resources& request, const GpuSet& free) const;
+  std::variant<Lease, Wait, Refusal> try_grant(const Waiter& waiter);
+  Wait why_no_room(const Resources& request) const;
 
-  Topology node_;
+  std::vector<NodeStock> stocks_;
+  std::set<std::size_t> lost_;
   Environment inherited_;
-  CpuShares cpu_shares_;
-  std::vector<GpuState> gpus_;
-  std::int64_t cpus_leased_ = 0;
-  std::uint64_t memory_leased_bytes_ = 0;
   std::deque<Waiter> queue_;
 };
 

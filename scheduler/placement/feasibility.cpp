@@ -15,10 +15,14 @@ std::string notes_of(const Topology& node) {
 }
 
 std::string too_few_gpus(const Topology& node, const GpuSet& usable, int wanted) {
-  std::string text = fmt::format("needs {}, and {} node has {}", count_of(wanted, "GPU"),
-                                 node.simulated ? "the simulated" : "this", usable.size());
+  const std::string which = node.name.empty()
+                                ? std::string(node.simulated ? "the simulated node" : "this node")
+                                : (node.simulated ? "simulated node " : "node ") + node.name;
+  std::string text =
+      fmt::format("needs {}, and {} has {}", count_of(wanted, "GPU"), which, usable.size());
   text += notes_of(node);
   if (!usable.empty()) return text + fmt::format("\n  Ask for {} or fewer.", usable.size());
+  if (!node.name.empty()) text += "\n  Ask Slurm for GPUs, as with --gpus-per-node=8.";
   return text +
          "\n  To try it without GPUs, add --simulate 8: corral then plays an 8-GPU node and trains "
          "on the CPU.";

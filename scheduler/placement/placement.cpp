@@ -64,19 +64,21 @@ Link weakest_link(const Topology& node, const GpuSet& gpus) {
   return weakest;
 }
 
-void describe_links(const Topology& node, const GpuSet& gpus, Placement& placement) {
-  if (gpus.size() < 2) return;
-  const Link weakest = weakest_link(node, gpus);
-  placement.link = weakest.name();
-  const bool node_has_nvlink = std::ranges::any_of(node.links, [](const std::vector<Link>& row) {
+bool has_nvlink(const Topology& node) {
+  return std::ranges::any_of(node.links, [](const std::vector<Link>& row) {
     return std::ranges::any_of(row, [](Link link) { return link.nvlinks > 0; });
   });
-  if (joined_by_nvlink(node, gpus) || (!node_has_nvlink && weakest.pci != PciPath::sys)) return;
+}
+
+void describe_links(const Topology& node, const GpuSet& gpus, Placement& placement) {
+  if (gpus.size() < 2) return;
+  placement.link = weakest_link(node, gpus).name();
+  if (!has_slow_link(node, gpus)) return;
   placement.warnings.push_back(
       fmt::format("GPUs {} have a slow link ({}), which slows every gradient exchange; {}",
                   names_of(placement.gpus), placement.link,
-                  node_has_nvlink ? "require: nvlink takes only faster groups"
-                                  : "a smaller group can stay on one socket"));
+                  has_nvlink(node) ? "require: nvlink takes only faster groups"
+                                   : "a smaller group can stay on one socket"));
 }
 
 }  // namespace
@@ -89,9 +91,14 @@ std::vector<int> Placement::ordinals() const {
   return all;
 }
 
+bool has_slow_link(const Topology& node, const GpuSet& gpus) {
+  if (gpus.size() < 2 || joined_by_nvlink(node, gpus)) return false;
+  return has_nvlink(node) || weakest_link(node, gpus).pci == PciPath::sys;
+}
+
 Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
                   const std::vector<CpuList>& cpus, const Environment& inherited) {
-  Placement placement{.simulated = node.simulated};
+  Placement placement{.node = node.name, .simulated = node.simulated};
   std::vector<std::string> uuids;
   for (const std::size_t position : gpus) {
     placement.gpus.push_back(node.gpus[position]);

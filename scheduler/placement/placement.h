@@ -17,6 +17,7 @@ struct RankPlacement {
 
 /// Where a group runs, and what its processes are told.
 struct Placement {
+  std::string node;  ///< As in Topology.
   bool simulated = false;
   std::vector<Gpu> gpus;  ///< By ordinal.
   std::string link;       ///< The weakest between two of them. Empty for fewer than two.
@@ -27,6 +28,9 @@ struct Placement {
   /// The ordinal of each rank. Empty without GPUs.
   std::vector<int> ordinals() const;
 };
+
+/// Whether the group does without NVLink on a node that has it, or else spans two sockets.
+bool has_slow_link(const Topology& node, const GpuSet& gpus);
 
 /// `cpus` has a list for each of `gpus`. Variables that are in `inherited` are the user's to set,
 /// except those that name devices.

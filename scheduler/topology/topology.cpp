@@ -60,6 +60,12 @@ void Topology::keep(const std::vector<bool>& kept) {
   for (std::vector<Link>& row : links) keep_marked(row, kept);
 }
 
+std::size_t count_gpus(const Nodes& nodes) {
+  std::size_t count = 0;
+  for (const Topology& node : nodes) count += node.gpus.size();
+  return count;
+}
+
 Topology simulated_node(int gpus) {
   constexpr int kCpusPerGpu = 8;
   constexpr std::uint64_t kGiB = std::uint64_t{1} << 30U;

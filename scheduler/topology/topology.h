@@ -65,10 +65,18 @@ struct Topology {
   std::vector<std::string> notes;  ///< What was left out or could not be learnt, and why.
 
   std::vector<Gpu> hidden_gpus;  ///< Left to others, with their share of the CPUs.
+  std::string name;              ///< Slurm's, for a node of an allocation. Otherwise empty.
 
   /// Removes the GPUs whose entry in `kept` is false.
   void keep(const std::vector<bool>& kept);
 };
+
+/// All that a run has: this machine, or the nodes of an allocation. Never empty.
+using Nodes = std::vector<Topology>;
+
+std::size_t count_gpus(const Nodes& nodes);
+
+inline bool is_allocation(const Nodes& nodes) { return !nodes.at(0).name.empty(); }
 
 inline constexpr int kMaxGpus = 64;
 inline constexpr int kMaxCpuNumber = 8191;

@@ -84,6 +84,10 @@ class CommandLine {
     add_shorthand(plan, "--gpus", "resources.gpus", "GPUs for each trial");
     add_shorthand(plan, "--cpus", "resources.cpus", "CPUs for each trial");
     add_shorthand(plan, "--trials", "trials", "Trials to place (default: as many as fit)");
+    plan.add_option_function<int>(
+            "--nodes", [this](int nodes) { arguments_.nodes = nodes; },
+            "Preview a Slurm allocation of N such nodes")
+        ->type_name("N");
     add_overrides(plan);
     add_node_options(plan);
     add_busy_option(plan);
@@ -194,8 +198,8 @@ class CommandLine {
   }
 
   void add_out_option(CLI::App& command) {
-    add_text(command, "--out", "DIR",
-             "The new study's folder (default: corral-runs/NAME-DATE-TIME)", arguments_.out);
+    add_text(command, "--out", "DIR", "The new study's folder (default: a new one in corral-runs)",
+             arguments_.out);
   }
 
   void add_cluster_options(CLI::App& command) {
@@ -211,7 +215,8 @@ class CommandLine {
              arguments_.busy_above);
   }
 
-  CLI::App app_{"Runs hyperparameter studies on the GPUs of one node.", "corral"};
+  CLI::App app_{"Runs hyperparameter studies on the GPUs of one node, or of a Slurm allocation.",
+                "corral"};
   Arguments arguments_;
   std::map<std::string, Command> commands_;
 };

@@ -36,9 +36,9 @@ ClusterOptions cluster_options(const Arguments& arguments) {
 DryRun dry_run_of(const Arguments& arguments) {
   if (!arguments.path.empty())
     return dry_run(read_study(arguments.path, arguments.overrides, arguments.registered),
-                   cluster_options(arguments));
+                   cluster_options(arguments), arguments.nodes);
   const auto [request, trials] = read_request(arguments.overrides);
-  return dry_run(request, cluster_options(arguments), trials);
+  return dry_run(request, cluster_options(arguments), trials, arguments.nodes);
 }
 
 /// Prints how a run or a resume has ended.

@@ -30,6 +30,7 @@ struct Arguments {
   std::filesystem::path out;
   std::vector<std::string> overrides;  ///< "key=value", from --set and from flags such as --gpus.
   bool dry_run = false;
+  std::optional<int> nodes;
   std::filesystem::path study;
   bool retry_failed = false;
   bool watch = false;

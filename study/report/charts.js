@@ -111,11 +111,12 @@ function drawSlices(section) {
 
 /** @param {HTMLElement} section */
 function drawTimeline(section) {
-  const gpus = [...new Set(study.attempts.flatMap((attempt) => attempt.gpus))].sort((one, other) => other - one);
+  const namesOf = ({ node, gpus }) => gpus.map((gpu) => (node ? `${node}:${gpu}` : `GPU ${gpu}`));
+  const gpus = [...new Set(study.attempts.flatMap(namesOf))].sort((one, other) => other.localeCompare(one, "en", { numeric: true }));
   if ((section.hidden = gpus.length === 0)) return;
   const { title, since } = clockOf();
   const across = numberScale([0, ...study.attempts.map((attempt) => since(attempt.ended))]);
-  const up = nameScale(gpus.map((gpu) => `GPU ${gpu}`));
+  const up = nameScale(gpus);
   const row = Math.min(22, 640 / gpus.length);
   const colourOf = (id) => {
     if (id === selection.id || id === bestId) return lookOf(id).colour;
@@ -124,8 +125,9 @@ function drawTimeline(section) {
   section.append(element("p", "The best trial is orange, and failed ones are grey"));
   new Plot(section, "GPUs by trial", 52 + row * gpus.length, (plot) => {
     plot.axes(across, up, title);
-    for (const { trial, gpus: own, began, ended } of inLayers(study.attempts, (attempt) => attempt.trial)) {
-      for (const gpu of own) plot.bar(across.at(since(began)), across.at(since(ended)), up.at(`GPU ${gpu}`), row * 0.8, colourOf(trial), trial);
+    for (const attempt of inLayers(study.attempts, ({ trial }) => trial)) {
+      const { trial, began, ended } = attempt;
+      for (const gpu of namesOf(attempt)) plot.bar(across.at(since(began)), across.at(since(ended)), up.at(gpu), row * 0.8, colourOf(trial), trial);
     }
   });
 }

@@ -137,6 +137,7 @@ std::string format_report(History& history) {
   List attempts;
   for (const PastAttempt& attempt : history.attempts()) {
     attempts.emplace_back(Map{{"trial", attempt.trial},
+                              {"node", attempt.node},
                               {"gpus", list_of(attempt.gpus)},
                               {"began", attempt.began},
                               {"ended", attempt.ended}});

@@ -48,9 +48,9 @@ function flattened(config, prefix = "") {
 
 /** @param {number} id @returns {string} */
 function describe(id) {
-  const { state, score } = trials[id];
+  const { state, score, node } = trials[id];
   const values = study.parameters.map(({ name, values }) => `${name} = ${show(values[id])}`);
-  return [`trial ${id}, ${state}`, `${study.metric} ${show(score)}`, ...values.slice(0, 16)].join("\n");
+  return [`trial ${id}, ${state}${node ? ` on ${node}` : ""}`, `${study.metric} ${show(score)}`, ...values.slice(0, 16)].join("\n");
 }
 
 /** @param {number} id @returns {number} Trials are drawn in this order, so the best lie on top. */

@@ -49,6 +49,7 @@ function writeTrials(section) {
     ["state", (trial) => trial.state],
     [study.metric, (trial) => trial.score],
     ["iterations", (trial) => trial.iterations],
+    ...(trials.some((trial) => trial.node) ? [["node", (trial) => trial.node]] : []),
     ...others.map((name) => [name, (trial) => (Object.hasOwn(trial.metrics, name) ? trial.metrics[name] : null)]),
     ...study.parameters.map(({ name, values }) => [name, (trial) => values[trial.id]]),
     ["error or wait", (trial) => trial.error ?? trial.waiting_for],

@@ -13,10 +13,9 @@
 namespace corral::detail {
 namespace {
 
+/// It opens the file, because NFS answers a stat from its cache.
 std::uintmax_t size_or_zero(const std::filesystem::path& file) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(file, error);
-  return error ? 0 : size;
+  return std::max<std::streamoff>(std::ifstream(file, std::ios::ate).tellg(), 0);
 }
 
 /// Without what the rank is known to have survived: all before a report, or before a SIGKILL.
@@ -74,6 +73,8 @@ bool blames_full_disk(std::string_view message) {
 
 Failure diagnose(const Symptom& symptom, const Placement& placement) {
   std::string text = symptom.text();
+  if (symptom.message.find(kCheckpointLost) != std::string::npos)
+    return {symptom.message, Failure::Kind::node_lost};
   const std::string last_words = last_words_of(symptom);
   if (is_hardware_error(last_words) && !placement.gpus.empty())
     return {text, Failure::Kind::hardware};

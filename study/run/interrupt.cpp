@@ -1,19 +1,23 @@
 #include "corral/study/run/interrupt.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "corral/runtime/clock.h"
+#include "corral/runtime/process/job.h"
 
 namespace corral::detail {
 namespace {
 
 std::atomic<int> catchers = 0;
 std::atomic<int> requests = 0;
+std::atomic<bool> warned = false;
 std::atomic<Clock::rep> last_request = 0;
 
 void on_signal(int number) {
   // timeout(1) and some shells signal a process and then its group, which is one request.
   constexpr std::chrono::milliseconds kEcho{20};
+  if (std::ranges::count(kWarningSignals, number) > 0) warned = true;
   if (number != SIGINT && number != SIGTERM) return;
   const Clock::rep now = Clock::now().time_since_epoch().count();
   if (Clock::duration(now - last_request.exchange(now)) < kEcho) return;
@@ -27,21 +31,25 @@ void on_signal(int number) {
 Interrupt::Interrupt() {
   if (catchers++ == 0) {
     requests = 0;
+    warned = false;
     last_request = 0;
   }
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
-  for (std::size_t i = 0; i < kSignals.size(); ++i)
-    ::sigaction(kSignals.at(i), &action, &earlier_.at(i));
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE})
+    ::sigaction(number, &action, &earlier_[number]);
+  if (!current_job()) return;
+  for (const int number : kWarningSignals) ::sigaction(number, &action, &earlier_[number]);
 }
 
 Interrupt::~Interrupt() {
   --catchers;
-  for (std::size_t i = 0; i < kSignals.size(); ++i)
-    ::sigaction(kSignals.at(i), &earlier_.at(i), nullptr);
+  for (const auto& [number, action] : earlier_) ::sigaction(number, &action, nullptr);
 }
 
-int Interrupt::count() { return requests; }
+int Interrupt::count() { return std::max(requests.load(), warned ? 1 : 0); }
+
+bool Interrupt::by_warning() { return warned; }
 
 }  // namespace corral::detail

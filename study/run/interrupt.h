@@ -1,13 +1,13 @@
 #pragma once
 
-#include <array>
 #include <csignal>
+#include <map>
 
 namespace corral::detail {
 
 /// Counts SIGINT and SIGTERM while it lives; a third has its usual effect. It also keeps a closed
 /// terminal or pipe from ending the process. One that is made while another lives goes on with its
-/// count.
+/// count. In a Slurm job the warning signals count as the first, however many come.
 class Interrupt {
  public:
   Interrupt();
@@ -16,11 +16,10 @@ class Interrupt {
   ~Interrupt();
 
   static int count();
+  static bool by_warning();
 
  private:
-  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-
-  std::array<struct sigaction, kSignals.size()> earlier_{};
+  std::map<int, struct sigaction> earlier_;
 };
 
 }  // namespace corral::detail

@@ -85,7 +85,7 @@ std::optional<Event> LiveAttempt::poll() {
   if (!placed_ && status.placement) {
     placed_ = true;
     placement_ = *status.placement;
-    return event::Placed{numbers_of(placement_.gpus)};
+    return event::Placed{numbers_of(placement_.gpus), placement_.node};
   }
   if (status.phase == GroupStatus::Phase::waiting) {
     if (std::exchange(waiting_for_, status.detail) == status.detail) return std::nullopt;
@@ -97,8 +97,11 @@ std::optional<Event> LiveAttempt::poll() {
     overstayed_ = true;
     is_command_ ? terminate() : end(std::nullopt);
   }
-  if (status.phase == GroupStatus::Phase::ended) return event::Exited{failure_};
-  return std::nullopt;
+  if (status.phase != GroupStatus::Phase::ended) return std::nullopt;
+  // Whatever was seen first, such as a silence, the node's loss is likely to be its cause.
+  if (failure_ && !status.node_loss.empty())
+    failure_ = {status.node_loss, Failure::Kind::node_lost};
+  return event::Exited{failure_};
 }
 
 bool LiveAttempt::has_ended() const {

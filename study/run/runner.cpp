@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "corral/actors/cluster_state.h"
+#include "corral/actors/head/head.h"
 #include "corral/runtime/files.h"
 #include "corral/runtime/overloaded.h"
 #include "corral/study/python_program.h"
@@ -55,15 +56,30 @@ void Runner::run(bool retry_failed) {
       flush_tensorboard();
       return;
     }
-    if (Interrupt::count() > 0) apply(plan_.wind_up(StudyState::interrupted, now()));
+    attend_to_job();
     hear_ranks();
-    for (const CheckpointId& id : vault_.take_written()) apply(plan_.stored(id));
+    attend_to_vault();
     if (Clock::now() >= next_look_at_folder_) attend_to_folder();
     progress_.tick();
   }
   flush_tensorboard();
   vault_.drain();
   store_.end(plan_.state());
+  if (plan_.state() == StudyState::died) throw Error("every node of the job has been lost");
+}
+
+void Runner::attend_to_job() {
+  const ClusterState& cluster = ClusterState::of(cluster_);
+  const AllocationNews news = cluster.head->news();
+  if (news.warned || Interrupt::by_warning()) progress_.warned_by_slurm();
+  if (news.warned || Interrupt::count() > 0) apply(plan_.wind_up(StudyState::interrupted, now()));
+  for (const auto& entry : news.losses) progress_.warn_once(entry.second);
+  if (news.losses.size() == cluster.nodes.size()) apply(plan_.wind_up(StudyState::died, now()));
+}
+
+void Runner::attend_to_vault() {
+  for (const auto& [id, lost] : vault_.take_written())
+    apply(lost ? plan_.lost(id) : plan_.stored(id));
 }
 
 void Runner::attend_to_folder() {
@@ -124,6 +140,7 @@ void Runner::deliver(AttemptId id, const Event& event) {
   if (std::holds_alternative<event::Placed>(event))
     progress_.placed(plan_.trials()[id.trial], live_.at(id.trial).placement());
   if (const auto* exited = std::get_if<event::Exited>(&event)) {
+    if (exited->failure) attend_to_job();  // The end of the job is no failure of the trial's.
     desk_.forget(id.trial);
     if (const auto gone = live_.extract(id.trial)) {
       if (gone.mapped().overstayed()) progress_.overstayed();

@@ -24,6 +24,8 @@ class Runner {
  private:
   Seconds now() const { return Clock::now() - started_; }
 
+  void attend_to_job();
+  void attend_to_vault();
   void attend_to_folder();
   void flush_tensorboard();
 

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/actors/errors.h"
 #include "corral/study/store/checkpoint_files.h"
 #include "corral/study/store/layout.h"
 #include "corral/study/store/store.h"
@@ -22,6 +23,17 @@ std::uint64_t size_of(const CheckpointParts& parts) {
     for (const CheckpointPart::Entry& entry : part.entries) total_bytes += entry.size_bytes;
   }
   return total_bytes;
+}
+
+void require_not_lost(const CheckpointParts& parts) {
+  try {
+    for (const CheckpointPart& part : parts) {
+      if (part.buffer) require_readable(part.buffer);
+    }
+  } catch (const ObjectLost& error) {
+    throw DamagedCheckpoint(
+        fmt::format("its checkpoint had not reached the disk when {}", error.what()));
+  }
 }
 
 }  // namespace
@@ -59,8 +71,10 @@ void CheckpointVault::put(CheckpointId id, CheckpointParts parts) {
 
 CheckpointParts CheckpointVault::get(const SavePoint& save) {
   if (save.place == SavePoint::Place::nowhere) return CheckpointParts(1);
-  const auto found = std::ranges::find(residents_, save.checkpoint, &Resident::id);
-  if (found != residents_.end()) return found->parts;
+  if (const CheckpointParts* parts = in_memory(save.checkpoint)) {
+    require_not_lost(*parts);
+    return *parts;
+  }
   const fs::path folder = checkpoint_folder(study_, save.checkpoint);
   try {
     return read_checkpoint(folder, endpoint_);
@@ -77,7 +91,11 @@ void CheckpointVault::apply(const Decisions& decisions, const CheckpointLedger& 
   if (decisions.changed_saves.empty() && decisions.changed_trials.empty()) return;
   if (!decisions.to_write.empty() || !decisions.to_delete.empty()) {
     const std::scoped_lock lock(mutex_);
-    for (const SavePoint& save : decisions.to_write) jobs_.push_back({save, get(save)});
+    for (const SavePoint& save : decisions.to_write) {
+      const CheckpointParts* parts = in_memory(save.checkpoint);
+      invariant(parts != nullptr, "only what is in memory is written");
+      jobs_.push_back({save, *parts});
+    }
     for (const CheckpointId& id : decisions.to_delete) {
       const auto writes_it = [&](const Job& job) {
         return job.save.checkpoint == id && !job.parts.empty();
@@ -89,18 +107,24 @@ void CheckpointVault::apply(const Decisions& decisions, const CheckpointLedger& 
   trim(ledger);
 }
 
-std::vector<CheckpointId> CheckpointVault::take_written() {
+std::vector<CheckpointVault::Written> CheckpointVault::take_written() {
   const std::scoped_lock lock(mutex_);
   // Those that were written before a failure still count.
   if (failure_ && written_.empty()) std::rethrow_exception(failure_);
   for (Resident& resident : residents_)
-    resident.on_disk = resident.on_disk || std::ranges::count(written_, resident.id) > 0;
+    resident.on_disk =
+        resident.on_disk || std::ranges::count(written_, resident.id, &Written::id) > 0;
   return std::exchange(written_, {});
 }
 
 void CheckpointVault::drain() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return failure_ || (jobs_.empty() && !working_); });
+}
+
+const CheckpointParts* CheckpointVault::in_memory(CheckpointId id) const {
+  const auto found = std::ranges::find(residents_, id, &Resident::id);
+  return found == residents_.end() ? nullptr : &found->parts;
 }
 
 void CheckpointVault::trim(const CheckpointLedger& ledger) {
@@ -127,14 +151,17 @@ void CheckpointVault::work(const std::stop_token& stop) {
     working_ = true;
     lock.unlock();
     std::exception_ptr failure;
+    bool lost = false;
     try {
       carry_out(job);
+    } catch (const ObjectLost&) {
+      lost = true;
     } catch (...) {
       failure = std::current_exception();
     }
     lock.lock();
     failure_ = failure;
-    if (!failure && !job.parts.empty()) written_.push_back(job.save.checkpoint);
+    if (!failure && !job.parts.empty()) written_.push_back({job.save.checkpoint, lost});
     working_ = false;
     changed_.notify_all();
     on_news_();

@@ -18,6 +18,11 @@ namespace corral::detail {
 /// that the Plan names on disk. A thread of its own does the writing, so no trial waits for it.
 class CheckpointVault {
  public:
+  struct Written {
+    CheckpointId id;
+    bool lost = false;  ///< It went with its node before it could be.
+  };
+
   /// Checkpoints that are on disk too may take `cache_bytes` of memory. `on_news` is called, on the
   /// thread, when `take_written` has something to give.
   CheckpointVault(std::filesystem::path study, Endpoint& endpoint, std::uint64_t cache_bytes,
@@ -28,14 +33,15 @@ class CheckpointVault {
 
   void put(CheckpointId id, CheckpointParts parts);
 
-  /// Throws DamagedCheckpoint, after setting the folder aside, if it must be read and cannot be.
+  /// Throws DamagedCheckpoint, after setting the folder aside, if it must be read and cannot be;
+  /// and if it went with its node.
   CheckpointParts get(const SavePoint& save);
 
   /// Queues the writes and deletions, and frees the memory of what `ledger` no longer needs.
   void apply(const Decisions& decisions, const CheckpointLedger& ledger);
 
-  /// What has reached the disk since the last call. Throws what made the thread fail.
-  std::vector<CheckpointId> take_written();
+  /// The writes that have ended since the last call. Throws what made the thread fail.
+  std::vector<Written> take_written();
 
   /// Waits until the queue is empty. Destruction waits only for the job in hand.
   void drain();
@@ -51,6 +57,7 @@ class CheckpointVault {
     CheckpointParts parts;  ///< Empty to delete.
   };
 
+  const CheckpointParts* in_memory(CheckpointId id) const;
   void trim(const CheckpointLedger& ledger);
   void work(const std::stop_token& stop);
   void carry_out(const Job& job) const;
@@ -65,7 +72,7 @@ class CheckpointVault {
   std::condition_variable_any changed_;
   std::deque<Job> jobs_;
   bool working_ = false;
-  std::vector<CheckpointId> written_;
+  std::vector<Written> written_;
   std::exception_ptr failure_;
   std::jthread thread_;
 };

@@ -13,6 +13,7 @@ namespace corral::detail {
 namespace {
 
 constexpr int kBusyTimeoutMs = 10'000;
+constexpr int kWritable = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE;
 
 int bind(sqlite3_stmt* statement, int index, const Value& value) {
   const auto bind_text = [&](const std::string& text) {
@@ -45,14 +46,15 @@ Value column(sqlite3_stmt* statement, int index) {
 
 }  // namespace
 
+// Absolute, so that a name that starts with "file:" is not taken for a URI.
 Database::Database(const std::filesystem::path& file, Access access)
-    : file_(file), connection_(nullptr, sqlite3_close) {
+    : Database(file, std::filesystem::absolute(file),
+               access == Access::read ? SQLITE_OPEN_READONLY : kWritable) {}
+
+Database::Database(std::filesystem::path file, const std::string& name, int flags)
+    : file_(std::move(file)), connection_(nullptr, sqlite3_close) {
   sqlite3* opened = nullptr;
-  // Absolute, so that a name that starts with "file:" is not taken for a URI.
-  const int status = sqlite3_open_v2(
-      std::filesystem::absolute(file).c_str(), &opened,
-      access == Access::read ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
-      nullptr);
+  const int status = sqlite3_open_v2(name.c_str(), &opened, flags, nullptr);
   connection_.reset(opened);
   if (status != SQLITE_OK) fail();
   sqlite3_busy_timeout(opened, kBusyTimeoutMs);
@@ -83,6 +85,23 @@ void Database::each(const std::string& sql, const std::vector<Value>& parameters
       row.emplace(sqlite3_column_name(statement.get(), i), column(statement.get(), i));
     take(Config(std::move(row)));
   }
+}
+
+bool Database::awaits_rollback() {
+  sqlite3_exec(connection_.get(), "PRAGMA schema_version", nullptr, nullptr, nullptr);
+  return sqlite3_extended_errcode(connection_.get()) == SQLITE_READONLY_ROLLBACK;
+}
+
+Database Database::snapshot() {
+  Database copy(file_, "", kWritable);  // No name gives a temporary one.
+  sqlite3_backup* backup =
+      sqlite3_backup_init(copy.connection_.get(), "main", connection_.get(), "main");
+  if (backup == nullptr) copy.fail();
+  const int status = sqlite3_backup_step(backup, -1);
+  sqlite3_backup_finish(backup);
+  if (status != SQLITE_DONE)
+    throw Error(fmt::format("{}: {}", file_.string(), sqlite3_errstr(status)));
+  return copy;
 }
 
 sqlite3_stmt* Database::prepared(const std::string& sql) {

@@ -31,8 +31,16 @@ class Database {
   /// The last row of a query that has one.
   Config one(const std::string& sql);
 
+  /// Whether a writer was killed in mid-commit, which a connection that only reads cannot undo.
+  bool awaits_rollback();
+
+  /// A private copy of all that has been committed.
+  Database snapshot();
+
  private:
   using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
+
+  Database(std::filesystem::path file, const std::string& name, int flags);
 
   sqlite3_stmt* prepared(const std::string& sql);
   [[noreturn]] void fail() const;

@@ -29,6 +29,12 @@ DriverLock::DriverLock(const std::filesystem::path& study)
                     "watch it with: corral status {0}",
                     study.string()));
   }
+  if (file_ && (error == ENOLCK || error == ENOSYS || error == EOPNOTSUPP)) {
+    throw InvalidInput(fmt::format(
+        "the file system of {} has no file locks, which a study needs; choose another --out, or "
+        "have it mounted with them (for Lustre, -o flock)",
+        study.string()));
+  }
   throw InvalidInput(fmt::format("cannot write to {}: {}", study.string(),
                                  std::generic_category().message(error)));
 }

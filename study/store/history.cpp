@@ -2,6 +2,7 @@
 
 #include "corral/study/file/space_settings.h"
 #include "corral/study/json.h"
+#include "corral/study/store/driver_lock.h"
 #include "corral/study/store/reading.h"
 #include "corral/study/store/rows.h"
 
@@ -12,7 +13,11 @@ Database opened(const std::filesystem::path& folder) {
   require_study(folder);
   std::unique_ptr<Database> database;
   reading(folder, [&] {
-    database = std::make_unique<Database>(database_file(folder), Database::Access::read);
+    database = std::make_unique<Database>(open_to_read(folder));
+    // Without WAL a reader holds the driver up, and this one may be piped to a pager.
+    if (DriverLock::is_held(folder) &&
+        database->one("PRAGMA journal_mode").get<std::string>("journal_mode") != "wal")
+      database = std::make_unique<Database>(database->snapshot());
   });
   return std::move(*database);
 }

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/runtime/files.h"
 #include "corral/study/store/driver_lock.h"
 #include "corral/study/store/rows.h"
 #include "corral/study/store/timeline.h"
@@ -27,7 +28,8 @@ TrialResult result_of(const TrialRecord& trial, const Objective& objective) {
           trial.waiting_for,
           trial.failure ? std::optional(trial.failure->message) : std::nullopt,
           trial.out_of_memory(),
-          std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt};
+          std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt,
+          trial.node};
 }
 
 BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Database& database,
@@ -49,6 +51,18 @@ BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Da
 }
 
 }  // namespace
+
+Database open_to_read(const fs::path& folder) {
+  Database database(database_file(folder), Database::Access::read);
+  if (!database.awaits_rollback()) return database;
+  const PrivateFolder scratch;
+  for (const char* suffix : {"-journal", ""}) {
+    const fs::path copy = database_file(scratch.path()) += suffix;
+    fs::copy_file(database_file(folder) += suffix, copy);
+    fs::permissions(copy, fs::perms::owner_read | fs::perms::owner_write);
+  }
+  return Database(database_file(scratch.path()), Database::Access::write).snapshot();
+}
 
 StudyResult read_records(Database& database, const fs::path& folder,
                          const std::function<void(const Mark&)>& take_score) {
@@ -92,22 +106,29 @@ StudyResult read_records(Database& database, const fs::path& folder,
 std::optional<TrialState> read_trial_state(const fs::path& folder, int trial) {
   std::optional<TrialState> state;
   reading(folder, [&] {
-    Database(database_file(folder), Database::Access::read)
-        .each("SELECT state FROM trials WHERE id = ?", {trial}, [&](const Config& row) {
-          state = named(row.get<std::string>("state"), TrialState::failed);
-        });
+    open_to_read(folder).each("SELECT state FROM trials WHERE id = ?", {trial},
+                              [&](const Config& row) {
+                                state = named(row.get<std::string>("state"), TrialState::failed);
+                              });
   });
   return state;
 }
 
-Setup read_setup(const fs::path& folder, const Algorithms& registered) {
+Config read_remembered(const fs::path& folder) {
   require_study(folder);
-  Setup setup;
+  Config stored;
   reading(folder, [&] {
-    Database database(database_file(folder), Database::Access::read);
+    Database database = open_to_read(folder);
     require_records(database);
-    setup = recall(json_in(database.one("SELECT * FROM study"), "setup"), folder, registered);
+    stored = json_in(database.one("SELECT * FROM study"), "setup");
   });
+  return stored;
+}
+
+Setup read_setup(const fs::path& folder, const Algorithms& registered) {
+  const Config stored = read_remembered(folder);
+  Setup setup;
+  reading(folder, [&] { setup = recall(stored, folder, registered); });
   return setup;
 }
 
@@ -137,7 +158,7 @@ StudyResult read_result(const std::filesystem::path& folder) {
   detail::require_study(folder);
   StudyResult result;
   detail::reading(folder, [&] {
-    detail::Database database(detail::database_file(folder), detail::Database::Access::read);
+    detail::Database database = detail::open_to_read(folder);
     result = detail::read_records(database, folder);
   });
   return result;

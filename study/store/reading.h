@@ -9,6 +9,9 @@
 
 namespace corral::detail {
 
+/// Never writes to the folder, whatever a killed driver has left there.
+Database open_to_read(const std::filesystem::path& folder);
+
 /// Leaves a transaction open, so that further queries see the same moment. `take_score` gets the
 /// report that each trial is judged by.
 StudyResult read_records(Database& database, const std::filesystem::path& folder,
@@ -16,6 +19,9 @@ StudyResult read_records(Database& database, const std::filesystem::path& folder
 
 /// Nothing if there is no such trial. Throws InvalidInput.
 std::optional<TrialState> read_trial_state(const std::filesystem::path& folder, int trial);
+
+/// What `remember` gave for the last run. Throws InvalidInput.
+Config read_remembered(const std::filesystem::path& folder);
 
 /// Throws InvalidInput.
 Setup read_setup(const std::filesystem::path& folder, const Algorithms& registered);

@@ -18,11 +18,11 @@ constexpr std::array kSchema{
     "CREATE TABLE study (setup TEXT, state TEXT, simulated INTEGER)",
     "CREATE TABLE runs (number INTEGER PRIMARY KEY, began REAL, gpus INTEGER)",
     "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, attempts INTEGER, failures INTEGER, "
-    "seconds REAL, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, held INTEGER, "
-    "cleared REAL, origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, "
-    "last TEXT, peak TEXT, gain TEXT)",
-    "CREATE TABLE attempts (trial INTEGER, number INTEGER, run INTEGER, gpus TEXT, began REAL, "
-    "ended REAL, PRIMARY KEY (trial, number))",
+    "seconds REAL, node TEXT, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, "
+    "held INTEGER, cleared REAL, origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, "
+    "step REAL, last TEXT, peak TEXT, gain TEXT)",
+    "CREATE TABLE attempts (trial INTEGER, number INTEGER, run INTEGER, node TEXT, gpus TEXT, "
+    "began REAL, ended REAL, PRIMARY KEY (trial, number))",
     "CREATE TABLE saves (trial INTEGER, author INTEGER, author_origin INTEGER, on_disk INTEGER, "
     "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, "
     "peak TEXT, gain TEXT)",
@@ -76,6 +76,7 @@ TrialRecord trial_in(const Config& row) {
   trial.attempts = row.get<int>("attempts");
   trial.failures = row.get<int>("failures");
   trial.run_time = Seconds(row.get<double>("seconds"));
+  trial.node = row.get<std::string>("node");
   trial.gpus = gpus_in(row);
   trial.cleared = row.get<double>("cleared");
   trial.held = row.get<int>("held") != 0;
@@ -110,7 +111,7 @@ int format_of(Database& database) {
 void put_trial(Database& database, const TrialRecord& trial) {
   put_row(database, "trials",
           {trial.id, std::string(to_string(trial.state)), trial.attempts, trial.failures,
-           trial.run_time.count(), list_of(trial.gpus), trial.waiting_for,
+           trial.run_time.count(), trial.node, list_of(trial.gpus), trial.waiting_for,
            trial.failure ? Value(trial.failure->message) : Value(), trial.out_of_memory(),
            trial.held, trial.cleared},
           trial);

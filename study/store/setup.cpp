@@ -2,6 +2,7 @@
 
 #include "corral/runtime/files.h"
 #include "corral/study/file/study_file.h"
+#include "corral/study/json.h"
 #include "corral/study/python_program.h"
 #include "corral/study/store/layout.h"
 
@@ -20,6 +21,11 @@ void replace_by_copy(const fs::path& file, const std::optional<std::string>& byt
   fs::rename(draft, file);
 }
 
+Value stored_settings(Study study) {
+  if (is_pickled(study.python)) study.python = kPickleCopy;
+  return settings_of(study);
+}
+
 template <class T>
 std::optional<T> optional_in(const Config& stored, std::string_view key) {
   return stored.get(key, Value()) == Value() ? std::nullopt : std::optional(stored.get<T>(key));
@@ -32,20 +38,21 @@ Value remember(const Setup& setup, const fs::path& folder) {
   // A pipe cannot be read twice. The node has to be named again on resume.
   if (fs::is_regular_file(cluster.topology))
     replace_by_copy(folder / kTopologyCopy, try_read_file(cluster.topology));
-  Study study = setup.study;
-  if (is_pickled(study.python)) {
-    replace_by_copy(folder / kPickleCopy, try_read_file(study.directory / study.python));
-    study.python = kPickleCopy;
-  }
+  if (is_pickled(setup.study.python))
+    replace_by_copy(folder / kPickleCopy,
+                    try_read_file(setup.study.directory / setup.study.python));
+  const std::optional<SlurmJob> job = current_job();
   Value::Map node{{"topology", !cluster.topology.empty()},
                   {"busy_above_bytes", cluster.busy_above_bytes}};
   if (cluster.simulate) node["simulate"] = *cluster.simulate;
   if (cluster.devices) node["devices"] = *cluster.devices;
   if (cluster.store_bytes) node["store_bytes"] = *cluster.store_bytes;
-  return Value::Map{{"study", settings_of(study)},
-                    {"node", node},
-                    {"driver", setup.driver.string()},
-                    {"folder", fs::canonical(folder).string()}};
+  return Value::Map{
+      {"study", stored_settings(setup.study)},
+      {"job", job ? Value::Map{{"id", job->id}, {"restarts", job->restarts}} : Value()},
+      {"node", node},
+      {"driver", setup.driver.string()},
+      {"folder", fs::canonical(folder).string()}};
 }
 
 Setup recall(const Config& stored, const fs::path& folder, const Algorithms& registered) {
@@ -66,6 +73,15 @@ Setup recall(const Config& stored, const fs::path& folder, const Algorithms& reg
     if (fs::exists(beside)) *path = beside.lexically_normal();
   }
   return setup;
+}
+
+std::optional<SlurmJob> job_in(const Config& stored) {
+  if (stored.get<Value>("job") == Value()) return std::nullopt;
+  return SlurmJob{stored.get<std::string>("job.id"), stored.get<int>("job.restarts")};
+}
+
+bool has_settings_of(const Study& study, const Config& stored) {
+  return from_json(to_json(stored_settings(study))) == stored.get<Value>("study");
 }
 
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "corral/runtime/process/job.h"
 #include "corral/study/study.h"
 
 namespace corral::detail {
@@ -20,6 +21,11 @@ Value remember(const Setup& setup, const std::filesystem::path& folder);
 /// were moved together.
 Setup recall(const Config& stored, const std::filesystem::path& folder,
              const Algorithms& registered);
+
+/// The Slurm job that it was remembered in, if any.
+std::optional<SlurmJob> job_in(const Config& stored);
+
+bool has_settings_of(const Study& study, const Config& stored);
 
 /// The `stored` options, with those that `given` does not leave at their default.
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given);

@@ -16,12 +16,8 @@ namespace fs = std::filesystem;
 
 /// Before anything is written to the folder.
 fs::path checked(fs::path folder, Store::Opening opening) {
-  if (opening == Store::Opening::resume) {
-    require_study(folder);
-  } else if (std::error_code error; !fs::create_directories(folder, error) && error) {
-    throw InvalidInput(fmt::format("cannot write to {}: {}; choose another --out", folder.string(),
-                                   error.message()));
-  }
+  if (opening == Store::Opening::create) return made_folder(folder);
+  require_study(folder);
   return folder;
 }
 
@@ -72,9 +68,12 @@ Records Store::records() {
   return stored;
 }
 
-void Store::begin(const Setup& setup, const Topology& node,
-                  const std::vector<TrialRecord>& trials) {
-  database_.run("PRAGMA journal_mode = WAL");
+void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<TrialRecord>& trials) {
+  // WAL's index is shared memory, which a reader on another machine would not share.
+  const bool is_shared = nodes.size() > 1 || is_on_network(folder_);
+  database_.run(is_shared ? "PRAGMA journal_mode = TRUNCATE" : "PRAGMA journal_mode = WAL");
+  // Without WAL a commit waits for readers, and a slow one must not end the study.
+  if (is_shared) database_.run("PRAGMA busy_timeout = 3600000");
   // A commit then survives any kill, and a power cut takes only the last few.
   database_.run("PRAGMA synchronous = NORMAL");
   database_.run("BEGIN IMMEDIATE");
@@ -83,8 +82,8 @@ void Store::begin(const Setup& setup, const Topology& node,
     database_.run("INSERT INTO study (simulated) VALUES (0)");
   }
   database_.run("UPDATE study SET setup = ?, state = 'running', simulated = max(simulated, ?)",
-                {remember(setup, folder_), node.simulated});
-  begin_run(database_, node.gpus.size());
+                {remember(setup, folder_), nodes[0].simulated});
+  begin_run(database_, count_gpus(nodes));
   for (const TrialRecord& trial : trials) {
     if (!trial.finished() || trial.state == TrialState::failed) put_trial(database_, trial);
   }
@@ -112,10 +111,20 @@ void Store::end(StudyState state) {
   database_.run("UPDATE study SET state = ?", {std::string(to_string(state))});
 }
 
+fs::path made_folder(const fs::path& folder) {
+  if (std::error_code error; !fs::create_directories(folder, error) && error) {
+    throw InvalidInput(fmt::format("cannot write to {}: {}; choose another --out", folder.string(),
+                                   error.message()));
+  }
+  return folder;
+}
+
 void sync_commits(const fs::path& folder) {
-  // SQLite holds no lock on this file, so opening and closing it here drops none.
-  const fs::path log = database_file(folder) += "-wal";
-  if (fs::exists(log)) sync_path(log);
+  // SQLite holds no lock on these files, so opening and closing them here drops none.
+  for (const char* suffix : {"-wal", "-journal"}) {
+    const fs::path log = database_file(folder) += suffix;
+    if (fs::exists(log)) sync_path(log);
+  }
 }
 
 }  // namespace corral::detail

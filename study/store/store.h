@@ -29,7 +29,7 @@ class Store {
   void recall_reports(Plan& plan);
 
   /// Marks the study as running with this setup, and with these configs for its trials.
-  void begin(const Setup& setup, const Topology& node, const std::vector<TrialRecord>& trials);
+  void begin(const Setup& setup, const Nodes& nodes, const std::vector<TrialRecord>& trials);
 
   /// `commit` stores all that has been added, or none of it.
   void add(const Decisions& decisions, const std::vector<TrialRecord>& trials);
@@ -42,6 +42,9 @@ class Store {
   Database database_;
   bool has_additions_ = false;
 };
+
+/// Makes it if need be. Throws InvalidInput.
+std::filesystem::path made_folder(const std::filesystem::path& folder);
 
 /// Makes all that has been committed survive a power cut. Any thread may call it.
 void sync_commits(const std::filesystem::path& folder);

@@ -15,8 +15,8 @@ void begin_run(Database& database, std::size_t gpus) {
 }
 
 void begin_attempt(Database& database, const TrialRecord& trial) {
-  database.run("REPLACE INTO attempts VALUES (?, ?, (SELECT max(number) FROM runs), ?, ?, NULL)",
-               {trial.id, trial.attempts, list_of(trial.gpus), wall_time()});
+  database.run("REPLACE INTO attempts VALUES (?, ?, (SELECT max(number) FROM runs), ?, ?, ?, NULL)",
+               {trial.id, trial.attempts, trial.node, list_of(trial.gpus), wall_time()});
 }
 
 void end_attempt(Database& database, AttemptId attempt) {
@@ -27,15 +27,15 @@ void end_attempt(Database& database, AttemptId attempt) {
 std::vector<PastAttempt> get_attempts(Database& database, bool running) {
   std::vector<PastAttempt> attempts;
   database.each(
-      "SELECT trial, run, gpus, began, coalesce(worked, 0) AS worked, coalesce(ended, "
+      "SELECT trial, run, node, gpus, began, coalesce(worked, 0) AS worked, coalesce(ended, "
       "CASE WHEN ? AND run = (SELECT max(number) FROM runs) THEN ? END, heard, began) AS ended "
       "FROM attempts LEFT JOIN (SELECT trial, attempt AS number, sum(worked) AS worked, "
       "max(time) AS heard FROM reports GROUP BY trial, attempt) USING (trial, number) "
       "ORDER BY attempts.rowid",
       {running, wall_time()}, [&](const Config& row) {
-        attempts.push_back({row.get<int>("trial"), row.get<int>("run"), gpus_in(row),
-                            row.get<double>("began"), row.get<double>("ended"),
-                            Seconds(row.get<double>("worked"))});
+        attempts.push_back({row.get<int>("trial"), row.get<int>("run"),
+                            row.get<std::string>("node"), gpus_in(row), row.get<double>("began"),
+                            row.get<double>("ended"), Seconds(row.get<double>("worked"))});
       });
   return attempts;
 }

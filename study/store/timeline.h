@@ -16,6 +16,7 @@ double wall_time();
 struct PastAttempt {
   int trial = 0;
   int run = 0;
+  std::string node;
   std::vector<int> gpus;
   double began = 0;
   double ended = 0;  ///< If it has not, now; or if its driver died, its last report.

@@ -46,13 +46,13 @@ std::string count_states(const std::vector<TrialRecord>& trials, std::size_t unm
 
 }  // namespace
 
-BoardMaker::BoardMaker(const Study& study, const Topology& node, const Plan& plan)
-    : study_(study), node_(node), plan_(plan), done_at_start_(work().done) {}
+BoardMaker::BoardMaker(const Study& study, const Nodes& nodes, const Plan& plan)
+    : study_(study), nodes_(nodes), plan_(plan), done_at_start_(work().done) {}
 
 Board BoardMaker::make(Seconds elapsed) {
   const std::size_t unmade = plan_.trials_to_come();
   const Work now = work();
-  Board board{.title = study_.name + (node_.simulated ? " (simulated node)" : ""),
+  Board board{.title = study_.name + (nodes_[0].simulated ? " (simulated node)" : ""),
               .done = now.left > 0 ? now.done / (now.done + now.left) : 1,
               .elapsed = elapsed,
               .counts = count_states(plan_.trials(), unmade)};
@@ -61,16 +61,7 @@ Board BoardMaker::make(Seconds elapsed) {
   } else {
     board.left = time_left(now, elapsed);
   }
-  std::map<int, int> holders;
-  for (const TrialRecord& trial : plan_.trials()) {
-    if (!plan_.holds_gpus(trial.id)) continue;
-    for (const int gpu : trial.gpus) holders[gpu] = trial.id;
-  }
-  for (const Gpu& gpu : node_.gpus) {
-    const auto holder = holders.find(gpu.number);
-    board.gpus.push_back(
-        {gpu.number, holder == holders.end() ? std::nullopt : std::optional(holder->second)});
-  }
+  is_allocation(nodes_) ? add_nodes(board) : add_gpus(board);
   add_rows(board);
   if (unmade > 0 && !plan_.winding_up()) {
     board.waits.push_back(fmt::format("{} not begun: the next {}",
@@ -131,6 +122,28 @@ std::optional<Seconds> BoardMaker::time_left(const Work& work, Seconds elapsed) 
   return std::max(*end - elapsed, Seconds());
 }
 
+void BoardMaker::add_gpus(Board& board) const {
+  std::map<int, int> holders;
+  for (const TrialRecord& trial : plan_.trials()) {
+    if (!plan_.holds_gpus(trial.id)) continue;
+    for (const int gpu : trial.gpus) holders[gpu] = trial.id;
+  }
+  for (const Gpu& gpu : nodes_[0].gpus) {
+    const auto holder = holders.find(gpu.number);
+    board.gpus.push_back(
+        {gpu.number, holder == holders.end() ? std::nullopt : std::optional(holder->second)});
+  }
+}
+
+void BoardMaker::add_nodes(Board& board) const {
+  std::map<std::string_view, std::size_t> busy;
+  for (const TrialRecord& trial : plan_.trials()) {
+    if (plan_.holds_gpus(trial.id)) busy[trial.node] += trial.gpus.size();
+  }
+  for (const Topology& node : nodes_)
+    board.nodes.push_back({node.name, busy[node.name], node.gpus.size()});
+}
+
 void BoardMaker::add_rows(Board& board) const {
   const Objective& objective = plan_.spec().objective;
   std::vector<const TrialRecord*> running;
@@ -183,7 +196,8 @@ Board::Row BoardMaker::row_of(const TrialRecord& trial,
                  .config = drawn_part(study_.space, trial.config),
                  .note = trial.state == TrialState::failed && trial.failure
                              ? gist_of(trial.failure->message)
-                             : trial.waiting_for};
+                             : trial.waiting_for,
+                 .node = trial.node};
   for (const std::string& name : metrics) {
     const auto found = trial.metrics.find(name);
     row.values.push_back(found == trial.metrics.end() ? "-" : Value(found->second).to_string());

@@ -17,6 +17,11 @@ struct Board {
     int number = 0;
     std::optional<int> trial;
   };
+  struct Node {
+    std::string name;
+    std::size_t busy_gpus = 0;
+    std::size_t gpus = 0;
+  };
   struct Row {
     int trial = 0;
     TrialState state = TrialState::pending;
@@ -25,6 +30,7 @@ struct Board {
     std::vector<std::string> values;  ///< One for each of `metrics`.
     std::string config;
     std::string note;  ///< What it waits for, or why it failed.
+    std::string node;
   };
 
   std::string title;
@@ -32,7 +38,8 @@ struct Board {
   Seconds elapsed{};
   std::optional<Seconds> left;
   std::string counts;
-  std::vector<Gpu> gpus;
+  std::vector<Gpu> gpus;    ///< Of this machine,
+  std::vector<Node> nodes;  ///< or else those of the allocation.
   std::vector<std::string> metrics;
   std::vector<Row> rows;  ///< Those that matter most come first.
   std::size_t more_rows = 0;
@@ -46,7 +53,7 @@ std::string drawn_part(const Space& space, const Config& config);
 /// Sums a Plan up, again and again through one run.
 class BoardMaker {
  public:
-  BoardMaker(const Study& study, const Topology& node, const Plan& plan);
+  BoardMaker(const Study& study, const Nodes& nodes, const Plan& plan);
 
   Board make(Seconds elapsed);
 
@@ -60,11 +67,13 @@ class BoardMaker {
 
   Work work() const;
   std::optional<Seconds> time_left(const Work& work, Seconds elapsed);
+  void add_gpus(Board& board) const;
+  void add_nodes(Board& board) const;
   void add_rows(Board& board) const;
   Board::Row row_of(const TrialRecord& trial, const std::vector<std::string>& metrics) const;
 
   const Study& study_;
-  const Topology& node_;
+  const Nodes& nodes_;
   const Plan& plan_;
   double done_at_start_;
   double done_ = 0;

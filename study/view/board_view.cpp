@@ -30,17 +30,19 @@ Line bar_of(const Board& board, std::size_t columns) {
 }
 
 std::vector<Line> gpus_of(const Board& board, std::size_t columns) {
-  constexpr std::size_t kCellWidth = 20;
-  const std::size_t per_line = std::max<std::size_t>(columns / kCellWidth, 1);
+  std::vector<std::string> cells;
+  for (const auto& [number, trial] : board.gpus)
+    cells.push_back(
+        fmt::format("GPU {}: {}", number, trial ? fmt::format("trial {}", *trial) : "idle"));
+  for (const Board::Node& node : board.nodes)
+    cells.push_back(fmt::format("{}: {} of {} GPUs", node.name, node.busy_gpus, node.gpus));
+  std::size_t width = 20;
+  for (const std::string& cell : cells) width = std::max(width, cell.size() + 2);
+  const std::size_t per_line = std::max<std::size_t>(columns / width, 1);
   std::vector<Line> lines;
-  for (std::size_t i = 0; i < board.gpus.size(); ++i) {
-    const Board::Gpu& gpu = board.gpus[i];
+  for (std::size_t i = 0; i < cells.size(); ++i) {
     if (i % per_line == 0) lines.emplace_back();
-    lines.back().text +=
-        fmt::format("{:<{}}",
-                    fmt::format("GPU {}: {}", gpu.number,
-                                gpu.trial ? fmt::format("trial {}", *gpu.trial) : "idle"),
-                    kCellWidth);
+    lines.back().text += fmt::format("{:<{}}", cells[i], width);
   }
   return lines;
 }
@@ -67,12 +69,14 @@ std::vector<Line> table_of(const Board& board, std::size_t room) {
   constexpr std::size_t kWidestName = 16;
   std::vector<TableRow> cells{{"trial", "state", "iter"}};
   for (const std::string& name : board.metrics) cells[0].push_back(cut_to_width(name, kWidestName));
+  if (!board.nodes.empty()) cells[0].emplace_back("node");
   cells[0].emplace_back("config");
   for (const Board::Row& row : rows) {
     TableRow& added = cells.emplace_back(
         TableRow{fmt::format("{}{}", row.trial, row.best ? " best" : ""),
                  std::string(to_string(row.state)), std::to_string(row.iterations)});
     added.insert(added.end(), row.values.begin(), row.values.end());
+    if (!board.nodes.empty()) added.push_back(row.node.empty() ? "-" : row.node);
     added.push_back(row.config);
   }
   const std::string table = format_table(std::move(cells));

@@ -37,6 +37,15 @@ std::vector<int> ordinals_of(const PlannedTrial& trial) {
   return ordinals;
 }
 
+std::string idle_gpus_in(const DryRun& plan) {
+  if (plan.idle_gpus.empty()) return "none";
+  std::vector<std::string> by_node;
+  for (const PlannedNode& node : plan.nodes) {
+    if (!node.idle_gpus.empty()) by_node.push_back(join(node.idle_gpus) + " of " + node.name);
+  }
+  return by_node.empty() ? join(plan.idle_gpus) : join(by_node, "; ");
+}
+
 Value placement_json(const PlannedTrial& trial) {
   std::set<int> cpus;
   Value::List ranks;
@@ -48,6 +57,7 @@ Value placement_json(const PlannedTrial& trial) {
   }
   return Value::Map{{"trial", trial.trial},
                     {"config", trial.config.entries()},
+                    {"node", trial.node.empty() ? Value() : trial.node},
                     {"gpus", list_of(trial.gpus)},
                     {"ordinals", list_of(ordinals_of(trial))},
                     {"link", trial.link.empty() ? Value() : trial.link},
@@ -86,13 +96,14 @@ std::string format_topology(const Topology& node) {
 }
 
 std::string format_dry_run(const DryRun& plan) {
-  std::vector<TableRow> rows{{"trial", "gpus", "ordinals", "link", "numa", "cpus of each rank"}};
+  std::vector<TableRow> rows{
+      {"trial", "node", "gpus", "ordinals", "link", "numa", "cpus of each rank"}};
   std::string environments;
   for (const PlannedTrial& trial : plan.placements) {
     std::vector<std::string> cpus;
     for (const PlannedRank& rank : trial.ranks)
       cpus.push_back(rank.cpus.empty() ? "any" : format_cpu_list(rank.cpus));
-    rows.push_back({std::to_string(trial.trial), or_dash(join(trial.gpus)),
+    rows.push_back({std::to_string(trial.trial), trial.node, or_dash(join(trial.gpus)),
                     or_dash(join(ordinals_of(trial))), or_dash(trial.link),
                     or_dash(join(trial.numa)), join(cpus, " | ")});
     std::string others;
@@ -105,11 +116,13 @@ std::string format_dry_run(const DryRun& plan) {
     std::ranges::transform(trial.command, std::back_inserter(words), shell_word);
     if (!words.empty()) environments += fmt::format("  runs: {}\n", join(words, " "));
   }
+  drop_if_blank(rows, "node");
   std::string text = plan.simulated ? kSimulatedLabel : "";
   if (!plan.placements.empty()) text += format_table(std::move(rows)) + "\n" + environments + "\n";
   text +=
-      fmt::format("{} at once. Idle GPUs: {}.\n", count_of(std::ssize(plan.placements), "trial"),
-                  plan.idle_gpus.empty() ? "none" : join(plan.idle_gpus));
+      fmt::format("{} at once{}. Idle GPUs: {}.\n", count_of(std::ssize(plan.placements), "trial"),
+                  plan.nodes.empty() ? "" : " on " + count_of(std::ssize(plan.nodes), "node"),
+                  idle_gpus_in(plan));
   if (!plan.waiting_for.empty())
     text += fmt::format("The next trial waits: it {}.\n", plan.waiting_for);
   for (const std::string& warning : plan.warnings) text += "warning: " + warning + "\n";
@@ -119,10 +132,14 @@ std::string format_dry_run(const DryRun& plan) {
 Value dry_run_json(const DryRun& plan) {
   Value::List placements;
   for (const PlannedTrial& trial : plan.placements) placements.push_back(placement_json(trial));
+  Value::List nodes;
+  for (const PlannedNode& node : plan.nodes)
+    nodes.emplace_back(Value::Map{{"name", node.name}, {"idle_gpus", list_of(node.idle_gpus)}});
   return Value::Map{{"feasible", true},
                     {"simulated", plan.simulated},
                     {"concurrent", placements.size()},
                     {"idle_gpus", list_of(plan.idle_gpus)},
+                    {"nodes", nodes},
                     {"warnings", list_of(plan.warnings)},
                     {"waiting_for", plan.waiting_for.empty() ? Value() : plan.waiting_for},
                     {"placements", placements}};
@@ -131,7 +148,8 @@ Value dry_run_json(const DryRun& plan) {
 Value infeasible_json(const std::string& reason) {
   return Value::Map{{"feasible", false},         {"reason", reason},
                     {"concurrent", 0},           {"idle_gpus", Value::List()},
-                    {"warnings", Value::List()}, {"placements", Value::List()}};
+                    {"warnings", Value::List()}, {"placements", Value::List()},
+                    {"nodes", Value::List()}};
 }
 
 std::string format_findings(const std::vector<Finding>& findings) {

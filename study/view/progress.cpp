@@ -18,21 +18,26 @@ std::string score_in(const Metrics& metrics, const std::string& metric) {
   return found == metrics.end() ? "no " + metric : fmt::format("{} {:.4g}", metric, found->second);
 }
 
+std::string in_words(const Nodes& nodes) {
+  const bool simulated = nodes[0].simulated;
+  if (!is_allocation(nodes)) return simulated ? "a simulated node" : "this node";
+  return count_of(std::ssize(nodes), simulated ? "simulated node" : "node");
+}
+
 }  // namespace
 
-Progress::Progress(const Study& study, const Plan& plan, const Topology& node,
+Progress::Progress(const Study& study, const Plan& plan, const Nodes& nodes,
                    std::filesystem::path folder, bool quiet)
     : study_(study),
       plan_(plan),
       folder_(std::move(folder)),
       needs_state_(make_policy(plan.spec())->uses_checkpoints()),
-      display_(BoardMaker(study, node, plan), folder_, quiet) {
-  display_.print(
-      fmt::format("{}: {} on {} node with {}{}.\nResults go to {}\n", study.name,
-                  count_of(study.trials, "trial"), node.simulated ? "a simulated" : "this",
-                  count_of(std::ssize(node.gpus), "GPU"),
-                  node.simulated ? ", so training runs on the CPU" : "", folder_.string()));
-  for (const std::string& warning : warnings_about(plan.spec(), node)) warn_once(warning);
+      display_(BoardMaker(study, nodes, plan), folder_, quiet) {
+  display_.print(fmt::format(
+      "{}: {} on {} with {}{}.\nResults go to {}\n", study.name, count_of(study.trials, "trial"),
+      in_words(nodes), count_of(static_cast<std::int64_t>(count_gpus(nodes)), "GPU"),
+      nodes[0].simulated ? ", so training runs on the CPU" : "", folder_.string()));
+  for (const std::string& warning : warnings_about(plan.spec(), nodes)) warn_once(warning);
   const std::vector<TrialRecord>& earlier = plan.trials();
   if (earlier.empty()) return;
   display_.print(
@@ -54,6 +59,7 @@ void Progress::placed(const TrialRecord& trial, const Placement& placement) {
                         placement.ranks.size() == 1 ? "ordinal" : "ordinals",
                         join(placement.ordinals()), one ? "" : "; link ", placement.link);
   }
+  if (!placement.node.empty()) where = fmt::format("{}, {}", placement.node, where);
   display_.mention(fmt::format("trial {} {} on {} {}", trial.id,
                                trial.attempts == 0 ? "started" : "resumed", where,
                                drawn_part(study_.space, trial.config)));
@@ -131,14 +137,20 @@ void Progress::winding_up(StudyState why) {
                     count_of(study_.give_up_after, "trial")));
     return;
   }
+  if (why == StudyState::died) return;
+  const char* const consequence = study_.command.empty()
+                                      ? "trials checkpoint at their next report, and stop"
+                                      : "trials are sent SIGTERM";
+  if (warned_by_slurm_) {
+    display_.say(fmt::format("Slurm is about to end the job: {}", consequence));
+    return;
+  }
   const bool by_signal = why == StudyState::interrupted && !asked_to_stop_.contains(std::nullopt);
   const char* const cause = by_signal ? "interrupted" : "asked to stop";
   display_.say(
       fmt::format("{}: {}. Ctrl-C {} kills them at once",
                   why == StudyState::timed_out ? "the study's time limit is reached" : cause,
-                  study_.command.empty() ? "trials checkpoint at their next report, and stop"
-                                         : "trials are sent SIGTERM",
-                  by_signal ? "again" : "twice"));
+                  consequence, by_signal ? "again" : "twice"));
 }
 
 void Progress::tick() {

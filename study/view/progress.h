@@ -13,7 +13,7 @@ namespace corral::detail {
 /// Puts what happens in a run into words, for a Display.
 class Progress {
  public:
-  Progress(const Study& study, const Plan& plan, const Topology& node, std::filesystem::path folder,
+  Progress(const Study& study, const Plan& plan, const Nodes& nodes, std::filesystem::path folder,
            bool quiet);
 
   void placed(const TrialRecord& trial, const Placement& placement);
@@ -25,6 +25,7 @@ class Progress {
   void warn(int trial, const std::string& warning);
   void warn_once(const std::string& warning);
   void overstayed();
+  void warned_by_slurm() { warned_by_slurm_ = true; }
 
   /// One trial, or the whole study.
   void asked_to_stop(std::optional<int> trial);
@@ -42,6 +43,7 @@ class Progress {
   bool needs_state_;
   Display display_;
   bool winding_up_ = false;
+  bool warned_by_slurm_ = false;
   bool first_report_ = true;
   std::set<std::string> warned_;
   std::set<std::string> failures_shown_;

@@ -59,6 +59,7 @@ Value trial_json(const TrialResult& trial) {
                     {"score", trial.score ? Value(*trial.score) : Value()},
                     {"iterations", trial.iterations},
                     {"attempts", trial.attempts},
+                    {"node", trial.node.empty() ? Value() : trial.node},
                     {"gpus", list_of(trial.gpus)},
                     {"waiting_for", trial.waiting_for.empty() ? Value() : trial.waiting_for},
                     {"error", trial.error ? Value(*trial.error) : Value()},
@@ -71,16 +72,17 @@ std::string format_trials(const std::vector<TrialResult>& trials, const std::str
     for (std::string& key : changed_keys(trials[0].config, trial.config))
       varied.insert(std::move(key));
   }
-  std::vector<TableRow> rows{{"trial", "state", "gpus", "iterations", metric, "config"}};
+  std::vector<TableRow> rows{{"trial", "state", "node", "gpus", "iterations", metric, "config"}};
   for (const TrialResult& trial : trials) {
     const auto latest = trial.metrics.find(metric);
     const std::optional<double> score =
         trial.score || latest == trial.metrics.end() ? trial.score : latest->second;
-    rows.push_back({std::to_string(trial.id), std::string(to_string(trial.state)),
+    rows.push_back({std::to_string(trial.id), std::string(to_string(trial.state)), trial.node,
                     trial.gpus.empty() ? "-" : join(trial.gpus), std::to_string(trial.iterations),
                     score ? fmt::format("{:.4g}", *score) : "-",
                     distinguishing_part(trial.config, varied)});
   }
+  drop_if_blank(rows, "node");
   return format_table(std::move(rows));
 }
 

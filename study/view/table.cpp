@@ -25,4 +25,11 @@ std::string format_table(std::vector<TableRow> rows) {
   return text;
 }
 
+void drop_if_blank(std::vector<TableRow>& rows, const std::string& heading) {
+  const std::ptrdiff_t column = std::ranges::find(rows.at(0), heading) - rows[0].begin();
+  const auto is_blank = [&](const TableRow& row) { return row.at(column).empty(); };
+  if (!std::all_of(rows.begin() + 1, rows.end(), is_blank)) return;
+  for (TableRow& row : rows) row.erase(row.begin() + column);
+}
+
 }  // namespace corral::detail

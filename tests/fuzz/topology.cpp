@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   // A node that is accepted can be printed, read back, and placed on.
   invariant(parse_topology(format_topology_json(node)).gpus.size() == node.gpus.size(),
             "JSON keeps every GPU");
-  Allocator allocator(node);
+  Allocator allocator(Nodes{node});
   allocator.submit(0, {.gpus = 2});
   allocator.decide();
   return 0;

@@ -17,7 +17,8 @@ constexpr std::uint64_t kGiB = std::uint64_t{1} << 30U;
 class Desk {
  public:
   explicit Desk(Topology node, Environment inherited = {})
-      : allocator(std::move(node), std::move(inherited)) {}
+      : allocator({std::move(node)}, std::move(inherited)) {}
+  explicit Desk(const Nodes& nodes) : allocator(nodes) {}
 
   RequestId ask(const Resources& request) {
     allocator.check(request);
@@ -56,6 +57,11 @@ class Desk {
 };
 
 Topology bridged() { return parse_topology(bridged_pairs_matrix()); }
+
+Nodes named(Nodes nodes) {
+  for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i].name = "n" + std::to_string(i + 1);
+  return nodes;
+}
 
 TEST(Allocator, SingleGpusShareABridgeSoThatPairsKeepTheirs) {
   std::vector<int> sizes{1, 1, 2, 2, 2};
@@ -172,11 +178,45 @@ TEST(Allocator, AWaiterIsRefusedOnceItsGpuIsSetAside) {
   Desk desk(simulated_node(2));
   const RequestId running = desk.ask({.gpus = 2});
   const RequestId waiting = desk.ask({.gpus = 2});
-  EXPECT_FALSE(desk.allocator.record_hardware_error(simulated_uuid(0)));
-  EXPECT_TRUE(desk.allocator.record_hardware_error(simulated_uuid(0)));
+  EXPECT_FALSE(desk.allocator.stock(0).record_hardware_error(simulated_uuid(0)));
+  EXPECT_TRUE(desk.allocator.stock(0).record_hardware_error(simulated_uuid(0)));
   desk.release(running);
   EXPECT_THAT(desk.refusals.at(waiting), HasSubstr("GPU 0 is set aside"));
   EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(1));
+}
+
+TEST(Allocator, FillsOneNodeBeforeTheNextSoThatLargeGroupsStillFit) {
+  Desk desk(named({simulated_node(4), simulated_node(4)}));
+  std::vector<std::string> nodes;
+  for (const int gpus : {1, 2, 4, 1}) nodes.push_back(desk.place({.gpus = gpus}).node);
+  EXPECT_THAT(nodes, ElementsAre("n1", "n1", "n2", "n1"));
+  EXPECT_THAT(desk.waits.at(desk.ask({.gpus = 1})), HasSubstr("no room on 2 nodes"));
+}
+
+TEST(Allocator, AGroupNeverSpansNodes) {
+  Desk desk(named({simulated_node(2), simulated_node(4)}));
+  EXPECT_THAT(error_of<Infeasible>([&] { desk.ask({.gpus = 5}); }),
+              AllOf(HasSubstr("node n2 has 4"), HasSubstr("stays within one node")));
+  desk.ask({.gpus = 3});
+  EXPECT_TRUE(desk.waits.contains(desk.ask({.gpus = 3})));
+}
+
+TEST(Allocator, AnEmptierNodeIsBetterThanASlowLink) {
+  Desk desk(named({bridged(), bridged()}));
+  for (const int gpu : {0, 2, 4, 6})
+    desk.allocator.stock(0).set_busy(bridged().gpus[gpu].uuid, "is someone else's");
+  EXPECT_EQ(desk.place({.gpus = 2}).node, "n2");
+}
+
+TEST(Allocator, ALostNodeIsNeverGrantedAndWhatOnlyItFitsIsRefused) {
+  Desk desk(named({simulated_node(2), simulated_node(4)}));
+  const RequestId running = desk.ask({.gpus = 4});
+  const RequestId waiting = desk.ask({.gpus = 4});
+  desk.allocator.lose(1);
+  desk.release(running);
+  EXPECT_THAT(desk.refusals.at(waiting), HasSubstr("has lost 1 node"));
+  EXPECT_EQ(desk.place({.gpus = 2}).node, "n1");
+  EXPECT_TRUE(desk.waits.contains(desk.ask({.gpus = 1})));
 }
 
 Topology random_node(Random& random) {
@@ -208,7 +248,7 @@ void expect_sound(const Desk& desk) {
 }
 
 void act_at_random(Desk& desk, Random& random) {
-  const std::vector<Gpu>& gpus = desk.allocator.node().gpus;
+  const std::vector<Gpu>& gpus = desk.allocator.stock(0).node().gpus;
   const std::string& some_gpu = gpus[random.index(gpus.size())].uuid;
   const double choice = random.unit();
   if (choice < 0.5) {
@@ -223,9 +263,9 @@ void act_at_random(Desk& desk, Random& random) {
                            static_cast<std::ptrdiff_t>(random.index(desk.leases.size())))
                      ->first);
   } else if (choice < 0.92) {
-    desk.allocator.record_hardware_error(some_gpu);
+    desk.allocator.stock(0).record_hardware_error(some_gpu);
   } else {
-    desk.allocator.set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
+    desk.allocator.stock(0).set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
   }
   desk.decide();
 }
@@ -239,10 +279,11 @@ TEST(Allocator, NoHistoryOverbooksAGpuOrLosesOne) {
       act_at_random(desk, random);
       ASSERT_NO_FATAL_FAILURE(expect_sound(desk));
     }
-    for (const Gpu& gpu : desk.allocator.node().gpus) desk.allocator.set_busy(gpu.uuid, "");
+    for (const Gpu& gpu : desk.allocator.stock(0).node().gpus)
+      desk.allocator.stock(0).set_busy(gpu.uuid, "");
     for (desk.decide(); !desk.leases.empty();) desk.release(desk.leases.begin()->first);
     ASSERT_THAT(desk.waits, IsEmpty());
-    ASSERT_EQ(desk.allocator.idle_gpus(), desk.allocator.node().gpus);
+    ASSERT_EQ(desk.allocator.stock(0).idle_gpus(), desk.allocator.stock(0).node().gpus);
   }
 }
 

@@ -19,7 +19,7 @@ PlanSpec spec_of(int trials, int gpus) {
 /// A plan whose only trial has been placed, at time 0.
 class OneTrial {
  public:
-  explicit OneTrial(const PlanSpec& spec) : plan(spec, simulated_node(1)) {
+  explicit OneTrial(const PlanSpec& spec) : plan(spec, {simulated_node(1)}) {
     plan.begin();
     on(event::Placed{}, 0s);
   }
@@ -159,6 +159,33 @@ TEST(Plan, EveryTrialEndsWhateverDiesAndWhenever) {
       }
     }
   }
+}
+
+TEST(Plan, LostNodesCostNoRetryAndNoFinalCheckpoint) {
+  const Faults faults{.driver_killed = 0.005, .interrupted = 0.005, .node_lost = 0.05};
+  std::size_t losses = 0;
+  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    const PlanSpec spec = random_spec(random);
+    Simulation simulation(spec, Nodes(4, simulated_node(4)), faults);
+    std::vector<TrialRecord> trials;
+    ASSERT_NO_THROW(trials = simulation.run());
+    losses += simulation.checkpoints_lost;
+    for (const TrialRecord& trial : trials) {
+      ASSERT_EQ(trial.failures, 0);
+      if (trial.state == TrialState::stopped) continue;
+      ASSERT_EQ(trial.iterations, 4);
+      ASSERT_EQ(trial.current_save() != nullptr, spec.can_save);
+    }
+  }
+  EXPECT_GT(losses, 100);
+}
+
+TEST(Plan, KeepsEveryGpuOfSixtyFourNodesBusy) {
+  Simulation simulation(spec_of(600, 1), Nodes(64, simulated_node(8)));
+  simulation.run();
+  EXPECT_EQ(simulation.most_at_once, 512);
 }
 
 TEST(Plan, AnyTrialCanBeStoppedAtAnyMoment) {

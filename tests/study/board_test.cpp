@@ -28,9 +28,9 @@ class Boards : public ::testing::Test {
               .metric = "score",
               .trials = 4,
               .stop = {.iterations = 100}};
-  Topology node = simulated_node(4);
-  Plan plan{validated_spec(study), node};
-  BoardMaker boards{study, node, plan};
+  Nodes nodes{simulated_node(4)};
+  Plan plan{validated_spec(study), nodes};
+  BoardMaker boards{study, nodes, plan};
 };
 
 TEST_F(Boards, TimeLeftFollowsThePaceSoFar) {

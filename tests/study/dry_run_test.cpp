@@ -44,6 +44,18 @@ TEST_F(DryRunTest, ThreeGpuTrialsLeaveTwoIdle) {
               AllOf(HasSubstr("Simulated"), HasSubstr("2 trials at once. Idle GPUs: 3,7")));
 }
 
+TEST_F(DryRunTest, NodesPreviewsAnAllocation) {
+  const Config json = plan({"--gpus", "3", "--nodes", "2", "--json"}).json();
+  EXPECT_THAT(column<std::string>(json, "placements", "node"), ElementsAre("n1", "n1", "n2", "n2"));
+  EXPECT_EQ(column<std::vector<int>>(json, "nodes", "idle_gpus"), GpuLists(2, {3, 7}));
+  EXPECT_THAT(plan({"--gpus", "3", "--nodes", "2"}).out,
+              HasSubstr("4 trials at once on 2 nodes. Idle GPUs: 3,7 of n1; 3,7 of n2."));
+  EXPECT_EQ(dry_run(Resources{.gpus = 1}, {.simulate = 8}, std::nullopt, 130).placements.size(),
+            1040);
+  expect_exit(3, {"--gpus", "16", "--nodes", "2"}, "A group stays within one node");
+  expect_exit(2, {"--nodes", "0"}, "from 1 to 1024");
+}
+
 TEST_F(DryRunTest, WhatCanNeverFitIsExitThreeWithNeedAndCapacity) {
   expect_exit(3, {"--gpus", "9"}, "needs 9 GPUs, and the simulated node has 8");
   expect_exit(3, {"--cpus", "65"}, "needs 65 CPUs, and the node lets corral use 64");

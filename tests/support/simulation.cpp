@@ -16,12 +16,14 @@ void require(bool holds, const std::string& promise) {
 
 }  // namespace
 
-Simulation::Simulation(PlanSpec spec, int gpus, Faults faults, Step step)
+Simulation::Simulation(PlanSpec spec, Nodes nodes, Faults faults, Step step)
     : spec_(std::move(spec)),
-      node_(simulated_node(gpus)),
+      nodes_(std::move(nodes)),
       faults_(faults),
       step_(std::move(step)),
-      random_(spec_.seed) {}
+      random_(spec_.seed) {
+  for (std::size_t i = 0; i < nodes_.size(); ++i) nodes_[i].name = std::to_string(i);
+}
 
 const std::vector<TrialRecord>& Simulation::run() {
   start_driver();
@@ -35,11 +37,14 @@ const std::vector<TrialRecord>& Simulation::run() {
       apply(plan_->wind_up(StudyState::interrupted, now_));
     } else if (faults_.trial_stopped > 0 && happens(faults_.trial_stopped)) {
       stop(static_cast<int>(random_.index(spec_.trials)));
+    } else if (faults_.node_lost > 0 && happens(faults_.node_lost)) {
+      lose(1 + random_.index(nodes_.size() - 1));
     } else {
       advance();
     }
   }
-  require(allocator_->idle_gpus().size() == node_.gpus.size(), "all GPUs are free at the end");
+  for (std::size_t i = 0; i < nodes_.size(); ++i)
+    require(allocator_->stock(i).idle_gpus() == nodes_[i].gpus, "all GPUs are free at the end");
   std::set<CheckpointId> recorded;
   for (const TrialRecord& trial : store_.trials) {
     require(trial.finished(), "the store has every trial finished");
@@ -56,11 +61,13 @@ void Simulation::start_driver() {
   running_.clear();
   due_.clear();
   memory_.clear();
+  homes_.clear();
+  lost_.clear();
   writes_.clear();
   now_ = {};
   stopped_.clear();
-  allocator_ = std::make_unique<Allocator>(node_);
-  plan_ = std::make_unique<Plan>(spec_, node_, store_);
+  allocator_ = std::make_unique<Allocator>(nodes_);
+  plan_ = std::make_unique<Plan>(spec_, nodes_, store_);
   apply(plan_->reopen(/*retry_failed=*/false));
   for (const ReportRecord& report : standing_reports_) plan_->recall(report);
   apply(plan_->begin());
@@ -71,13 +78,38 @@ void Simulation::stop(int trial) {
   apply(plan_->stop(trial, now_));
 }
 
+void Simulation::lose(std::size_t node) {
+  lost_.insert(node);
+  allocator_->lose(node);
+  for (const auto& entry : running_) {
+    if (entry.second.lease.node() != node) continue;
+    std::erase_if(due_, [&](const auto& due) { return due.second.first == entry.second.id; });
+    expect(entry.second.id, event::Exited{Failure{"lost", Failure::Kind::node_lost}});
+  }
+}
+
+bool Simulation::went_with_its_node(CheckpointId id) const {
+  return homes_.contains(id) && lost_.contains(homes_.at(id));
+}
+
+void Simulation::write_next() {
+  const auto [id, model] = writes_.front();
+  writes_.pop_front();
+  if (went_with_its_node(id)) {
+    ++checkpoints_lost;
+    apply(plan_->lost(id));
+    apply(plan_->tick(now_));
+    return;
+  }
+  disk_[id] = model;
+  homes_.erase(id);
+  apply(plan_->stored(id));
+}
+
 void Simulation::advance() {
   place();
   if (!writes_.empty() && (due_.empty() || happens(0.3))) {
-    const CheckpointId id = writes_.front().first;
-    disk_[id] = writes_.front().second;
-    writes_.pop_front();
-    apply(plan_->stored(id));
+    write_next();
   } else if (due_.empty()) {
     require(!running_.empty() && spec_.timeout.iteration, "the study is never stuck");
     apply(plan_->tick(now_ += Seconds(1)));
@@ -102,8 +134,9 @@ void Simulation::place() {
       continue;
     }
     const std::vector<int> gpus = numbers_of(lease->placement().gpus);
+    const std::string node = lease->placement().node;
     for (const TrialRecord& other : store_.trials) {
-      require(other.state != TrialState::running ||
+      require(other.state != TrialState::running || other.node != node ||
                   std::ranges::find_first_of(gpus, other.gpus) == gpus.end(),
               "no GPU is overbooked");
     }
@@ -111,7 +144,7 @@ void Simulation::place() {
     running_.emplace(id.trial, Ranks{id, std::move(*lease), std::move(model)});
     most_at_once = std::max(most_at_once, running_.size());
     expect(id, event::Reported{});
-    apply(plan_->on(id, event::Placed{gpus}, now_));
+    apply(plan_->on(id, event::Placed{gpus, node}, now_));
   }
 }
 
@@ -132,6 +165,7 @@ void Simulation::deliver(AttemptId id, Event event) {
         step_ ? step_(id.trial, trial.config, model) : Metrics{{"score", random_.unit()}};
   } else if (std::holds_alternative<event::Saved>(event)) {
     memory_[trial.position()] = running_.at(id.trial).model;
+    homes_[trial.position()] = running_.at(id.trial).lease.node();
   } else if (auto ranks = running_.extract(id.trial)) {
     allocator_->release(std::move(ranks.mapped().lease));
   }
@@ -188,6 +222,10 @@ void Simulation::carry_out(const Action& action) {
                          std::holds_alternative<action::Restore>(action.what);
   require(!trains_on || !stopped_.contains(id.trial),
           "a trial that the user stopped trains no more");
+  if (running_.contains(id.trial) && lost_.contains(running_.at(id.trial).lease.node())) {
+    if (std::holds_alternative<action::Restore>(action.what)) starting_model(id.trial);
+    return;  // Its exit is due already.
+  }
   const auto end = [&](std::optional<Failure> failure) {
     if (requested_ && requested_->first == id) {
       allocator_->withdraw(id.trial);
@@ -218,10 +256,12 @@ Model Simulation::starting_model(int trial) {
   for (apply(plan_->go_back(trial)); !plan_->trials()[trial].saves.empty();
        apply(plan_->go_back(trial))) {
     const CheckpointId id = plan_->trials()[trial].saves.back().checkpoint;
-    if (memory_.contains(id)) return memory_.at(id);
-    require(disk_.contains(id), "a checkpoint that is needed is kept");
-    if (!happens(faults_.damage)) return disk_.at(id);
-    disk_.erase(id);
+    if (!went_with_its_node(id)) {
+      if (memory_.contains(id)) return memory_.at(id);
+      require(disk_.contains(id), "a checkpoint that is needed is kept");
+      if (!happens(faults_.damage)) return disk_.at(id);
+      disk_.erase(id);
+    }
     apply(plan_->lost(id));
   }
   return {};

@@ -18,7 +18,8 @@ struct Faults {
   double driver_killed = 0;
   double interrupted = 0;
   double trial_stopped = 0;
-  double damage = 0;  ///< For each checkpoint that is read from the disk.
+  double damage = 0;     ///< For each checkpoint that is read from the disk.
+  double node_lost = 0;  ///< Never the first. The others are back for the next driver.
 };
 
 /// What a simulated trial trains, and what its checkpoints hold.
@@ -34,11 +35,14 @@ using Step = std::function<Metrics(int trial, const Config& config, Model& model
 class Simulation {
  public:
   /// By default each step scores at random.
-  Simulation(detail::PlanSpec spec, int gpus, Faults faults = {}, Step step = {});
+  Simulation(detail::PlanSpec spec, detail::Nodes nodes, Faults faults = {}, Step step = {});
+  Simulation(detail::PlanSpec spec, int gpus, Faults faults = {}, Step step = {})
+      : Simulation(std::move(spec), {detail::simulated_node(gpus)}, faults, std::move(step)) {}
 
   const std::vector<detail::TrialRecord>& run();
 
   std::size_t most_at_once = 0;
+  std::size_t checkpoints_lost = 0;
   std::vector<detail::ReportRecord> reports;
   std::vector<detail::Exploit> exploits;
 
@@ -52,6 +56,9 @@ class Simulation {
   void start_driver();
   void advance();
   void stop(int trial);
+  void lose(std::size_t node);
+  bool went_with_its_node(detail::CheckpointId id) const;
+  void write_next();
   void place();
   void apply(const detail::Decisions& decisions);
   void commit(const detail::Decisions& decisions);
@@ -62,7 +69,7 @@ class Simulation {
   bool happens(double chance) { return random_.unit() < chance; }
 
   detail::PlanSpec spec_;
-  detail::Topology node_;
+  detail::Nodes nodes_;
   Faults faults_;
   Step step_;
   detail::Random random_;
@@ -79,6 +86,8 @@ class Simulation {
   std::set<int> stopped_;
   std::multimap<detail::Seconds, std::pair<detail::AttemptId, detail::Event>> due_;
   std::map<detail::CheckpointId, Model> memory_;
+  std::map<detail::CheckpointId, std::size_t> homes_;
+  std::set<std::size_t> lost_;
   std::deque<std::pair<detail::CheckpointId, Model>> writes_;
 };
 

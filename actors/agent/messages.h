@@ -1,0 +1,83 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "corral/actors/head/node.h"
+#include "corral/actors/protocol.h"
+
+/// What the head and an agent say to each other.
+///
+/// They meet through srun. The agent makes a key pair, and prints the public half after kGreeting.
+/// The head lets that key in, and sends an Invitation down the agent's stdin: its size, a newline
+/// and its bytes. So no secret key ever leaves the process that made it. All the rest goes over the
+/// trunk, until the end of its stdin tells the agent to leave.
+
+namespace corral::detail {
+
+inline constexpr std::string_view kGreeting = "corral agent: ";
+
+/// How an agent is to set its node up.
+struct AgentSetup {
+  std::optional<Topology> played;  ///< In place of what it would discover.
+  std::optional<std::string> devices;
+  std::uint64_t busy_bytes = 0;
+  std::optional<std::uint64_t> store_bytes;
+};
+
+struct Invitation {
+  int port = 0;
+  std::string hub_key;
+  Seconds patience{};
+  std::size_t node = 0;
+  std::filesystem::path transit;  ///< A folder that it must be able to write, unless it is empty.
+  AgentSetup setup;
+};
+
+namespace to_agent {
+struct ToPeer {
+  PeerId peer = 0;
+  FromHead message;
+};
+/// An answer that needs the descriptor of one of the node's buffers.
+struct WithBuffer {
+  PeerId peer = 0;
+  Answer answer;
+  RefId buffer = 0;
+  std::optional<std::uint64_t> new_bytes;  ///< If set, the buffer is to be made first.
+};
+struct Export {
+  RefId buffer = 0;
+  std::filesystem::path file;
+};
+struct Free {
+  RefId buffer = 0;
+};
+}  // namespace to_agent
+
+using ToAgent = std::variant<NodeOrder, to_agent::ToPeer, to_agent::WithBuffer, to_agent::Export,
+                             to_agent::Free>;
+
+namespace from_agent {
+struct FromPeer {
+  PeerId peer = 0;
+  std::optional<std::string> request;  ///< Nothing once the peer has left.
+};
+struct Exported {
+  RefId buffer = 0;
+  std::string error;
+};
+/// Slurm has signalled that the job is about to end.
+struct Warned {};
+}  // namespace from_agent
+
+using FromAgent =
+    std::variant<NodeEvent, from_agent::FromPeer, from_agent::Exported, from_agent::Warned>;
+
+/// An agent's first message: its node, or why it cannot serve.
+using Introduction = std::variant<Site, answer::Refused>;
+
+}  // namespace corral::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "corral/actors/agent/allocation.h"
+#include "corral/actors/agent/messages.h"
+#include "corral/runtime/files.h"
+#include "corral/runtime/trunk.h"
+
+namespace corral::detail {
+
+struct AgentOptions {
+  std::vector<AllocatedNode> nodes;
+  AgentSetup setup;
+
+  /// A folder that all nodes must share. Without it, no buffer can leave its node.
+  std::filesystem::path shared;
+};
+
+/// The head's side of its agents: an srun for each, and the trunk that they dial.
+class Agents {
+ public:
+  struct Handlers {
+    std::function<void(std::size_t node, const FromAgent&)> on_message;
+
+    /// Nothing is heard of the node afterwards.
+    std::function<void(std::size_t node, const std::string& cause)> on_lost;
+  };
+
+  /// Runs the loop until every agent has introduced its node. Throws what one of them could not do.
+  Agents(EventLoop& loop, const AgentOptions& options);
+  Agents(const Agents&) = delete;
+  Agents& operator=(const Agents&) = delete;
+
+  /// Tells all agents to leave, and waits until they have.
+  ~Agents();
+
+  /// What has happened since construction is handled when the loop next runs.
+  void start(Handlers handlers);
+
+  std::vector<Site> sites() const;
+  void send(std::size_t node, const ToAgent& message);
+
+  /// Where a buffer lies while other nodes read it.
+  std::filesystem::path transit_file(RefId buffer) const;
+
+  /// Removes what a killed driver has left in this shared folder.
+  static void remove_transit(const std::filesystem::path& shared);
+
+ private:
+  class Step;
+
+  void invite(std::size_t node, const std::string& key);
+  void on_message(std::size_t node, std::string_view bytes);
+  void lose(std::size_t node, const std::string& cause);
+  void await_introductions();
+  std::string names_of_absent() const;
+  void when_started(std::function<void()> handle);
+
+  EventLoop& loop_;
+  AgentSetup setup_;
+  Seconds patience_;
+  std::optional<PrivateFolder> transit_;
+  Hub hub_;
+  std::vector<std::unique_ptr<Step>> steps_;
+  std::optional<Handlers> handlers_;
+  std::deque<std::function<void()>> early_;
+};
+
+}  // namespace corral::detail

@@ -1,0 +1,104 @@
+#include "corral/actors/head/buffers.h"
+
+#include "corral/actors/errors.h"
+
+namespace corral::detail {
+
+Buffers::Buffers(EventLoop& loop, std::optional<std::uint64_t> cap_bytes, RefCounts& refs,
+                 Agents* agents, Send send)
+    : pool_(loop, cap_bytes), refs_(refs), agents_(agents), send_(std::move(send)) {}
+
+void Buffers::allocate(Asker asker, std::uint64_t size_bytes) {
+  const RefId id = refs_.create(asker.peer);
+  entries_[id] = {agent_of(asker.peer), size_bytes};
+  try {
+    hand_over(asker, {asker.ticket, answer::Created{id}}, id, size_bytes);
+  } catch (const Error&) {
+    refs_.release(asker.peer, id);
+    throw;
+  }
+}
+
+void Buffers::open(Asker asker, RefId id) {
+  require_readable(id);
+  Entry& entry = entries_.at(id);
+  if (entry.home == agent_of(asker.peer)) {
+    hand_over(asker, opened(asker, id), id);
+    return;
+  }
+  const std::filesystem::path file = agents_->transit_file(id);
+  waiters_.emplace(id, asker);
+  if (entry.copy == Entry::Copy::written) answer_waiters(id, std::nullopt);
+  if (entry.copy != Entry::Copy::none) return;
+  entry.copy = Entry::Copy::writing;
+  if (entry.home) {
+    agents_->send(*entry.home, to_agent::Export{id, file});
+  } else {
+    pool_.write_out(id, file, [this, id](const std::string& error) { on_exported(id, error); });
+  }
+}
+
+void Buffers::require_readable(RefId id) const {
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) throw Error("the object has been freed");
+  if (!found->second.loss.empty()) throw ObjectLost(found->second.loss);
+}
+
+void Buffers::free(RefId id) {
+  const auto freed = entries_.extract(id);
+  if (!freed) return;
+  const Entry& entry = freed.mapped();
+  entry.home ? agents_->send(*entry.home, to_agent::Free{id}) : pool_.free(id);
+  if (entry.copy == Entry::Copy::written) pool_.remove_copy(agents_->transit_file(id));
+}
+
+void Buffers::on_exported(RefId id, const std::string& error) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || !error.empty()) pool_.remove_copy(agents_->transit_file(id));
+  if (found == entries_.end()) return;
+  found->second.copy = error.empty() ? Entry::Copy::written : Entry::Copy::none;
+  answer_waiters(id,
+                 error.empty() ? std::nullopt : std::optional(answer::Refused{.message = error}));
+}
+
+void Buffers::on_peer_left(PeerId peer) {
+  std::erase_if(waiters_, [&](const auto& waiter) { return waiter.second.peer == peer; });
+}
+
+void Buffers::on_node_lost(std::size_t node, const std::string& cause) {
+  for (auto& [id, entry] : entries_) {
+    if (entry.home != node || entry.copy == Entry::Copy::written) continue;
+    entry.loss = cause;
+    answer_waiters(id, answer::Refused{answer::Refused::Kind::lost, cause});
+  }
+}
+
+Answer Buffers::opened(Asker asker, RefId id, std::filesystem::path file) {
+  refs_.retain(asker.peer, refs_.children_of(id));
+  return {asker.ticket,
+          answer::Opened{entries_.at(id).size_bytes, refs_.children_of(id), std::move(file)}};
+}
+
+/// To a peer on the buffer's own machine.
+void Buffers::hand_over(Asker asker, const Answer& answer, RefId id,
+                        std::optional<std::uint64_t> new_bytes) {
+  if (const std::optional<std::size_t> agent = agent_of(asker.peer)) {
+    agents_->send(*agent, to_agent::WithBuffer{asker.peer, answer, id, new_bytes});
+    return;
+  }
+  if (new_bytes) pool_.allocate(id, *new_bytes);
+  std::vector<Fd> fds;
+  fds.push_back(pool_.descriptor_of(id));
+  send_(asker.peer, answer, std::move(fds));
+}
+
+void Buffers::answer_waiters(RefId id, const std::optional<answer::Refused>& refusal) {
+  while (const auto waiter = waiters_.extract(id)) {
+    const Asker asker = waiter.mapped();
+    send_(asker.peer,
+          refusal ? Answer{asker.ticket, *refusal} : opened(asker, id, agents_->transit_file(id)),
+          {});
+  }
+}
+
+}  // namespace corral::detail

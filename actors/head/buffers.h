@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "corral/actors/head/agents.h"
+#include "corral/actors/head/buffer_pool.h"
+#include "corral/actors/head/ref_counts.h"
+
+namespace corral::detail {
+
+/// Gets each buffer to the peers that ask for it. A buffer lives in the memory of the machine that
+/// made it. For any other machine it is written, once, to a file in the shared folder, which
+/// readers there map. From then on it outlives its node.
+class Buffers {
+ public:
+  /// Whom to answer. Each of the two requests is answered here, or throws.
+  struct Asker {
+    PeerId peer = 0;
+    std::uint64_t ticket = 0;
+  };
+  using Send = std::function<void(PeerId, const Answer&, std::vector<Fd>)>;
+
+  /// `agents` may be null.
+  Buffers(EventLoop& loop, std::optional<std::uint64_t> cap_bytes, RefCounts& refs, Agents* agents,
+          Send send);
+
+  void allocate(Asker asker, std::uint64_t size_bytes);
+  void open(Asker asker, RefId id);
+
+  /// Throws ObjectLost if it went with its node.
+  void require_readable(RefId id) const;
+
+  /// Does nothing if there is no such buffer.
+  void free(RefId id);
+
+  void on_exported(RefId id, const std::string& error);
+  void on_peer_left(PeerId peer);
+  void on_node_lost(std::size_t node, const std::string& cause);
+
+ private:
+  struct Entry {
+    enum class Copy : std::uint8_t { none, writing, written };
+
+    std::optional<std::size_t> home;  ///< Its agent. Nothing for the driver's machine.
+    std::uint64_t size_bytes = 0;
+    Copy copy = Copy::none;
+    std::string loss;
+  };
+
+  Answer opened(Asker asker, RefId id, std::filesystem::path file = {});
+  void hand_over(Asker asker, const Answer& answer, RefId id,
+                 std::optional<std::uint64_t> new_bytes = std::nullopt);
+  void answer_waiters(RefId id, const std::optional<answer::Refused>& refusal);
+
+  BufferPool pool_;
+  RefCounts& refs_;
+  Agents* agents_;
+  Send send_;
+  std::unordered_map<RefId, Entry> entries_;
+  std::multimap<RefId, Asker> waiters_;
+};
+
+}  // namespace corral::detail

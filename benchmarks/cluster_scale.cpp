@@ -1,0 +1,167 @@
+// What one driver pays for each event as a study spreads over more nodes. The Plan, the Allocator
+// and the Store are the real ones; 10,000 trials on nodes of 8 GPUs are played on a false clock.
+// It has no goal: docs/performance.md reads the limits off it.
+
+#include <map>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/files.h"
+#include "corral/runtime/overloaded.h"
+#include "corral/study/store/store.h"
+#include "corral/study/validation.h"
+
+namespace {
+
+using namespace corral;
+using namespace corral::detail;
+
+constexpr int kTrials = 10'000;
+
+Nodes nodes_of_eight(int count) {
+  Nodes nodes(count, simulated_node(8));
+  for (int i = 0; i < count; ++i) nodes[i].name = fmt::format("n{}", i + 1);
+  return nodes;
+}
+
+template <class Work>
+auto timed(Seconds& total, const Work& work) {
+  const TimePoint start = Clock::now();
+  auto result = work();
+  total += Clock::now() - start;
+  return result;
+}
+
+/// Does as the Runner does when events come one by one: a tick and a commit follow each.
+class PlayedStudy {
+ public:
+  PlayedStudy(const Study& study, const Nodes& nodes)
+      : plan_(validated_spec(study), nodes), allocator_(nodes) {
+    store_.begin({study}, nodes, {});
+  }
+
+  void run() {
+    decide([&] { return plan_.begin(); });
+    while (!due_.empty()) {
+      const auto next = due_.extract(due_.begin());
+      now_ = next.key();
+      next.mapped()();
+      decide([&] { return plan_.tick(now_); });
+      place();
+    }
+    if (plan_.state() != StudyState::finished) throw Error("the study has not finished");
+  }
+
+  void print(std::string_view name, int nodes) const {
+    const auto each_us = [&](Seconds total) { return total.count() * 1e6 / events_; };
+    fmt::print("{:<10} {:>5} {:>8} {:>8.0f} {:>8.1f} {:>8.1f} {:>8.1f} {:>9.0f}\n", name, nodes,
+               most_at_once_, events_, each_us(planning_), each_us(placing_), each_us(storing_),
+               events_ / (planning_ + placing_ + storing_).count());
+  }
+
+ private:
+  void decide(const std::function<Decisions()>& ask) {
+    const Decisions decisions = timed(planning_, ask);
+    const TimePoint start = Clock::now();
+    store_.add(decisions, plan_.trials());
+    store_.commit();
+    storing_ += Clock::now() - start;
+    for (const SavePoint& save : decisions.to_write)
+      expect(0.1, [this, id = save.checkpoint] { return plan_.stored(id); });
+    for (const Action& action : decisions.actions) carry_out(action);
+  }
+
+  void expect(double seconds, const std::function<Decisions()>& event) {
+    due_.emplace(now_ + Seconds(seconds), [this, event] {
+      ++events_;
+      decide(event);
+    });
+  }
+
+  void expect(double seconds, AttemptId id, const Event& event) {
+    expect(seconds, [this, id, event] { return plan_.on(id, event, now_); });
+  }
+
+  void expect_report(AttemptId id) {
+    const auto x = plan_.trials()[id.trial].config.get<double>("x");
+    expect(30 + (30 * random_.unit()), id, event::Reported{{{"loss", x + random_.unit()}}});
+  }
+
+  void carry_out(const Action& action) {
+    const AttemptId id = action.attempt;
+    std::visit(Overloaded{[&](action::Start) {
+                            requested_ = id;
+                            allocator_.submit(id.trial, plan_.request_of(id.trial));
+                            may_place_ = true;
+                          },
+                          [&](action::Save) { expect(0.1, id, event::Saved{}); },
+                          [&](action::Leave) {
+                            allocator_.release(std::move(leases_.extract(id.trial).mapped()));
+                            may_place_ = true;
+                            expect(0, id, event::Exited{});
+                          },
+                          [&](const auto& /*trains_on*/) { expect_report(id); }},
+               action.what);
+  }
+
+  void place() {
+    if (!std::exchange(may_place_, false)) return;
+    for (Allocator::Decision& decision : timed(placing_, [&] { return allocator_.decide(); })) {
+      auto* lease = std::get_if<Lease>(&decision.outcome);
+      if (lease == nullptr) {
+        expect(0, requested_, event::Waiting{"finds no room"});
+        continue;
+      }
+      expect(0, requested_,
+             event::Placed{numbers_of(lease->placement().gpus), lease->placement().node});
+      expect_report(requested_);
+      leases_.emplace(requested_.trial, std::move(*lease));
+      most_at_once_ = std::max(most_at_once_, leases_.size());
+    }
+  }
+
+  PrivateFolder folder_;
+  Store store_{folder_.path(), Store::Opening::create};
+  Plan plan_;
+  Allocator allocator_;
+  Random random_{1};
+  Seconds now_{};
+  std::multimap<Seconds, std::function<void()>> due_;
+  AttemptId requested_;
+  bool may_place_ = false;
+  std::map<int, Lease> leases_;
+
+  std::size_t most_at_once_ = 0;
+  double events_ = 0;
+  Seconds planning_{};
+  Seconds placing_{};
+  Seconds storing_{};
+};
+
+void measure(std::string_view name, int nodes, const SearchChoice& search,
+             const PolicyChoice& policy, int trials = kTrials) {
+  PlayedStudy played({.trainable = "played",
+                      .metric = "loss",
+                      .trials = trials,
+                      .space = {{"x", Uniform{0, 1}}, {"lr", LogUniform{1e-4, 1}}},
+                      .search = search,
+                      .policy = policy,
+                      .stop = {.iterations = 9}},
+                     nodes_of_eight(nodes));
+  played.run();
+  played.print(name, nodes);
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+int main() {
+  fmt::print(
+      "Simulated nodes of 8 GPUs, one GPU for each trial; microseconds for each event\n"
+      "study      nodes  at once   events     plan    place    store  events/s\n");
+  measure("random", 1, RandomSearch(), Fifo());
+  measure("random", 64, RandomSearch(), Fifo());
+  measure("ASHA", 64, RandomSearch(), Asha());
+  measure("TPE, ASHA", 64, Tpe(), Asha());
+  measure("PBT of 512", 64, RandomSearch(), Pbt{.interval = 2}, 512);
+}

@@ -1,0 +1,134 @@
+#include "corral/scheduler/placement/node_stock.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "corral/runtime/error.h"
+#include "corral/runtime/text.h"
+#include "corral/scheduler/placement/feasibility.h"
+
+namespace corral::detail {
+namespace {
+
+template <class States, class Predicate>
+GpuSet positions_where(const States& states, Predicate wanted) {
+  GpuSet positions;
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    if (wanted(states[i])) positions.push_back(i);
+  }
+  return positions;
+}
+
+}  // namespace
+
+NodeStock::NodeStock(Topology node, std::size_t index)
+    : node_(std::move(node)), index_(index), cpu_shares_(node_), gpus_(node_.gpus.size()) {}
+
+NodeStock::Room NodeStock::room() const {
+  return {std::ranges::count_if(gpus_, &GpuState::free),
+          node_.cpu_capacity.value_or(0) - cpus_leased_};
+}
+
+std::optional<GpuSet> NodeStock::offer(const Resources& request) const {
+  if (room().gpus < request.gpus || !has_cpus_for(request) || !has_memory_for(request))
+    return std::nullopt;
+  return choose_group(node_, positions_where(gpus_, std::mem_fn(&GpuState::free)), request);
+}
+
+std::string NodeStock::why_no_offer(const Resources& request) const {
+  const auto [free_gpus, free_cpus] = room();
+  if (!has_cpus_for(request)) {
+    return fmt::format("needs {}, and {} of {} are free", count_of(request.cpus.value_or(0), "CPU"),
+                       free_cpus, free_cpus + cpus_leased_);
+  }
+  if (!has_memory_for(request)) {
+    return fmt::format("needs {} of memory, and {} is free", format_bytes(request.memory_bytes),
+                       format_bytes(node_.memory_bytes.value_or(0) - memory_leased_bytes_));
+  }
+  std::string reason = fmt::format("needs {}, and {} of {} are free", count_of(request.gpus, "GPU"),
+                                   free_gpus, gpus_.size());
+  if (free_gpus >= request.gpus)
+    reason += ", but too few of those have the model, memory or NVLinks asked for";
+  for (std::size_t i = 0; i < gpus_.size(); ++i) {
+    const std::string obstacle =
+        gpus_[i].set_aside() ? "is set aside after hardware errors" : gpus_[i].busy;
+    if (!gpus_[i].leased && !obstacle.empty())
+      reason += fmt::format("; GPU {} {}", node_.gpus[i].name(), obstacle);
+  }
+  return reason;
+}
+
+std::optional<std::string> NodeStock::refusal_of(const Resources& request) const {
+  const GpuSet usable = positions_where(gpus_, std::not_fn(&GpuState::set_aside));
+  std::optional<std::string> reason = why_never(node_, usable, request);
+  for (std::size_t i = 0; reason && i < gpus_.size(); ++i) {
+    if (gpus_[i].set_aside())
+      *reason +=
+          fmt::format("\n  GPU {} is set aside after hardware errors.", node_.gpus[i].name());
+  }
+  return reason;
+}
+
+Lease NodeStock::grant(const Resources& request, GpuSet offered, const Environment& inherited) {
+  const int cpus = request.cpus.value_or(0);
+  Lease lease;
+  lease.node_ = index_;
+  lease.request_ = request;
+  lease.gpus_ = std::move(offered);
+  lease.reserved_cpus_ = cpu_shares_.reserve(lease.gpus_, cpus);
+  lease.placement_ =
+      lay_out(node_, request, lease.gpus_,
+              cpus > 0 ? lease.reserved_cpus_ : cpu_shares_.shares_of(lease.gpus_), inherited);
+  for (const std::size_t position : lease.gpus_) {
+    invariant(!std::exchange(gpus_[position].leased, true), "no GPU is in two leases");
+  }
+  cpus_leased_ += cpus;
+  memory_leased_bytes_ += request.memory_bytes;
+  return lease;
+}
+
+void NodeStock::release(Lease lease) {
+  for (const std::size_t position : std::exchange(lease.gpus_, {})) {
+    invariant(std::exchange(gpus_[position].leased, false), "a released GPU was leased");
+  }
+  cpu_shares_.release(lease.reserved_cpus_);
+  cpus_leased_ -= lease.request_.cpus.value_or(0);
+  memory_leased_bytes_ -= lease.request_.memory_bytes;
+}
+
+void NodeStock::set_busy(const std::string& uuid, std::string reason) {
+  state_of(uuid).busy = std::move(reason);
+}
+
+bool NodeStock::record_hardware_error(const std::string& uuid) {
+  return ++state_of(uuid).hardware_errors == kMostHardwareErrors;
+}
+
+bool NodeStock::has_set_aside() const { return std::ranges::any_of(gpus_, &GpuState::set_aside); }
+
+std::vector<Gpu> NodeStock::idle_gpus() const {
+  std::vector<Gpu> idle;
+  for (std::size_t i = 0; i < gpus_.size(); ++i) {
+    if (!gpus_[i].leased) idle.push_back(node_.gpus[i]);
+  }
+  return idle;
+}
+
+NodeStock::GpuState& NodeStock::state_of(const std::string& uuid) {
+  const auto found = std::ranges::find(node_.gpus, uuid, &Gpu::uuid);
+  invariant(found != node_.gpus.end(), "only the node's GPUs are named");
+  return gpus_[found - node_.gpus.begin()];
+}
+
+bool NodeStock::has_cpus_for(const Resources& request) const {
+  return !node_.cpu_capacity || cpus_leased_ + request.cpus.value_or(0) <= *node_.cpu_capacity;
+}
+
+bool NodeStock::has_memory_for(const Resources& request) const {
+  return !node_.memory_bytes || request.memory_bytes <= *node_.memory_bytes - memory_leased_bytes_;
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "corral/scheduler/placement/placement.h"
+
+namespace corral::detail {
+
+/// The sole right to some GPUs, CPUs and memory of one node, until it is given back.
+class Lease {
+ public:
+  Lease(Lease&&) = default;
+  Lease& operator=(Lease&&) = default;
+
+  std::size_t node() const { return node_; }
+  const Placement& placement() const { return placement_; }
+
+ private:
+  friend class NodeStock;
+  Lease() = default;
+
+  std::size_t node_ = 0;
+  Resources request_;
+  GpuSet gpus_;
+  std::vector<CpuList> reserved_cpus_;
+  Placement placement_;
+};
+
+/// What one node has, and what of it is leased or cannot be had.
+class NodeStock {
+ public:
+  /// What is free. It orders nodes from the fullest to the emptiest.
+  struct Room {
+    std::int64_t gpus = 0;
+    std::int64_t cpus = 0;
+
+    auto operator<=>(const Room&) const = default;
+  };
+
+  /// After this many hardware errors a GPU is set aside for the rest of the run.
+  static constexpr int kMostHardwareErrors = 2;
+
+  NodeStock(Topology node, std::size_t index);
+
+  const Topology& node() const { return node_; }
+  std::size_t index() const { return index_; }
+
+  Room room() const;
+
+  /// The GPUs that the request would get now, or nothing if it does not fit.
+  std::optional<GpuSet> offer(const Resources& request) const;
+  std::string why_no_offer(const Resources& request) const;
+
+  /// Why it would not fit even if no GPU were leased or busy. Nothing if it would.
+  std::optional<std::string> refusal_of(const Resources& request) const;
+
+  /// `inherited` is the environment that ranks start from.
+  Lease grant(const Resources& request, GpuSet offered, const Environment& inherited);
+  void release(Lease lease);
+
+  /// Keeps a GPU from being offered while someone else uses it. An empty reason frees it.
+  void set_busy(const std::string& uuid, std::string reason);
+
+  /// True if this error sets the GPU aside.
+  bool record_hardware_error(const std::string& uuid);
+  bool has_set_aside() const;
+
+  /// The GPUs that no lease holds.
+  std::vector<Gpu> idle_gpus() const;
+
+ private:
+  struct GpuState {
+    bool leased = false;
+    std::string busy;
+    int hardware_errors = 0;
+
+    bool set_aside() const { return hardware_errors >= kMostHardwareErrors; }
+    bool free() const { return !leased && busy.empty() && !set_aside(); }
+  };
+
+  GpuState& state_of(const std::string& uuid);
+  bool has_cpus_for(const Resources& request) const;
+  bool has_memory_for(const Resources& request) const;
+
+  Topology node_;
+  std::size_t index_;
+  CpuShares cpu_shares_;
+  std::vector<GpuState> gpus_;
+  std::int64_t cpus_leased_ = 0;
+  std::uint64_t memory_leased_bytes_ = 0;
+};
+
+}  // namespace corral::detail
