@@ -41,18 +41,19 @@ Value remember(const Setup& setup, const fs::path& folder) {
   if (is_pickled(setup.study.python))
     replace_by_copy(folder / kPickleCopy,
                     try_read_file(setup.study.directory / setup.study.python));
-  const std::optional<SlurmJob> job = current_job();
+
   Value::Map node{{"topology", !cluster.topology.empty()},
                   {"busy_above_bytes", cluster.busy_above_bytes}};
   if (cluster.simulate) node["simulate"] = *cluster.simulate;
   if (cluster.devices) node["devices"] = *cluster.devices;
   if (cluster.store_bytes) node["store_bytes"] = *cluster.store_bytes;
-  return Value::Map{
-      {"study", stored_settings(setup.study)},
-      {"job", job ? Value::Map{{"id", job->id}, {"restarts", job->restarts}} : Value()},
-      {"node", node},
-      {"driver", setup.driver.string()},
-      {"folder", fs::canonical(folder).string()}};
+  Value::Map stored{{"study", stored_settings(setup.study)},
+                    {"node", node},
+                    {"driver", setup.driver.string()},
+                    {"folder", fs::canonical(folder).string()}};
+  if (const std::optional<SlurmJob> job = current_job())
+    stored["job"] = Value::Map{{"id", job->id}, {"restarts", job->restarts}};
+  return stored;
 }
 
 Setup recall(const Config& stored, const fs::path& folder, const Algorithms& registered) {
@@ -76,7 +77,7 @@ Setup recall(const Config& stored, const fs::path& folder, const Algorithms& reg
 }
 
 std::optional<SlurmJob> job_in(const Config& stored) {
-  if (stored.get<Value>("job") == Value()) return std::nullopt;
+  if (!stored.contains("job")) return std::nullopt;
   return SlurmJob{stored.get<std::string>("job.id"), stored.get<int>("job.restarts")};
 }
 
