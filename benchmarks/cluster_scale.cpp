@@ -42,12 +42,11 @@ class PlayedStudy {
 
   void run() {
     decide([&] { return plan_.begin(); });
-    while (!due_.empty()) {
+    for (place(); !due_.empty(); place()) {
       const auto next = due_.extract(due_.begin());
       now_ = next.key();
       next.mapped()();
       decide([&] { return plan_.tick(now_); });
-      place();
     }
     if (plan_.state() != StudyState::finished) throw Error("the study has not finished");
   }
