@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "corral/study/store/driver_lock.h"
+#include "corral/runtime/environment.h"
 #include "corral/study/store/reading.h"
 
 namespace corral::detail {
@@ -29,32 +29,68 @@ std::string default_stem(std::string name) {
                      local.tm_mon + 1, local.tm_mday, local.tm_hour, local.tm_min, local.tm_sec);
 }
 
-FolderClaim::Content content_of(const fs::path& folder, const Study& study) {
+bool has_work_left(const fs::path& folder) {
+  const StudyState state = read_result(folder).state;
+  return state != StudyState::finished && state != StudyState::exhausted;
+}
+
+FolderClaim::Content content_of(const fs::path& folder, const Setup& given) {
   using Content = FolderClaim::Content;
   const std::optional<SlurmJob> job = current_job();
-  if (!job || DriverLock::is_held(folder)) return Content::other;
-  Config stored;
+  if (!job) return Content::other;
   try {
-    stored = read_remembered(folder);
+    const Config stored = read_remembered(folder);
+    const std::optional<SlurmJob> earlier = job_in(stored);
+    if (!earlier || earlier == job) return Content::other;
+    if (earlier->id != job->id)
+      return matches(given, stored) && has_work_left(folder) ? Content::resubmitted
+                                                             : Content::other;
+    Setup any_round = given;
+    any_round.study.trials = stored.get<int>("study.trials");
+    return matches(any_round, stored) ? Content::requeued : Content::changed;
   } catch (const InvalidInput&) {
     return Content::other;
   }
-  const std::optional<SlurmJob> earlier = job_in(stored);
-  if (earlier == job) return Content::other;
-  if (has_settings_of(study, stored)) return Content::this_study;
-  return earlier && earlier->id == job->id ? Content::earlier_study : Content::other;
+}
+
+void refuse_one_copy_for_each_task() {
+  const std::string tasks = get_env("SLURM_STEP_NUM_TASKS").value_or("1");
+  if (!current_job() || tasks == "1") return;
+  throw InvalidInput(fmt::format(
+      "srun has started {} copies of corral, and each would run the whole study; start it without "
+      "srun, and it uses all nodes. For a study in each task, give each its own --out",
+      tasks));
 }
 
 }  // namespace
 
-FolderClaim::FolderClaim(const Study& study, const fs::path& out) {
-  const std::string stem = out.empty() ? default_stem(study.name) : out.string();
-  path_ = stem;
-  for (int copy = 2; !make(path_); ++copy) {
-    content_ = content_of(path_, study);
-    if (content_ != Content::other || !out.empty()) return;
-    path_ = fmt::format("{}-{}", stem, copy);
+FolderClaim::FolderClaim(const Study& study, const RunOptions& options) : path_(options.out) {
+  if (path_.empty()) {
+    claim_default(study, options.cluster);
+  } else if (!make(path_)) {
+    content_ = content_of(path_, {study, options.cluster});
   }
+}
+
+/// A script may run several studies of one name, and skip those that are done when it is requeued.
+void FolderClaim::claim_default(const Study& study, const ClusterOptions& cluster) {
+  refuse_one_copy_for_each_task();
+  const std::string stem = default_stem(study.name);
+  const auto folder_of = [&](int copy) {
+    return copy == 1 ? stem : fmt::format("{}-{}", stem, copy);
+  };
+  std::error_code ignored;
+  for (int copy = 1; fs::exists(folder_of(copy), ignored); ++copy) {
+    const Content content = content_of(folder_of(copy), {study, cluster});
+    if (content <= content_ || (content == Content::changed && !has_work_left(folder_of(copy))))
+      continue;
+    path_ = folder_of(copy);
+    content_ = content;
+  }
+  if (content_ != Content::other) return;
+  int copy = 1;
+  while (!make(folder_of(copy))) ++copy;
+  path_ = folder_of(copy);
 }
 
 FolderClaim::~FolderClaim() {

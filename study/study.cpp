@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "corral/actors/cluster_state.h"
-#include "corral/actors/head/agents.h"
+#include "corral/actors/head/head.h"
 #include "corral/runtime/files.h"
 #include "corral/runtime/process/child.h"
 #include "corral/runtime/text.h"
@@ -32,6 +32,11 @@ Cluster cluster_for(const ClusterOptions& options, const fs::path& folder) {
   return allocation ? *allocation : Cluster(options);
 }
 
+/// Slurm's warning may come while the nodes and the trainable are still starting.
+std::unique_ptr<Interrupt> catch_signals_in_a_job() {
+  return current_job() ? std::make_unique<Interrupt>() : nullptr;
+}
+
 Algorithms algorithms_of(const Study& study) {
   Algorithms own;
   if (const auto* custom = std::get_if<Custom<Searcher>>(&study.search))
@@ -45,9 +50,8 @@ Algorithms algorithms_of(const Study& study) {
 StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options) {
   ResumeOptions how{
       .cluster = options.cluster, .quiet = options.quiet, .registered = algorithms_of(study)};
-  if (folder.content() == FolderClaim::Content::this_study) {
-    how.study = study;
-  } else if (!options.quiet) {
+  if (folder.content() == FolderClaim::Content::resubmitted) how.study = study;
+  if (folder.content() == FolderClaim::Content::changed && !options.quiet) {
     fmt::print(stderr,
                "warning: the study has changed since this job began it, and goes on as it is "
                "stored; 'corral resume --study' applies changes\n");
@@ -64,6 +68,9 @@ Study changed_study(const Study& stored, const ResumeOptions& options, std::size
                     "which cannot change; start a new one with 'corral run'",
                     stored.metric, stored.mode == Mode::min ? "min" : "max"));
   }
+  // A requeued script comes to its earlier rounds again.
+  if (current_job().value_or(SlurmJob()).restarts > 0 && std::cmp_less(study.trials, trials_made))
+    study.trials = stored.trials;
   if (std::cmp_less(study.trials, trials_made)) {
     throw InvalidInput(
         fmt::format("trials is {}, and the study already has {}; it counts them all, so give "
@@ -126,6 +133,7 @@ struct Launch {
 void drive(Store& store, Launch launch) {
   const Interrupt interrupt;
   const Nodes& nodes = nodes_of(launch.cluster);
+  Agents::remove_transit(store.folder(), ClusterState::of(launch.cluster).head->transit_folder());
   bool resumable = !launch.earlier.trials.empty();
   try {
     Plan plan(launch.spec, nodes, std::move(launch.earlier));
@@ -145,7 +153,8 @@ void drive(Store& store, Launch launch) {
 
 StudyResult run(const Study& study, const RunOptions& options) {
   const PlanSpec spec = validated_spec(study);
-  const FolderClaim folder(study, options.out);
+  const auto early_warnings = catch_signals_in_a_job();
+  const FolderClaim folder(study, options);
   if (folder.content() != FolderClaim::Content::other) return carry_on(folder, study, options);
   const Cluster cluster = cluster_for(options.cluster, folder.path());
   check_fit(spec, nodes_of(cluster));
@@ -157,6 +166,7 @@ StudyResult run(const Study& study, const RunOptions& options) {
 }
 
 StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
+  const auto early_warnings = catch_signals_in_a_job();
   Store store(folder, Store::Opening::resume);
   const Setup stored = read_setup(folder, options.registered);
   Records records = store.records();
@@ -164,7 +174,7 @@ StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
               merged(stored.cluster, options.cluster), stored.driver};
   follow_grid(stored.study, setup.study, records.trials);
   const PlanSpec spec = validated_spec(setup.study);
-  Agents::remove_transit(folder);
+
   const Cluster cluster = cluster_for(setup.cluster, folder);
   check_fit(spec, nodes_of(cluster));
   for (TrialRecord& trial : records.trials) {

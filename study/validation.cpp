@@ -171,6 +171,7 @@ void check_trial_code(const Study& study, const Cluster& cluster) {
     throw InvalidKey("python", error.message());
   } catch (const ActorDied& error) {
     if (study.python.empty()) throw InvalidKey("program", error.cause());
+    if (!mentions(error.cause(), {"exited with"})) throw InvalidKey("python", error.cause());
     throw InvalidKey(
         "python",
         fmt::format("{}; if it lacks the corral module, run: {} -m pip install corral-trials",

@@ -9,7 +9,6 @@
 
 #include <fmt/core.h>
 
-#include "corral/actors/agent/allocation.h"
 #include "corral/actors/agent/messages.h"
 #include "corral/actors/errors.h"
 #include "corral/actors/head/buffer_pool.h"
@@ -201,7 +200,6 @@ void run_agent() {
   int status = 1;
   try {
     hide_role();
-    hide_slurm_task();
     raise_descriptor_limit();
     const Fd warnings = catch_warnings();
     const KeyPair keys = KeyPair::generate();

@@ -114,9 +114,4 @@ Environment srun_environment() {
   return variables;
 }
 
-void hide_slurm_task() {
-  for (const char* name : {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_PROCID", "SLURM_LOCALID"})
-    unset_env(name);
-}
-
 }  // namespace corral::detail

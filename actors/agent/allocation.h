@@ -31,7 +31,4 @@ Command srun_command(const AllocatedNode& node, const Command& command);
 /// Without the variables in which srun would find the job's own layout of tasks.
 Environment srun_environment();
 
-/// Removes the variables by which Lightning and others would take a rank for a task of Slurm's.
-void hide_slurm_task();
-
 }  // namespace corral::detail

@@ -50,7 +50,8 @@ class Agents::Step {
     });
     awaiting_exit_.emplace(agents.loop_, srun_->pidfd().get(), [this, &agents, index] {
       awaiting_exit_.reset();
-      agents.lose(index, "its srun " + srun_->wait().describe());
+      const ExitStatus status = srun_->wait();
+      agents.lose(index, status.ok() ? "Slurm ended its step" : "its srun " + status.describe());
     });
   }
   Step(const Step&) = delete;
@@ -138,18 +139,20 @@ std::filesystem::path Agents::transit_file(RefId buffer) const {
   return transit_->path() / std::to_string(buffer);
 }
 
-void Agents::remove_transit(const std::filesystem::path& shared) {
+void Agents::remove_transit(const std::filesystem::path& shared,
+                            const std::filesystem::path& spared) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(shared, ignored)) {
-    if (entry.path().filename().native().starts_with(kTransitStem))
+    const std::filesystem::path name = entry.path().filename();
+    if (name.native().starts_with(kTransitStem) && name != spared.filename())
       std::filesystem::remove_all(entry.path(), ignored);
   }
 }
 
 void Agents::invite(std::size_t node, const std::string& key) {
   hub_.admit(node, key);
-  const std::string bytes = encode(Invitation{hub_.port(), hub_.public_key(), patience_, node,
-                                              transit_ ? transit_->path() : "", setup_});
+  const std::string bytes =
+      encode(Invitation{hub_.port(), hub_.public_key(), patience_, node, transit_folder(), setup_});
   steps_[node]->write(fmt::format("{}\n{}", bytes.size(), bytes));
 }
 

@@ -48,8 +48,12 @@ class Agents {
   /// Where a buffer lies while other nodes read it.
   std::filesystem::path transit_file(RefId buffer) const;
 
-  /// Removes what a killed driver has left in this shared folder.
-  static void remove_transit(const std::filesystem::path& shared);
+  /// Empty if there is no shared folder.
+  std::filesystem::path transit_folder() const { return transit_ ? transit_->path() : ""; }
+
+  /// Removes what killed drivers have left in this shared folder.
+  static void remove_transit(const std::filesystem::path& shared,
+                             const std::filesystem::path& spared);
 
  private:
   class Step;

@@ -41,6 +41,7 @@ class Head {
 
   // Any thread may ask these.
   Nodes nodes() const { return topologies_of(sites_); }
+  std::filesystem::path transit_folder() const { return agents_ ? agents_->transit_folder() : ""; }
   AllocationNews news() const;
 
  private:

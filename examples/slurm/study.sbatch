@@ -22,8 +22,8 @@
 corral run "$@" &
 driver=$!
 
-out_of_time=false
-trap 'out_of_time=true; kill -USR1 "$driver"' USR1
+warned=false
+trap 'warned=true; kill -USR1 "$driver"' USR1
 trap 'kill -USR1 "$driver"' TERM # The job is being ended, and would end at once with this script.
 
 # A signal cuts a wait short.
@@ -31,8 +31,13 @@ while kill -0 "$driver" 2>/dev/null; do wait "$driver"; done
 wait "$driver"
 status=$?
 
-# Slurm itself requeues a preempted job only if that outlasts its grace time.
-was_preempted() { scontrol show job "$SLURM_JOB_ID" | grep -q 'PreemptTime=[0-9]'; }
+job=$SLURM_JOB_ID
+[[ -z $SLURM_ARRAY_JOB_ID ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+facts=$(scontrol show job "$job")
 
-if ((status == 130)) && { $out_of_time || was_preempted; }; then scontrol requeue "$SLURM_JOB_ID"; fi
+# Slurm itself requeues a preempted job only if that outlasts its grace time.
+if [[ $facts == *PreemptTime=[0-9]* ]]; then warned=true; fi
+
+# A job that has been cancelled is no longer running.
+if ((status != 0)) && $warned && [[ $facts == *JobState=RUNNING* ]]; then scontrol requeue "$job"; fi
 exit "$status"

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "corral/actors/rank.h"
+#include "corral/runtime/process/job.h"
 #include "corral/runtime/process/launcher.h"
 #include "corral/scheduler/topology/cuda.h"
 #include "corral/study/command/invocation.h"
@@ -162,6 +163,7 @@ void bind_worker(nb::module_& module) {
   bind_checkpoint(module);
   bind_trial(module);
   module.def("serve", serve);
+  module.def("outlive_warnings", outlive_warnings);
   module.def("fork_hazard", [] {
     if (cuda_is_initialised()) return "initialised CUDA";
     return has_second_thread() ? "started a thread" : "";

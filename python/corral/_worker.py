@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _core
+from . import _core, _signals
 from ._loading import describe, load_trainable
 from ._trial import Trial, Unwind
 
@@ -44,6 +44,7 @@ class Worker:
                 self._group = ProcessGroup()
                 # Building an optimizer or a DDP model imports it, which takes a second or more.
                 importlib.import_module("torch._dynamo")
+                _signals.filter_loader_workers()
             self._trainable = load_trainable(self._target)
             self._directory = Path.cwd()
         return self._trainable
@@ -81,7 +82,7 @@ def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
     try:
         outcome = trainable(trial)
     except SystemExit as exit:
-        if exit.code:
+        if exit.code or type(exit) is not SystemExit:  # Lightning's for a SIGTERM has no code.
             raise
         outcome = None
     except UnboundLocalError as error:
@@ -120,6 +121,7 @@ def _role_hidden() -> Iterator[None]:
 
 
 def main() -> None:
+    _signals.outlive_warnings()
     directory, target = sys.argv[1:]
     started_with = dict(os.environ)
     worker = Worker(target)

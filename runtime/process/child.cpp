@@ -15,6 +15,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/error.h"
+#include "corral/runtime/process/job.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
@@ -108,6 +109,7 @@ Child::Child(const Command& command, Role role, Environment extra) {
   extra[kRoleVariable] = name_of(role);
   extra[kChannelVariable] = std::to_string(kChildFd);
   extra.merge(current_environment());
+  hide_slurm_task(extra);
   const auto [ours, theirs] = Channel::pair();
   channel_ = ours.fd().duplicate();
   pid_ = spawn(

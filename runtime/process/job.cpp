@@ -2,21 +2,45 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 
-#include "corral/runtime/environment.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
 namespace {
 
-void obey_only_own_session(int number, siginfo_t* info, void* /*context*/) {
-  const int saved = errno;
-  if (info->si_pid != 0 && ::getsid(info->si_pid) == ::getsid(0)) {
+std::array<struct sigaction, NSIG> filtered_actions;
+std::atomic<bool> outlived_sigterm = false;
+
+void act_as_before(int number, siginfo_t* info, void* context) {
+  static std::atomic<int> depth = 0;  // A handler may call the one that it replaced: the filter.
+  const struct sigaction& action = filtered_actions.at(number);
+  if (++depth > 8 || action.sa_handler == SIG_DFL) {
     std::signal(number, SIG_DFL);
     std::raise(number);
+  } else if ((action.sa_flags & SA_SIGINFO) != 0) {
+    action.sa_sigaction(number, info, context);
+  } else {
+    action.sa_handler(number);
+  }
+  --depth;
+}
+
+void obey_only_own_session(int number, siginfo_t* info, void* context) {
+  const int saved = errno;
+  if (info->si_pid != 0 && ::getsid(info->si_pid) == ::getsid(0)) {
+    act_as_before(number, info, context);
+  } else if (number == SIGTERM) {
+    outlived_sigterm = true;
   }
   errno = saved;
+}
+
+struct sigaction action_for(int number) {
+  struct sigaction action{};
+  ::sigaction(number, nullptr, &action);
+  return action;
 }
 
 }  // namespace
@@ -30,11 +54,25 @@ std::optional<SlurmJob> current_job() {
 
 void outlive_warnings() {
   if (!current_job()) return;
-  for (const int number : kWarningSignals) std::signal(number, SIG_IGN);
-  struct sigaction action{};
-  action.sa_sigaction = obey_only_own_session;
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (const int number : kEndingSignals) ::sigaction(number, &action, nullptr);
+  for (const int number : kWarningSignals) {
+    if (action_for(number).sa_handler == SIG_DFL) std::signal(number, SIG_IGN);
+  }
+  for (const int number : kEndingSignals) {
+    struct sigaction action = action_for(number);
+    if (action.sa_handler == SIG_IGN || action.sa_sigaction == obey_only_own_session) continue;
+    filtered_actions.at(number) = action;
+    action.sa_flags |= action.sa_handler == SIG_DFL ? SA_SIGINFO | SA_RESTART : SA_SIGINFO;
+    action.sa_sigaction = obey_only_own_session;
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+bool has_outlived_sigterm() { return outlived_sigterm; }
+
+void hide_slurm_task(Environment& variables) {
+  if (!current_job()) return;
+  for (const char* name : {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_PROCID", "SLURM_LOCALID"})
+    variables.erase(name);
 }
 
 }  // namespace corral::detail

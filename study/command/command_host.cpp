@@ -1,8 +1,11 @@
 #include "corral/study/command/command_host.h"
 
+#include <thread>
+
 #include "corral/actors/peer/endpoint.h"
 #include "corral/actors/rank.h"
 #include "corral/actors/this_actor.h"
+#include "corral/runtime/process/job.h"
 #include "corral/study/command/command_process.h"
 #include "corral/study/command/placeholders.h"
 #include "corral/trainers/host_collective.h"
@@ -50,6 +53,17 @@ class Reporter {
   std::string unreadable_;
 };
 
+/// Slurm signals a job's processes one by one, so the command may die before its host or the
+/// driver has heard. Were that a failure, the ranks that are still saving would be killed.
+bool is_the_jobs_end(Endpoint& endpoint) {
+  const TimePoint died = Clock::now();
+  while (!endpoint.told_to_quit()) {
+    if (Clock::now() - died > (has_outlived_sigterm() ? kGrace : Seconds(0.1))) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
+
 }  // namespace
 
 bool CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
@@ -69,10 +83,12 @@ bool CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   bool terminated = false;
   std::optional<ExitStatus> status;
   while (!(status = process.wait(kLookForQuit))) {
-    if (endpoint.told_to_quit() && !std::exchange(terminated, true)) process.terminate();
+    if (endpoint.told_to_quit() && !std::exchange(terminated, true) && !has_outlived_sigterm())
+      process.terminate();
   }
+  if (!terminated && current_job() && !status->ok()) terminated = is_the_jobs_end(endpoint);
   // A shell dies of SIGTERM at once, while the program that it wraps is still saving.
-  if (terminated) process.wait_for_group();
+  if (terminated || has_outlived_sigterm()) process.wait_for_group();
   if (!status->ok()) throw Error("the command " + status->describe());
   reporter.finish();
   return false;

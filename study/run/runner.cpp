@@ -68,6 +68,14 @@ void Runner::run(bool retry_failed) {
   if (plan_.state() == StudyState::died) throw Error("every node of the job has been lost");
 }
 
+/// Slurm suspends a job's trials along with its driver, so there a long gap counts for little.
+Seconds Runner::now() {
+  constexpr Seconds kLongestGapInAJob{0.5};
+  const TimePoint before = std::exchange(clock_read_at_, Clock::now());
+  const Seconds gap = clock_read_at_ - before;
+  return elapsed_ += in_a_job_ ? std::min(gap, kLongestGapInAJob) : gap;
+}
+
 void Runner::attend_to_job() {
   const ClusterState& cluster = ClusterState::of(cluster_);
   const AllocationNews news = cluster.head->news();

@@ -22,7 +22,7 @@ class Runner {
   void run(bool retry_failed);
 
  private:
-  Seconds now() const { return Clock::now() - started_; }
+  Seconds now();
 
   void attend_to_job();
   void attend_to_vault();
@@ -47,7 +47,9 @@ class Runner {
   Store& store_;
   Progress& progress_;
   std::filesystem::path folder_;
-  TimePoint started_ = Clock::now();
+  bool in_a_job_ = current_job().has_value();
+  TimePoint clock_read_at_ = Clock::now();
+  Seconds elapsed_{};
   TrialDesk desk_;
   Service service_;
   CheckpointVault vault_;

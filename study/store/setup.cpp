@@ -81,8 +81,10 @@ std::optional<SlurmJob> job_in(const Config& stored) {
   return SlurmJob{stored.get<std::string>("job.id"), stored.get<int>("job.restarts")};
 }
 
-bool has_settings_of(const Study& study, const Config& stored) {
-  return from_json(to_json(stored_settings(study))) == stored.get<Value>("study");
+bool matches(const Setup& setup, const Config& stored) {
+  return from_json(to_json(stored_settings(setup.study))) == stored.get<Value>("study") &&
+         setup.cluster.simulate.has_value() == stored.contains("node.simulate") &&
+         setup.cluster.topology.empty() != stored.get<bool>("node.topology");
 }
 
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {

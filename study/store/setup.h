@@ -25,7 +25,8 @@ Setup recall(const Config& stored, const std::filesystem::path& folder,
 /// The Slurm job that it was remembered in, if any.
 std::optional<SlurmJob> job_in(const Config& stored);
 
-bool has_settings_of(const Study& study, const Config& stored);
+/// Whether it is the same study, on the same kind of node: real, simulated or played.
+bool matches(const Setup& setup, const Config& stored);
 
 /// The `stored` options, with those that `given` does not leave at their default.
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given);

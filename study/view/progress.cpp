@@ -188,6 +188,11 @@ void Progress::exited(const TrialRecord& trial) {
     return;
   }
   const std::string& error = trial.failure->message;
+  if (trial.failure->kind == Failure::Kind::node_lost) {
+    display_.mention(fmt::format("trial {} will run again, at no cost to its retries: {}", trial.id,
+                                 gist_of(error)));
+    return;
+  }
   const std::string lead =
       fmt::format("trial {} failed{}: ", trial.id, trial.finished() ? "" : ", and will run again");
   if (failures_shown_.insert(failure_pattern(error, trial.config)).second) {

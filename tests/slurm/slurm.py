@@ -109,7 +109,10 @@ class BatchJob:
         self.reaches("COMPLETED", "FAILED", "CANCELLED")
         return int(self["ExitCode"].split(":")[0])
 
-    def start_again_now(self):
-        """Slurm holds a requeued job back for a while."""
-        self.reaches("PENDING")
-        slurm("scontrol", "update", f"JobId={self.id}", "StartTime=now")
+    def cancel(self):
+        slurm("scancel", self.id)
+        self.stays_cancelled()
+
+    def stays_cancelled(self):
+        eventually(lambda: not slurm("squeue", "--noheader"))
+        assert self["JobState"] == "CANCELLED"

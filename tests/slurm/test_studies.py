@@ -130,6 +130,11 @@ def test_started_by_srun_it_keeps_to_its_node_and_says_so():
     assert "start it without srun to use all 2" in log()
 
 
+def test_srun_may_not_start_a_copy_of_the_study_on_each_node():
+    assert BatchJob("--nodes=2", f"--wrap=srun corral run {LINE_FIT} --simulate 4").status() == 2
+    assert "srun has started 2 copies" in log()
+
+
 @pytest.mark.parametrize("mounted", [False, True])
 def test_only_a_local_file_system_gets_wal(mounted):
     Path("behind").mkdir()

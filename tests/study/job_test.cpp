@@ -27,6 +27,15 @@ class Job : public ScratchTest {
     return {"run", file, "--simulate", "2", "--out", path("out")};
   }
 
+  Outcome interrupt(const std::vector<std::string>& line, const std::string& job) const {
+    Environment slowly = step_of(job);
+    slowly["SLOWLY"] = "1";
+    Process driver(corral_command(line), slowly);
+    EXPECT_TRUE(eventually([&] { return has_reported(); }));
+    for (const int number : {SIGUSR1, SIGUSR2, SIGUSR1}) ::kill(driver.pid(), number);
+    return driver.wait();
+  }
+
   bool has_reported() const {
     try {
       return read_result(path("out")).trials.at(0).iterations > 0;
@@ -37,43 +46,53 @@ class Job : public ScratchTest {
 };
 
 TEST_F(Job, AWarningStopsTheStudyHoweverOftenItComesAndARequeueCarriesItOn) {
-  Environment slowly = step_of("5");
-  slowly["SLOWLY"] = "1";
-  Process driver(corral_command(run_line("10000")), slowly);
-  ASSERT_TRUE(eventually([&] { return has_reported(); }));
-  for (const int number : {SIGUSR1, SIGUSR2, SIGUSR1}) ::kill(driver.pid(), number);
-  const Outcome stopped = driver.wait();
+  const Outcome stopped = interrupt(run_line("1000"), "5");
   EXPECT_EQ(stopped.status, 130);
   EXPECT_THAT(stopped.err, HasSubstr("Slurm is about to end the job"));
   EXPECT_FALSE(read_result(path("out")).best.value_or(BestTrial()).checkpoint.empty());
 
-  const Outcome requeued = run_corral(run_line("10000"), step_of("5", 1));
+  const Outcome requeued = run_corral(run_line("1000"), step_of("5", 1));
   EXPECT_EQ(requeued.status, 0) << requeued.err;
   EXPECT_THAT(each(read_result(path("out")), &TrialResult::attempts), ElementsAre(2));
 }
 
-TEST_F(Job, OnlyARequeueOrTheSameStudyGetsAFolderThatIsInUse) {
+TEST_F(Job, ARequeueKeepsTheStoredStudyAndPassesItsEarlierRounds) {
   ASSERT_EQ(run_corral(run_line(), step_of("5")).status, 0);
-  EXPECT_THAT(run_corral(run_line(), step_of("5")).err, HasSubstr("already holds a study"));
-  EXPECT_THAT(run_corral(run_line()).err, HasSubstr("already holds a study"));
-  EXPECT_THAT(run_corral(run_line("4"), step_of("6")).err, HasSubstr("already holds a study"));
-  EXPECT_THAT(run_corral(run_line("4"), step_of("5", 1)).err,
-              AllOf(HasSubstr("goes on as it is stored"), HasSubstr("Resuming")));
-  EXPECT_THAT(run_corral(run_line(), step_of("6")).err, HasSubstr("Resuming"));
+  ASSERT_EQ(run_corral({"resume", path("out"), "--trials", "3"}, step_of("5")).status, 0);
+  EXPECT_THAT(run_corral(run_line(), step_of("5", 1)).err,
+              AllOf(HasSubstr("Resuming"), Not(HasSubstr("warning"))));
+  EXPECT_EQ(run_corral({"resume", path("out"), "--trials", "2"}, step_of("5", 1)).status, 0);
+  EXPECT_THAT(run_corral(run_line("4"), step_of("5", 2)).err, HasSubstr("goes on as it is stored"));
+  EXPECT_THAT(each(read_result(path("out")), &TrialResult::iterations), ElementsAre(3, 3, 3));
+}
+
+TEST_F(Job, AnotherJobCarriesOnOnlyTheSameUnfinishedStudy) {
+  const auto is_refused = [](const std::vector<std::string>& line, const Environment& job) {
+    return run_corral(line, job).err.find("already holds a study") != std::string::npos;
+  };
+  ASSERT_EQ(interrupt(run_line("1000"), "5").status, 130);
+  EXPECT_TRUE(is_refused(run_line("1000"), {}));
+  EXPECT_TRUE(is_refused(run_line("1000"), step_of("5")));
+  EXPECT_TRUE(is_refused(run_line("999"), step_of("6")));
+  EXPECT_TRUE(is_refused({"run", run_line("1000")[1], "--topology",
+                          write("node", bridged_pairs_matrix()), "--out", path("out")},
+                         step_of("6")));
+  EXPECT_EQ(run_corral(run_line("1000"), step_of("6")).status, 0);
+  EXPECT_TRUE(is_refused(run_line("1000"), step_of("7")));
 }
 
 TEST_F(Job, EachRunOfARequeuedScriptFindsItsOwnDefaultFolder) {
-  const std::vector<std::string> line =
-      corral_command({"run", run_line()[1], "--simulate", "2", "--set", "name=a"});
-  std::vector<std::string> twice{"/bin/sh", "-c", R"(cd "$0" && "$@" && "$@" --set seed=2)",
-                                 path("")};
-  twice.insert(twice.end(), line.begin(), line.end());
-  for (const int restarts : {0, 1}) {
-    const Outcome outcome = Process(twice, step_of("5", restarts)).wait();
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_THAT(outcome.err, Not(HasSubstr("has changed since")));
-    EXPECT_THAT(names_in(path("corral-runs")), ElementsAre("a-job-5", "a-job-5-2"));
-  }
+  const auto folder_for = [&](const std::string& seed, int restarts) {
+    std::vector<std::string> line = corral_command(
+        {"run", run_line()[1], "--simulate=2", "--json", "--set=name=a", "--set=seed=" + seed});
+    line.insert(line.begin(), {"/usr/bin/env", "--chdir", path("")});
+    return Process(line, step_of("5", restarts)).wait().json().get<std::string>("folder");
+  };
+  EXPECT_EQ(folder_for("1", 0), "corral-runs/a-job-5");
+  EXPECT_EQ(folder_for("2", 0), "corral-runs/a-job-5-2");
+  EXPECT_EQ(folder_for("2", 1), "corral-runs/a-job-5-2");
+  EXPECT_EQ(folder_for("3", 1), "corral-runs/a-job-5-3");
+  EXPECT_EQ(folder_for("1", 1), "corral-runs/a-job-5");
 }
 
 TEST_F(Job, WithoutSlurmsCommandsItSaysWhatToDoAndLeavesNoFolder) {

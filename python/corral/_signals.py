@@ -1,0 +1,39 @@
+"""Keeps the SIGTERM that Slurm sends to a whole job from the handlers of a trial's libraries.
+
+Lightning's would leave the loop, and a DataLoader's would end its worker, before the trial has
+come to the report at which it saves.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import _core
+
+
+def outlive_warnings() -> None:
+    if "SLURM_JOB_ID" in os.environ:
+        _core.outlive_warnings()
+        # signal.signal looks this up at each call, under whatever name it was imported.
+        _filter_after(sys.modules["_signal"], "signal")
+
+
+def filter_loader_workers() -> None:
+    """Call it once PyTorch is imported, if it is."""
+    handling = sys.modules.get("torch.utils.data._utils.signal_handling")
+    if "SLURM_JOB_ID" in os.environ and hasattr(handling, "_set_worker_signal_handlers"):
+        _filter_after(handling, "_set_worker_signal_handlers")
+
+
+def _filter_after(module: object, name: str) -> None:
+    install: Callable[..., Any] = getattr(module, name)
+
+    @functools.wraps(install)
+    def install_and_filter(*arguments: Any) -> Any:
+        earlier = install(*arguments)
+        _core.outlive_warnings()
+        return earlier
+
+    setattr(module, name, install_and_filter)
