@@ -172,10 +172,10 @@ void check_trial_code(const Study& study, const Cluster& cluster) {
   } catch (const ActorDied& error) {
     if (study.python.empty()) throw InvalidKey("program", error.cause());
     if (!mentions(error.cause(), {"exited with"})) throw InvalidKey("python", error.cause());
-    throw InvalidKey(
-        "python",
-        fmt::format("{}; if it lacks the corral module, run: {} -m pip install corral-trials",
-                    split(error.cause(), ';')[0], with_program_of(study).program.string()));
+    throw InvalidKey("python", fmt::format("{}; if it lacks the corral module, run this in "
+                                           "corral's source folder: {} -m pip install .",
+                                           split(error.cause(), ';')[0],
+                                           with_program_of(study).program.string()));
   }
   if (!study.python.empty()) return;
   if (std::ranges::count(registered, study.trainable) > 0) return;

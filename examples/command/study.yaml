@@ -1,4 +1,5 @@
-# Tunes a torchrun script without changing it. python3 must be one that has PyTorch.
+# Tunes a torchrun script without changing it. python3 must be one that has PyTorch, such as the one
+# that scripts/setup makes: source ~/.cache/corral/python/bin/activate
 #
 #     build/bin/corral run examples/command/study.yaml --simulate 4
 name: torchrun-script

@@ -1,4 +1,5 @@
-# study.yaml, cut down to check a machine. Without GPUs, add --simulate 8.
+# study.yaml, cut down to check a machine. Without GPUs, add --simulate 8. It needs the same
+# data: run scripts/fetch-cifar10, or add --set space.data=/usr/share/datasets/fashion-mnist
 name: resnet-smoke
 program: ../../build/bin/resnet
 trainable: resnet18

@@ -129,7 +129,7 @@ function drawTimeline(section) {
       const { trial, began, ended } = attempt;
       for (const gpu of namesOf(attempt)) plot.bar(across.at(since(began)), across.at(since(ended)), up.at(gpu), row * 0.8, colourOf(trial), trial);
     }
-  });
+  }, Math.min(Math.max(60, ...gpus.map((name) => 8 * name.length)), 200));
 }
 
 /** @param {HTMLElement} section */

@@ -40,9 +40,9 @@ function scaleOf({ values, log }) {
 
 /** A chart that `paint` draws, again after a resize or a selection. Places are fractions of its frame. */
 class Plot {
-  /** @param {HTMLElement} parent @param {string} label @param {number} height @param {(plot: Plot) => void} paint */
-  constructor(parent, label, height, paint) {
-    Object.assign(this, { height, paint, canvas: parent.appendChild(element("canvas")) });
+  /** @param {HTMLElement} parent @param {string} label @param {number} height @param {(plot: Plot) => void} paint @param {number} labelRoom */
+  constructor(parent, label, height, paint, labelRoom = 60) {
+    Object.assign(this, { height, paint, labelRoom, canvas: parent.appendChild(element("canvas")) });
     Object.assign(this.canvas, { role: "img", ariaLabel: label });
     this.canvas.style.height = `${height}px`;
     this.canvas.onmousemove = (event) => this.hover(event);
@@ -58,7 +58,7 @@ class Plot {
     this.pen = this.canvas.getContext("2d");
     this.pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(this.pen, { font: "12px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
-    this.frame = { left: 66, top: 10, width: width - 80, height: this.height - 52 };
+    this.frame = { left: this.labelRoom + 6, top: 10, width: width - this.labelRoom - 20, height: this.height - 52 };
     this.marks = [];
     const style = getComputedStyle(this.canvas);
     [this.soft, this.faint, this.card] = ["--soft", "--line", "--card"].map((name) => style.getPropertyValue(name));
@@ -89,7 +89,7 @@ class Plot {
     const grid = { colour: this.faint, width: 1 };
     for (const [value, name] of up.ticks) {
       this.line([[0, up.at(value)], [1, up.at(value)]], grid);
-      this.text(name, this.x(0) - 6, this.y(up.at(value)), "right", 60);
+      this.text(name, this.x(0) - 6, this.y(up.at(value)), "right", this.labelRoom);
     }
     for (const [value, name] of across.ticks) {
       this.line([[across.at(value), 0], [across.at(value), 1]], grid);

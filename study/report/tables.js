@@ -24,7 +24,7 @@ function writeHeading() {
   for (const trial of trials) counts.set(trial.state, (counts.get(trial.state) ?? 0) + 1);
   fact(`${trials.length} trial${trials.length === 1 ? "" : "s"}`, [...counts].map(([name, count]) => `${count} ${name}`).join(", "));
   const percent = (whole) => `${Math.round((100 * time.in_steps) / whole)}%`;
-  if (time.held > 0) fact(`${percent(time.held)} in training steps`, `of the GPU time that trials held, and ${percent(time.available)} of the node's`);
+  if (time.held > 0) fact(`${percent(time.held)} in training steps`, `of the GPU time that trials held, and ${percent(time.available)} of all that was available`);
 }
 
 /** @param {HTMLElement} section */

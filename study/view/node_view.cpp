@@ -41,7 +41,8 @@ std::string idle_gpus_in(const DryRun& plan) {
   if (plan.idle_gpus.empty()) return "none";
   std::vector<std::string> by_node;
   for (const PlannedNode& node : plan.nodes) {
-    if (!node.idle_gpus.empty()) by_node.push_back(join(node.idle_gpus) + " of " + node.name);
+    if (!node.idle_gpus.empty())
+      by_node.push_back(format_cpu_list(node.idle_gpus) + " of " + node.name);
   }
   return by_node.empty() ? join(plan.idle_gpus) : join(by_node, "; ");
 }

@@ -136,10 +136,10 @@ std::string format_failures(const StudyResult& result) {
 std::string format_ending(const StudyResult& result) {
   std::string text;
   if (const GpuTime& time = result.gpu_time; time.held > 0) {
-    text +=
-        fmt::format("{}GPU time in training steps: {:.0f}% of the trials', {:.0f}% of the node's\n",
-                    result.simulated ? "Simulated " : "", 100 * time.in_steps / time.held,
-                    100 * time.in_steps / time.available);
+    text += fmt::format(
+        "{}GPU time in training steps: {:.0f}% of the trials', {:.0f}% of all available\n",
+        result.simulated ? "Simulated " : "", 100 * time.in_steps / time.held,
+        100 * time.in_steps / time.available);
   }
   if (result.state > StudyState::finished) text += how_it_ended(result.state, result.folder) + "\n";
   return text + "\n" + format_best(result);
