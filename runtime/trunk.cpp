@@ -162,7 +162,8 @@ class Hub::State {
     std::map<std::size_t, std::string> lost;
     for (auto& [spoke, line] : lines) {
       if (line.route.empty()) continue;
-      if ((line.silence += kBeat) > patience_) lost[spoke] = silence_of(patience_);
+      line.silence += kBeat;
+      if (line.silence > patience_) lost[spoke] = silence_of(patience_);
       if (!send(spoke, "")) lost[spoke] = kHungUp;
     }
     for (const auto& [spoke, cause] : lost) {
@@ -224,9 +225,10 @@ class Spoke::State {
 
   void beat() {
     socket_.read();
+    silence_ += kBeat;
     if (!send("")) {
       handlers_.on_lost(kHungUp);
-    } else if ((silence_ += kBeat) > patience_) {
+    } else if (silence_ > patience_) {
       handlers_.on_lost(silence_of(patience_));
     } else {
       loop_.after(kBeat, [this] { beat(); });

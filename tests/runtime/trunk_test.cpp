@@ -24,7 +24,7 @@ struct Dialler {
 class Trunk : public ::testing::Test {
  protected:
   void open_hub(Seconds patience) {
-    hub.emplace(
+    hub = std::make_unique<Hub>(
         loop, 0, patience,
         Hub::Handlers{
             [this](std::size_t spoke, std::string_view bytes) { heard[spoke] += bytes; },
@@ -41,7 +41,7 @@ class Trunk : public ::testing::Test {
 
   EventLoop loop;
   KeyPair keys = KeyPair::generate();
-  std::optional<Hub> hub;
+  std::unique_ptr<Hub> hub;
   HubAddress address;
   std::map<std::size_t, std::string> heard;
   std::map<std::size_t, std::string> losses;

@@ -7,7 +7,7 @@ from pathlib import Path
 import counting
 import pytest
 from counting import OUT
-from slurm import BatchJob, log, slurm
+from slurm import EXAMPLES, BatchJob, log, slurm
 from support import eventually, logs, rows
 
 
@@ -67,6 +67,15 @@ def test_a_requeue_without_warning_leaves_time_to_save():
 
 def test_a_cancelled_job_saves_and_stays_cancelled():
     job = start_example()
+    job.cancel()
+    counting.assert_all_saved_their_last_report()
+
+
+def test_cpp_trials_save_when_every_process_gets_sigterm():
+    study = EXAMPLES / "custom_trainable/study.yaml"
+    keys = ["--set=policy=fifo", "--set=stop.iterations=1000000"]
+    job = BatchJob.example(study, "--simulate", 4, "--out", OUT, *keys)
+    counting.until_all("iterations > 0")
     job.cancel()
     counting.assert_all_saved_their_last_report()
 

@@ -47,6 +47,18 @@ def test_so_do_those_of_a_frozen_node_which_is_then_cleared():
     eventually(lambda: not job_processes())
 
 
+def test_checkpoints_that_were_only_in_its_memory_are_done_without():
+    # PBT saves at each interval. With no scores it clones nothing, so nothing goes to the disk.
+    keys = ["--set=policy={pbt: {interval: 20}}", "--set=metric=absent", "--set=stop.iterations=80"]
+    driver = Allocation().start("corral", "run", *counting.arguments(every=10**6), *keys)
+    counting.until_all("iterations > 20")
+    signal_all([agent_of("n2")], signal.SIGKILL)
+    finish(driver)
+    assert "had not reached the disk when node n2 was lost" in log()
+    counting.until_all("state = 'completed' AND failures = 0")
+    assert counting.nodes_by_trial() == [["n1"]] * 4  # Two have started over.
+
+
 def test_with_every_node_lost_the_study_stops_and_can_be_resumed():
     allocation = Allocation()
     driver = start(allocation)

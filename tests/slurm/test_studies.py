@@ -92,6 +92,15 @@ def test_commands_get_the_gpus_that_slurm_shows_their_node(folder):
     assert {line[:8] for line in seen} == {"n1 GPU-1", "n2 GPU-2"}
 
 
+def test_shared_data_is_loaded_once_on_each_node():
+    keys = {"program": shutil.which("core_tests"), "trainable": "shares", "trials": 4}
+    keys |= {"metric": "score", "mode": "min", "space": {"failure": "none"}}
+    Path("study.json").write_text(json.dumps(keys))
+    assert Allocation().run("corral", "run", "study.json", "--simulate", 2, "--out", OUT) == 0
+    assert (OUT / "trials/loads").read_text() == ".."
+    assert {(report["score"], report["shared"]) for report in reports(OUT)} == {(7, 1)}
+
+
 def test_status_and_the_report_name_the_nodes_while_it_runs():
     driver = Allocation().start("corral", "run", *counting.arguments(every=0))
     counting.until_all("iterations > 0")
