@@ -27,6 +27,8 @@ std::string silence_of(Seconds patience) {
   return "there was no word for " + format_duration(patience);
 }
 
+}  // namespace
+
 /// A socket that an EventLoop serves.
 class LoopSocket {
  public:
@@ -83,8 +85,6 @@ class LoopSocket {
   EventLoop::Watch watch_;
   bool will_read_ = false;
 };
-
-}  // namespace
 
 KeyPair KeyPair::generate() {
   std::array<char, kKeyLetters + 1> public_key{};
