@@ -1,16 +1,13 @@
 #include "corral/runtime/trunk.h"
 
 #include <array>
-#include <cerrno>
 #include <map>
-#include <optional>
 #include <utility>
-#include <vector>
 
 #include <fmt/core.h>
-#include <zmq.hpp>
 
 #include "corral/runtime/error.h"
+#include "corral/runtime/loop_socket.h"
 #include "corral/runtime/text.h"
 
 namespace corral::detail {
@@ -21,70 +18,13 @@ constexpr std::size_t kKeyBytes = 32;
 constexpr std::size_t kKeyLetters = 40;
 constexpr const char* kHungUp = "the connection was closed";
 
-using Parts = std::vector<zmq::message_t>;
+using Parts = LoopSocket::Parts;
 
 std::string silence_of(Seconds patience) {
   return "there was no word for " + format_duration(patience);
 }
 
 }  // namespace
-
-/// A socket that an EventLoop serves.
-class LoopSocket {
- public:
-  LoopSocket(EventLoop& loop, zmq::context_t& context, zmq::socket_type type,
-             std::function<void(Parts&)> deliver)
-      : loop_(loop),
-        socket_(context, type),
-        deliver_(std::move(deliver)),
-        watch_(loop, socket_.get(zmq::sockopt::fd), [this] { read(); }) {
-    // A launch holds a control message's worth for each of its ranks.
-    constexpr std::int64_t kMostBytes = std::int64_t{64} << 20;
-    socket_.set(zmq::sockopt::linger, 0);
-    socket_.set(zmq::sockopt::sndhwm, 0);
-    socket_.set(zmq::sockopt::rcvhwm, 0);
-    socket_.set(zmq::sockopt::maxmsgsize, kMostBytes);
-    read_soon();
-  }
-
-  zmq::socket_t* operator->() { return &socket_; }
-
-  /// False if there is nobody to take it.
-  bool send(std::initializer_list<std::string_view> parts) {
-    read_soon();
-    for (const std::string_view& part : parts) {
-      const int flags = &part + 1 == parts.end() ? ZMQ_DONTWAIT : ZMQ_DONTWAIT | ZMQ_SNDMORE;
-      if (TEMP_FAILURE_RETRY(::zmq_send(socket_.handle(), part.data(), part.size(), flags)) < 0)
-        return false;
-    }
-    return true;
-  }
-
-  void read() {
-    for (Parts parts; TEMP_FAILURE_RETRY(::zmq_msg_recv(parts.emplace_back().handle(),
-                                                        socket_.handle(), ZMQ_DONTWAIT)) >= 0;) {
-      if (parts.back().more()) continue;
-      deliver_(parts);
-      parts.clear();
-    }
-  }
-
- private:
-  /// The descriptor does not signal what arrives while the socket is in use.
-  void read_soon() {
-    if (std::exchange(will_read_, true)) return;
-    loop_.after({}, [this] {
-      will_read_ = false;
-      read();
-    });
-  }
-
-  EventLoop& loop_;
-  zmq::socket_t socket_;
-  std::function<void(Parts&)> deliver_;
-  EventLoop::Watch watch_;
-  bool will_read_ = false;
-};
 
 KeyPair KeyPair::generate() {
   std::array<char, kKeyLetters + 1> public_key{};
