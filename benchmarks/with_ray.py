@@ -86,7 +86,8 @@ def put_and_get() -> Samples:
 
     value = numpy.full(work.OBJECT_BYTES, 7, numpy.uint8)
     with _started(cpus=2) as (ray, _):
-        return work.timed(lambda: ray.get(ray.put(value))[-1], samples=15)
+        # Many of the first puts take ten times as long as the later ones.
+        return work.timed(lambda: ray.get(ray.put(value))[-1], samples=101, warm_ups=100)
 
 
 def idle_memory() -> Samples:
