@@ -20,6 +20,8 @@ struct RankContext {
   std::filesystem::path folder;  ///< Private, on this machine, and removed with the cluster.
 };
 
+bool is_rank();
+
 /// Throws Error outside an actor.
 const RankContext& current_rank();
 

@@ -60,7 +60,7 @@ class Checkpoint {
   /// Throws Error, listing the entries, if there is none of this name.
   template <class T>
   T get(const std::string& name) const {
-    return detail::decode<T>(raw(name + ".msgpack").span());
+    return detail::Document(raw(name + ".msgpack").span()).root_of_checkpoint().read<T>();
   }
 
   /// Stores every file below `folder`, which must not change until `report` returns.
@@ -73,6 +73,7 @@ class Checkpoint {
   bool contains(const std::string& name) const;
 
  private:
+  friend class Trial;
   friend class detail::RawCheckpoint;
   using Fill = std::function<void(std::span<std::byte>)>;
 
@@ -82,6 +83,17 @@ class Checkpoint {
   };
 
   explicit Checkpoint(int rank) : rank_(rank) {}
+
+  /// As `state = get<T>(name)`, unless T's Codec knows better what to keep of `state`.
+  template <class T>
+  void restore(const std::string& name, T& state) const {
+    if constexpr (requires(Reader reader) { Codec<T>::restore(reader, state); }) {
+      Codec<T>::restore(detail::Document(raw(name + ".msgpack").span()).root_of_checkpoint(),
+                        state);
+    } else {
+      state = get<T>(name);
+    }
+  }
 
   bool stores(Scope scope) const { return scope == Scope::per_rank || rank_ == 0; }
   void put_bytes(const std::string& path, std::string bytes, Scope scope);

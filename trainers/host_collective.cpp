@@ -164,7 +164,7 @@ std::shared_ptr<Mapping> HostCollective::share(std::size_t size_bytes) {
 }
 
 void HostCollective::fail(std::string cause) {
-  failure_ = std::move(cause);
+  std::call_once(failing_, [&] { failure_ = std::move(cause); });
   failed_ = true;
   wake_all(header().round);
 }

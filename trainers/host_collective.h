@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 
@@ -50,7 +51,8 @@ class HostCollective {
   std::shared_ptr<Mapping> share(std::size_t size_bytes);
   void reuse_shared() { shared_bytes_ = 0; }
 
-  /// Makes this rank's current and later operations throw. Any one thread may call it, once.
+  /// Makes this rank's current and later operations throw. Any thread may call it, and the first
+  /// cause stands.
   void fail(std::string cause);
   void throw_if_failed() const;
 
@@ -82,6 +84,7 @@ class HostCollective {
   Mapping memory_;
   std::size_t shared_bytes_ = 0;
   std::size_t most_shared_bytes_ = 0;
+  std::once_flag failing_;
   std::string failure_;
   std::atomic<bool> failed_ = false;
 };

@@ -44,7 +44,7 @@ class Trial {
   template <class T>
   void track(const std::string& name, T& state, Scope scope = Scope::shared) {
     track([name, &state, scope](Checkpoint& checkpoint) { checkpoint.put(name, state, scope); },
-          [name, &state](const Checkpoint& checkpoint) { state = checkpoint.get<T>(name); });
+          [name, &state](const Checkpoint& checkpoint) { checkpoint.restore(name, state); });
   }
 
   /// The general form. `load` is called now if the trial is being restored.

@@ -32,14 +32,14 @@ void Watchdog::watch(const std::stop_token& stop) {
     if (!rest(stop, kPeriod)) return;
     cause = find_failure();
   }
+  // The cause is recorded first, since an abort makes this rank and its peers fail in other ways.
   host_.fail(*cause);
+  fmt::print(stderr, "corral: {}\n", *cause);
   // On a thread of its own, since an abort can hang too.
   const std::jthread aborting([this] {
     if (backend_.abort) backend_.abort();
   });
-  if (!rest(stop, kTimeToThrow)) return;
-  fmt::print(stderr, "corral: {}\n", *cause);
-  exit_now(1);
+  if (rest(stop, kTimeToThrow)) exit_now(1);
 }
 
 std::optional<std::string> Watchdog::find_failure() {

@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from ._pickling import Pickler
@@ -36,7 +36,7 @@ class _Splitter(Pickler):
         for key, value in state.items() if isinstance(state, Mapping) else ():
             self._keys.setdefault(id(value), []).append(str(key))
 
-    def persistent_id(self, value: Any) -> tuple[str, bool] | None:
+    def persistent_id(self, value: Any) -> tuple[str, str] | None:
         torch = sys.modules.get("torch")
         if torch is None or type(value) is not torch.Tensor:
             return None
@@ -44,7 +44,7 @@ class _Splitter(Pickler):
             return None
         keys = self._keys.setdefault(id(value), [f"#{len(self.tensors)}"])
         self.tensors.update(dict.fromkeys(keys, value))
-        return keys[0], value.is_cuda
+        return keys[0], str(value.device)
 
 
 def _tensor_at(data: memoryview, start: int, entry: Mapping[str, Any]) -> Any:
@@ -92,19 +92,48 @@ def encode(name: str, state: Any) -> Iterator[tuple[str, int, Fill]]:
         yield f"{name}.safetensors", *_safetensors(splitter.tensors)
 
 
-def decode(name: str, read: Callable[[str], memoryview], gpu: str = "cpu") -> Any:
-    """Tensors that were on a GPU are put on `gpu`."""
+def decode(
+    name: str,
+    read: Callable[[str], memoryview],
+    place: Callable[[str], str] = lambda _: "cpu",
+    left_on_host: Container[str] = (),
+) -> Any:
+    """`place` gives the device for what was on a GPU, such as "cuda:1".
+
+    The tensors whose keys are `left_on_host` stay there, for an owner that copies them in.
+    """
     entries: dict[str, Any] = {}
     data, start = memoryview(b""), 0
 
+    def device_for(saved: str) -> str:
+        return place(saved) if saved.startswith("cuda") else saved
+
     class Joiner(pickle.Unpickler):
-        def persistent_load(self, pid: tuple[str, bool]) -> Any:
+        def persistent_load(self, pid: tuple[str, str | bool]) -> Any:
             nonlocal data, start
             if not entries:
                 data = read(f"{name}.safetensors")
                 start = 8 + int.from_bytes(data[:8], "little")
                 entries.update(json.loads(bytes(data[8:start])))
-            key, was_on_gpu = pid
-            return _tensor_at(data, start, entries[key]).to(gpu if was_on_gpu else "cpu", copy=True)
+            key, saved = pid
+            if isinstance(saved, bool):  # The first checkpoints say only whether it was on a GPU.
+                saved = "cuda:0" if saved else "cpu"
+            device = "cpu" if key in left_on_host else device_for(saved)
+            return _tensor_at(data, start, entries[key]).to(device, copy=True)
+
+        def find_class(self, module: str, name: str) -> Any:
+            """PyTorch pickles other tensors, and devices, with the saving rank's ordinal."""
+            found = super().find_class(module, name)
+            torch = sys.modules.get("torch")
+            if torch is not None and found is torch.device:
+                return lambda *parts: torch.device(device_for(str(torch.device(*parts))))
+            if torch is not None and found is torch.storage._load_from_bytes:
+                restore = torch.serialization.default_restore_location
+                return lambda saved: torch.load(
+                    io.BytesIO(saved),
+                    lambda storage, device: restore(storage, device_for(device)),
+                    weights_only=False,
+                )
+            return found
 
     return Joiner(io.BytesIO(read(f"{name}.pickle"))).load()

@@ -46,8 +46,12 @@ def prepare(name: str, thing: Any) -> None:
         thing.first_lrs = [group["lr"] for group in thing.optimizer.param_groups]
 
 
-def places_tensors_itself(thing: Any) -> bool:
-    return _is(thing, "torch.nn", "Module") or _is(thing, "torch.optim", "Optimizer")
+def copied_in_place(thing: Any) -> set[str]:
+    """The keys of its state that a module copies into tensors that it has."""
+    module = _unwrapped(thing)
+    if not _is(module, "torch.nn", "Module"):
+        return set()
+    return {key for key, _ in (*module.named_parameters(), *module.named_buffers())}
 
 
 def state_of(thing: Any) -> Any:

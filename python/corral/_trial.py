@@ -105,10 +105,19 @@ class Trial:
                 _put(checkpoint, name, state, per_rank)
 
         def load(checkpoint: _core.Checkpoint) -> None:
-            gpu = "cpu" if _state.places_tensors_itself(thing) else self.device
-            _state.load_state(thing, _codec.decode(name, checkpoint.get, gpu))
+            # On the GPU, a second copy of the weights might not fit.
+            on_host = _state.copied_in_place(thing)
+            _state.load_state(thing, _codec.decode(name, checkpoint.get, self._place, on_host))
 
         self._native.track(save, load)
+
+    def _place(self, saved: str) -> str:
+        """Only a rank that has its trial's GPUs to itself may have used several."""
+        if self.device == "cpu" or self.world_size > 1:
+            return self.device
+        import torch
+
+        return f"cuda:{(torch.device(saved).index or 0) % torch.cuda.device_count()}"
 
     def _track_folder(self, name: str, write: Callable[[], Path]) -> Path | None:
         """For a library that saves by itself. Gives the restored folder, if there is one."""

@@ -106,7 +106,14 @@ detail::Document::Document(std::span<const std::byte> bytes, Attachments attachm
 
 detail::Document::~Document() = default;
 
+Reader detail::Document::root_of_checkpoint() {
+  is_checkpoint_ = true;
+  return root();
+}
+
 Reader detail::Document::root() const { return {*this, &tree_->root}; }
+
+bool Reader::is_checkpoint() const { return document_->is_checkpoint_; }
 
 bool Reader::is_nil() const { return object_at(node_).is_nil(); }
 

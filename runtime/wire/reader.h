@@ -51,6 +51,9 @@ class Reader {
 
   const std::shared_ptr<detail::Attachment>& attachment() const;
 
+  /// Whether the value comes from a checkpoint, and not from a call or an object.
+  bool is_checkpoint() const;
+
  private:
   friend class detail::Document;
   Reader(const detail::Document& document, const void* node) : document_(&document), node_(node) {}
@@ -75,6 +78,9 @@ class Document {
 
   Reader root() const;
 
+  /// The same, for a message that is an entry of a checkpoint.
+  Reader root_of_checkpoint();
+
  private:
   friend class corral::Reader;
   struct Tree;
@@ -82,6 +88,7 @@ class Document {
   std::unique_ptr<Tree> tree_;
   Attachments attachments_;
   std::shared_ptr<const void> owner_;
+  bool is_checkpoint_ = false;
 };
 
 }  // namespace detail

@@ -7,7 +7,10 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/view_as_real.h>
+#include <c10/core/Event.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -33,6 +36,10 @@ at::Tensor alias_in(const at::Tensor& flat, std::int64_t offset, const at::Tenso
   const at::IntArrayRef strides =
       like.is_non_overlapping_and_dense() ? like.strides() : at::IntArrayRef();
   return at::empty({0}, flat.options()).set_(flat.storage(), offset, like.sizes(), strides);
+}
+
+c10::Stream current_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
 }  // namespace
@@ -113,26 +120,43 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
         "a backward pass began before the last one had finished its exchange, so the ranks no "
         "longer agree; do not nest passes, or go on after one has thrown");
   }
-  if (!std::exchange(buckets_[bucket].slots[slot].ready, true)) ++buckets_[bucket].ready;
+  // Autograd calls on the stream that made the gradient, which need not be the same for all.
+  Bucket& own = buckets_[bucket];
+  move_into_bucket(own.slots[slot]);
+  if (own.flat.is_cuda()) own.streams.insert(current_stream(own.flat.device()));
+  if (!std::exchange(own.slots[slot].ready, true)) ++own.ready;
   // Always in order, since ranks must agree and their passes may not.
   while (earlier_ == nullptr && sent_ < buckets_.size() &&
          buckets_[sent_].ready == buckets_[sent_].slots.size())
     send(buckets_[sent_++]);
 }
 
-void DataParallel::send(Bucket& bucket) {
+void DataParallel::move_into_bucket(const Slot& slot) {
   const c10::NoGradGuard no_grad;
-  for (const Slot& slot : bucket.slots) {
-    at::Tensor& gradient = slot.parameter.mutable_grad();
-    if (!gradient.defined()) {
-      slot.gradient.zero_();
-    } else if (!gradient.is_same(slot.gradient)) {
-      // zero_grad() dropped ours, and autograd made a new one.
-      slot.gradient.copy_(gradient.is_sparse() ? gradient.to_dense() : gradient);
-      gradient = slot.gradient;
-    }
+  at::Tensor& gradient = slot.parameter.mutable_grad();
+  if (!gradient.defined()) {
+    slot.gradient.zero_();
+  } else if (!gradient.is_same(slot.gradient)) {
+    // zero_grad() dropped ours, and autograd made a new one.
+    slot.gradient.copy_(gradient.is_sparse() ? gradient.to_dense() : gradient);
+    gradient = slot.gradient;
   }
-  collective_.average(bucket.flat);
+}
+
+void DataParallel::send(Bucket& bucket) {
+  // The exchange waits for the current stream, so that must wait for the others first.
+  for (const c10::Stream other : std::exchange(bucket.streams, {})) {
+    const c10::Stream current = current_stream(other.device());
+    if (other == current) continue;
+    c10::Event written(other.device_type());
+    written.record(other);
+    written.block(current);
+  }
+  for (const Slot& slot : bucket.slots) {
+    if (!slot.ready) move_into_bucket(slot);
+  }
+  // The mean of complex numbers is that of their two parts.
+  collective_.average(bucket.flat.is_complex() ? at::view_as_real(bucket.flat) : bucket.flat);
 }
 
 void DataParallel::finish_pass() {

@@ -3,7 +3,10 @@
 #include <cstddef>
 #include <mutex>
 #include <optional>
+#include <unordered_set>
 #include <vector>
+
+#include <c10/core/Stream.h>
 
 #include "corral/trainers/torch/collective.h"
 
@@ -43,10 +46,12 @@ class DataParallel {
     at::Tensor flat;
     std::vector<Slot> slots;
     std::size_t ready = 0;
+    std::unordered_set<c10::Stream> streams;  ///< On which this pass has written to it.
   };
 
   void add_bucket(const std::vector<at::Tensor>& parameters);
   void on_gradient(std::size_t bucket, std::size_t slot);
+  static void move_into_bucket(const Slot& slot);
   void send(Bucket& bucket);
   void finish_pass();
   void adopt_gradients_of_others();

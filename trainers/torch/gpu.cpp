@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <cuda_runtime_api.h>
 
 #include "corral/runtime/error.h"
@@ -33,6 +34,18 @@ void check_together(HostCollective& host, cudaError_t result, const char* operat
 }
 
 }  // namespace
+
+void use_gpu(int ordinal) {
+  check(cudaSetDevice(ordinal), "cudaSetDevice");
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(ordinal));
+}
+
+bool gpu_has_bfloat16(int ordinal) {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal),
+        "cudaDeviceGetAttribute");
+  return major >= 8;
+}
 
 std::size_t free_gpu_bytes(int ordinal) {
   std::size_t free = 0;

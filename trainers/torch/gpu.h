@@ -12,6 +12,13 @@ namespace corral::detail {
 
 inline constexpr bool kWithCuda = CORRAL_WITH_CUDA != 0;
 
+/// Makes the GPU the calling thread's for good. Going back to ordinal 0 afterwards, as a guard
+/// does, would sooner or later open a context on that GPU, which is another rank's.
+void use_gpu(int ordinal);
+
+/// Whether it computes in bfloat16 itself, as GPUs do from compute capability 8.0 on.
+bool gpu_has_bfloat16(int ordinal);
+
 std::size_t free_gpu_bytes(int ordinal);
 
 /// Waits for all that this process has given the GPU.

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include <c10/core/Event.h>
@@ -34,7 +35,10 @@ ncclDataType_t nccl_type_of(const at::Tensor& tensor) {
   }
 }
 
-/// Owns an NCCL communicator, which the watchdog's thread may poll and abort.
+/// Owns a non-blocking NCCL communicator, which the watchdog's thread may poll and abort.
+///
+/// NCCL allows an abort only if the communicator is non-blocking and no thread is inside a call on
+/// it. So every call is made under the mutex, and waiting for one is done by polling.
 class Communicator {
  public:
   explicit Communicator(c10::DeviceIndex device) : device_(device) {}
@@ -44,22 +48,29 @@ class Communicator {
   // Unlike ncclCommDestroy, this never waits for a peer that may be gone.
   ~Communicator() { abort(); }
 
-  void adopt(ncclComm_t handle) { handle_ = handle; }
-
-  /// Null once it is aborted, which NCCL's calls refuse.
-  ncclComm_t get() const { return handle_; }
+  /// Gives `function` the handle, and waits until NCCL has done the host's part of that call.
+  /// Gives the first failure of any call so far.
+  std::optional<std::string> call(const char* operation, const auto& function) {
+    std::unique_lock lock(mutex_);
+    ncclResult_t result = failure_ ? ncclSuccess : function(handle_);
+    while (result == ncclInProgress && !failure_) {
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+      result = state();
+    }
+    return record(result, operation);
+  }
 
   std::optional<std::string> failure() {
     const std::scoped_lock lock(mutex_);
-    ncclResult_t state = ncclSuccess;
-    if (handle_ != nullptr) ncclCommGetAsyncError(handle_, &state);
-    if (state == ncclSuccess || state == ncclInProgress) return std::nullopt;
-    return describe(state, "an NCCL exchange");
+    return record(state(), "an NCCL exchange");
   }
 
   void abort() {
     std::unique_lock lock(mutex_);
-    ncclComm* const handle = handle_.exchange(nullptr);
+    if (!failure_) failure_ = "NCCL has been aborted";
+    ncclComm* const handle = std::exchange(handle_, nullptr);
     lock.unlock();
     if (handle == nullptr) return;
     cudaSetDevice(device_);
@@ -67,9 +78,22 @@ class Communicator {
   }
 
  private:
+  ncclResult_t state() const {
+    ncclResult_t result = ncclSuccess;
+    if (handle_ != nullptr) ncclCommGetAsyncError(handle_, &result);
+    return result;
+  }
+
+  std::optional<std::string> record(ncclResult_t result, const char* operation) {
+    if (!failure_ && result != ncclSuccess && result != ncclInProgress)
+      failure_ = describe(result, operation);
+    return failure_;
+  }
+
   c10::DeviceIndex device_;
-  std::mutex mutex_;  ///< Keeps `failure` off a handle that `abort` is freeing.
-  std::atomic<ncclComm_t> handle_ = nullptr;
+  std::mutex mutex_;
+  ncclComm_t handle_ = nullptr;
+  std::optional<std::string> failure_;
 };
 
 class NcclCollective final : public Collective {
@@ -82,27 +106,27 @@ class NcclCollective final : public Collective {
         watchdog_(host, {.failure = [this] { return communicator_.failure(); },
                          .abort = [this] { communicator_.abort(); }}) {
     ncclUniqueId id{};
-    if (host.rank() == 0) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+    const ncclResult_t made = host.rank() == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
+    if (made != ncclSuccess) throw Error(describe(made, "ncclGetUniqueId"));
     host.broadcast(std::as_writable_bytes(std::span(&id, 1)));
-    // LibTorch may put off the real cudaSetDevice, and NCCL takes its device from the runtime.
-    C10_CUDA_CHECK(cudaSetDevice(device.index()));
-    ncclComm_t handle = nullptr;
-    watched("ncclCommInitRank",
-            [&] { return ncclCommInitRank(&handle, host.size(), id, host.rank()); });
-    communicator_.adopt(handle);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    watched("ncclCommInitRankConfig", [&](ncclComm_t& handle) {
+      return ncclCommInitRankConfig(&handle, host.size(), id, host.rank(), &config);
+    });
   }
 
   void average(const at::Tensor& tensor) override {
-    exchange("ncclAllReduce", tensor, [&] {
+    exchange("ncclAllReduce", tensor, [&](ncclComm_t handle) {
       return ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(),
-                           nccl_type_of(tensor), ncclAvg, communicator_.get(), stream_.stream());
+                           nccl_type_of(tensor), ncclAvg, handle, stream_.stream());
     });
   }
 
   void broadcast(const at::Tensor& tensor) override {
-    exchange("ncclBroadcast", tensor, [&] {
+    exchange("ncclBroadcast", tensor, [&](ncclComm_t handle) {
       return ncclBroadcast(tensor.data_ptr(), tensor.data_ptr(), tensor.nbytes(), ncclUint8, 0,
-                           communicator_.get(), stream_.stream());
+                           handle, stream_.stream());
     });
   }
 
@@ -120,14 +144,6 @@ class NcclCollective final : public Collective {
     c10::Event finished{c10::kCUDA};
   };
 
-  void check(ncclResult_t result, const char* operation) {
-    if (result == ncclSuccess) return;
-    const std::string cause = describe(result, operation);
-    communicator_.abort();
-    host_.throw_if_failed();  // The watchdog's abort is then what ended the call.
-    throw Error(cause);
-  }
-
   void watched(const char* operation, const auto& call) {
     const auto progress = std::make_shared<Progress>();
     watchdog_.expect(operation, [progress, device = device_] {
@@ -135,7 +151,12 @@ class NcclCollective final : public Collective {
       c10::cuda::set_device(device.index());
       return progress->returned && progress->finished.query();
     });
-    check(call(), operation);
+    if (const std::optional<std::string> cause = communicator_.call(operation, call)) {
+      // The watchdog does the abort, which can hang. If it has failed the rank first, its cause
+      // stands.
+      host_.fail(*cause);
+      host_.throw_if_failed();
+    }
     progress->finished.record(stream_.unwrap());
     progress->returned = true;
   }

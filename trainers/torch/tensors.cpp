@@ -8,6 +8,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
+#include "corral/actors/rank.h"
+#include "corral/actors/this_actor.h"
 #include "corral/trainers/data/array_files.h"
 #include "corral/trainers/data/safetensors.h"
 #include "corral/trainers/torch/data.h"
@@ -63,6 +65,29 @@ at::Tensor view_of(std::span<const std::byte> bytes, const std::vector<std::int6
       at::TensorOptions(dtype));
 }
 
+/// A CUDA ordinal, or kOnHost. Nothing if the process had no GPU, and so no choice.
+using Place = std::optional<int>;
+constexpr int kOnHost = -1;
+
+Place place_of(const at::Tensor& tensor) {
+  if (tensor.is_cuda()) return tensor.get_device();
+  return detail::is_rank() && this_actor::device() ? Place(kOnHost) : std::nullopt;
+}
+
+/// The first checkpoints had no such item.
+Place saved_place(const Reader& reader) {
+  return reader.size() > 3 ? reader[3].read<Place>() : std::nullopt;
+}
+
+/// Only a rank that has its trial's GPUs to itself may have used several.
+c10::Device device_for(Place place) {
+  const std::optional<int> own = this_actor::device();
+  if (!own || place.value_or(kOnHost) == kOnHost) return c10::kCPU;
+  const int gpus = static_cast<int>(this_actor::gpus().size());
+  const int ordinal = this_actor::group_size() == 1 ? place.value_or(0) % gpus : *own;
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(ordinal)};
+}
+
 at::Tensor tensor_of(detail::HostArray array) {
   const auto bytes = std::make_shared<const std::vector<std::byte>>(std::move(array.bytes));
   const at::ScalarType dtype = std::ranges::find(kStoredDtypes, array.dtype, &Dtype::second)->first;
@@ -94,10 +119,11 @@ void Codec<at::Tensor>::write(Writer& writer, const at::Tensor& tensor) {
     return;
   }
   require_dense(tensor);
-  writer.begin_array(3);
+  writer.begin_array(4);
   writer.write(tensor.scalar_type());
   writer.write(tensor.sizes().vec());
   writer.blob(tensor.nbytes(), [&](std::span<std::byte> bytes) { copy_out(tensor, bytes); });
+  writer.write(place_of(tensor));
 }
 
 at::Tensor Codec<at::Tensor>::read(const Reader& reader) {
@@ -106,8 +132,20 @@ at::Tensor Codec<at::Tensor>::read(const Reader& reader) {
   if (dtype < 0 || dtype >= static_cast<std::int64_t>(at::ScalarType::Undefined))
     throw DecodeError("a tensor has an unknown dtype");
   const SharedBytes bytes = reader[2].shared_blob();
-  return view_of(bytes.span(), reader[1].read<std::vector<std::int64_t>>(),
-                 static_cast<at::ScalarType>(dtype), bytes.owner());
+  const at::Tensor tensor = view_of(bytes.span(), reader[1].read<std::vector<std::int64_t>>(),
+                                    static_cast<at::ScalarType>(dtype), bytes.owner());
+  return reader.is_checkpoint() ? tensor.to(device_for(saved_place(reader))) : tensor;
+}
+
+void Codec<at::Tensor>::restore(const Reader& reader, at::Tensor& tracked) {
+  at::Tensor restored = read(reader);
+  const bool both_defined = restored.defined() && tracked.defined();
+  if (both_defined && !saved_place(reader)) restored = restored.to(tracked.device());
+  if (both_defined && tracked.requires_grad() && tracked.is_leaf()) {
+    tracked.set_data(restored);
+  } else {
+    tracked = std::move(restored);
+  }
 }
 
 namespace detail {

@@ -4,7 +4,6 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
-#include <c10/core/DeviceGuard.h>
 #include <torch/nn/module.h>
 
 #include "corral/actors/rank.h"
@@ -21,7 +20,7 @@ namespace {
 
 using namespace detail;
 
-c10::Device device_of(const Trial& trial) {
+c10::Device enter_device(const Trial& trial) {
   const std::optional<int> ordinal = trial.device();
   if (!ordinal) return c10::kCPU;
   if (!kWithCuda) {
@@ -29,6 +28,7 @@ c10::Device device_of(const Trial& trial) {
         "this program was built with a CPU-only LibTorch, so it cannot train on its GPUs; build it "
         "with a CUDA one, or use --simulate or gpus: 0");
   }
+  if constexpr (kWithCuda) use_gpu(*ordinal);
   return {c10::kCUDA, static_cast<c10::DeviceIndex>(*ordinal)};
 }
 
@@ -75,13 +75,12 @@ struct TorchTrial::State {
 
   Trial& trial;
   c10::Device device;
-  c10::DeviceGuard on_device;
+  bool has_bfloat16 = true;
   Generators generators;
   std::list<DataParallel> models;
   std::map<const c10::TensorImpl*, Tracked> tensors;
 
-  explicit State(Trial& own)
-      : trial(own), device(device_of(own)), on_device(device), generators(own, device) {}
+  explicit State(Trial& own) : trial(own), device(enter_device(own)), generators(own, device) {}
 };
 
 TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
@@ -89,10 +88,13 @@ TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
   const int threads = current_rank().placement.ranks.at(trial.rank()).threads;
   if (threads > 0) at::set_num_threads(threads);
   if constexpr (kWithCuda) {
-    if (device().is_cuda())
-      Attempt::of(trial).services().tidy = [ordinal = device().index()] {
-        release_gpu_memory(ordinal);
-      };
+    if (!device().is_cuda()) return;
+    state_->has_bfloat16 = gpu_has_bfloat16(device().index());
+    RankServices& services = Attempt::of(trial).services();
+    services.tidy = [ordinal = device().index()] { release_gpu_memory(ordinal); };
+    services.is_out_of_memory = [](const std::exception& error) {
+      return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
+    };
   }
 }
 
@@ -204,7 +206,7 @@ ModeGuard TorchTrial::autocast(bool enabled) const {
   const c10::DeviceType type = device().type();
   const bool was_enabled = mode::is_autocast_enabled(type);
   const at::ScalarType dtype_before = mode::get_autocast_dtype(type);
-  mode::set_autocast_enabled(type, enabled);
+  mode::set_autocast_enabled(type, enabled && state_->has_bfloat16);
   mode::set_autocast_dtype(type, at::kBFloat16);
   mode::increment_nesting();
   return ModeGuard([=] {

@@ -88,6 +88,7 @@ class TorchTrial {
   ModeGuard no_sync();
 
   /// In its scope, operators that can run in bfloat16 do. Put the forward pass and the loss in it.
+  /// It does nothing on a GPU that lacks bfloat16, such as a V100 or a T4.
   ModeGuard autocast(bool enabled = true) const;
 
  private:
