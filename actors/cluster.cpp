@@ -40,7 +40,8 @@ Resources resources_of(const SpawnOptions& options) {
           options.gpu_memory_bytes,
           options.require_nvlink,
           options.mix_models,
-          options.bind};
+          options.bind,
+          options.numeric_devices};
 }
 
 }  // namespace
@@ -72,14 +73,15 @@ std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
 }
 
 SpawnOptions spawn_options_for(const Resources& resources) {
-  return {resources.gpus,
-          resources.ranks,
-          resources.cpus,
-          resources.memory_bytes,
-          resources.gpu_memory_bytes,
-          resources.require_nvlink,
-          resources.mix_models,
-          resources.bind};
+  return {.gpus = resources.gpus,
+          .ranks = resources.ranks,
+          .cpus = resources.cpus,
+          .memory_bytes = resources.memory_bytes,
+          .gpu_memory_bytes = resources.gpu_memory_bytes,
+          .require_nvlink = resources.require_nvlink,
+          .mix_models = resources.mix_models,
+          .bind = resources.bind,
+          .numeric_devices = resources.numeric_devices};
 }
 
 }  // namespace detail
@@ -104,7 +106,8 @@ std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::str
       .timeout = options.timeout,
       .program = program_of(options),
       .logs = options.logs.empty() ? options.logs : std::filesystem::absolute(options.logs),
-      .environment = options.env};
+      .environment = options.env,
+      .avoided_gpus = options.avoided_gpus};
   for (const auto& [name, value] : options.env) validate_variable(name, value);
   try {
     const auto created = endpoint().head().ask<answer::Created>(request::Spawn{spec});

@@ -11,6 +11,7 @@
 #include "corral/actors/handle.h"
 #include "corral/actors/object.h"
 #include "corral/scheduler/placement/resources.h"
+#include "corral/scheduler/topology/topology.h"
 
 namespace corral {
 
@@ -63,11 +64,15 @@ struct SpawnOptions {
 
   /// Variables for each rank, on top of the driver's. They are set after its program has loaded.
   std::map<std::string, std::string> env{};
+
+  bool numeric_devices = false;  ///< As in Resources.
+
+  /// For corral's own use: GPUs that it is not to get while others can serve.
+  std::vector<detail::GpuId> avoided_gpus{};
 };
 
 namespace detail {
 
-struct Topology;
 struct ClusterState;
 
 Topology topology_for(const ClusterOptions& options);

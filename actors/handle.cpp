@@ -59,9 +59,9 @@ void begin_end(const GroupHold& group, const std::string& cause, std::optional<D
   ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::stopped, cause, grace});
 }
 
-void blame_gpu(const GroupHold& group, int rank) {
+void end_as_failed(const GroupHold& group, const std::string& cause) {
   const Reference& ref = reference_of(group);
-  ref.endpoint().head().tell(request::BlameGpu{ref.id(), rank});
+  ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::died, cause});
 }
 
 }  // namespace corral::detail

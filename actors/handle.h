@@ -76,8 +76,8 @@ using FutureOf = Future<typename SignatureOf<Method>::Result>;
 GroupStatus status_of(const GroupHold& group);
 void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace);
 
-/// Counts a hardware error against the GPU of `rank`.
-void blame_gpu(const GroupHold& group, int rank);
+/// Kills a group whose work has failed, and has its GPUs checked before they are granted again.
+void end_as_failed(const GroupHold& group, const std::string& cause);
 
 }  // namespace detail
 

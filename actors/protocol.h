@@ -57,6 +57,7 @@ struct GroupSpec {
   Program program;
   std::filesystem::path logs;
   Environment environment;
+  std::vector<GpuId> avoided_gpus;
 };
 
 struct GroupStatus {
@@ -69,8 +70,10 @@ struct GroupStatus {
   std::string address;                 ///< While it runs. A rank listens here, plus its number.
   std::optional<Placement> placement;  ///< The latest, once it has had one.
   std::optional<int> culprit;          ///< The rank whose death ended it.
-  std::vector<PeerId> peers;           ///< By rank, while it runs.
-  std::string node_loss;               ///< If its latest processes went with their node, how.
+  ExitStatus culprit_exit;
+  std::vector<PeerId> peers;  ///< By rank, while it runs.
+  std::string node_loss;      ///< If its latest processes went with their node, how.
+  std::string gpu_fault;      ///< If one of their GPUs was found at fault, how.
 };
 
 /// What a rank is started with.
@@ -109,9 +112,10 @@ struct End {
   std::optional<Seconds>
       grace;  ///< Time for the ranks to leave by themselves. Without it they are killed.
 };
-struct BlameGpu {
-  RefId group = 0;
-  int rank = 0;
+/// Grants the GPU no more.
+struct SetAside {
+  GpuId gpu;
+  std::string description;  ///< As in GpuFault.
 };
 struct Allocate {
   std::uint64_t size_bytes = 0;
@@ -150,7 +154,7 @@ struct Check {
 
 using RequestBody =
     std::variant<request::Join, request::Spawn, request::Host, request::Find, request::Watch,
-                 request::End, request::BlameGpu, request::Allocate, request::Seal, request::Open,
+                 request::End, request::SetAside, request::Allocate, request::Seal, request::Open,
                  request::Retain, request::Release, request::Lend, request::Relay, request::Check>;
 
 struct Request {

@@ -36,6 +36,8 @@ const ActorType& matching_type(const ActorTypes& types, const GroupSpec& spec) {
 
 }  // namespace
 
+bool is_rank() { return context_slot().has_value(); }
+
 const RankContext& current_rank() {
   const std::optional<RankContext>& context = context_slot();
   if (!context) throw Error("this_actor was used outside an actor");
@@ -62,8 +64,9 @@ int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena) {
                     joined.placement,
                     std::move(arena),
                     own.head.parent_path()};
-  const auto explain = [&](std::string message) {
-    return with_ordinal_note(std::move(message), joined.placement, own.rank);
+  const auto explain = [&](const std::string& message) {
+    const std::optional<std::string> note = ordinal_note(message, joined.placement, own.rank);
+    return note ? message + "\nnote: " + *note : message;
   };
 
   const ActorType* type = nullptr;

@@ -18,6 +18,13 @@ std::atomic<bool>& is_driver() {
   return flag;
 }
 
+/// A program that asked for GPUs while it loaded in the launcher was shown none. CUDA remembers
+/// that, and no call tells whether it has happened, so a forked rank finds out by trying.
+bool fork_has_spoilt_cuda() {
+  return get_env("CORRAL_DEVICE").value_or("").starts_with("cuda") &&
+         list_cuda_devices().by_ordinal.empty();
+}
+
 }  // namespace
 
 void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
@@ -33,17 +40,20 @@ void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
     const auto rank = [&] { return run_rank(types, ticket, std::move(arena)); };
     return hooks.around_rank ? hooks.around_rank(rank) : rank();
   };
+  const auto fork_hazard = [&] {
+    return cuda_is_initialised() ? "initialised CUDA" : hooks.fork_hazard;
+  };
   switch (*role) {
     case Role::launcher:
-      run_launcher(parent, {rank_main, [&] {
-                              return cuda_is_initialised() ? "initialised CUDA" : hooks.fork_hazard;
-                            }});
+      run_launcher(parent, {rank_main, fork_hazard, fork_has_spoilt_cuda});
     case Role::rank:
       run_exec_rank(parent, rank_main);
     case Role::probe:
       run_probe(parent);
     case Role::monitor:
       run_monitor(parent);
+    case Role::gpu_check:
+      run_gpu_check(parent);
     case Role::agent:
       break;
   }

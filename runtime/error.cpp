@@ -7,10 +7,24 @@
 #include <fmt/core.h>
 
 namespace corral::detail {
+namespace {
+
+bool means_disk_full(int code) { return code == ENOSPC || code == EDQUOT; }
+
+}  // namespace
 
 void throw_errno(std::string_view operation) {
   const int code = errno;
-  throw Error(fmt::format("{}: {}", operation, std::generic_category().message(code)));
+  const std::string message =
+      fmt::format("{}: {}", operation, std::generic_category().message(code));
+  if (means_disk_full(code)) throw DiskFull(message);
+  throw Error(message);
+}
+
+bool is_disk_full(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return dynamic_cast<const DiskFull*>(&error) != nullptr ||
+         (system != nullptr && means_disk_full(system->code().value()));
 }
 
 void abort_on_broken(std::string_view invariant, std::source_location where) {

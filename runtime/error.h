@@ -28,6 +28,15 @@ class Infeasible : public Error {
 
 namespace detail {
 
+/// A write failed because the disk, or the user's quota on it, is full.
+class DiskFull : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Whether `error` is a DiskFull, or says the same by its error code.
+bool is_disk_full(const std::exception& error);
+
 /// Says which key of a study is wrong, so that a file's reader can add the line.
 class InvalidKey : public InvalidInput {
  public:
@@ -50,7 +59,7 @@ void check_key(const std::string& key, const Check& check) {
   }
 }
 
-/// Throws an Error that joins `operation` with the text of errno.
+/// Throws an Error that joins `operation` with the text of errno: a DiskFull, if it is one.
 [[noreturn]] void throw_errno(std::string_view operation);
 
 [[noreturn]] void abort_on_broken(std::string_view invariant, std::source_location where);

@@ -5,7 +5,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -136,12 +135,17 @@ void sync_path(const std::filesystem::path& path) {
   if (::fsync(file.get()) != 0) throw_errno(operation);
 }
 
-bool disk_is_full(const std::filesystem::path& path) {
-  constexpr std::uint64_t kLeastBytes = std::uint64_t{64} << 10U;
-  struct statvfs status{};
-  // Some file systems give no figures at all.
-  if (::statvfs(path.c_str(), &status) != 0 || status.f_blocks == 0) return false;
-  return (::geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize < kLeastBytes;
+bool disk_is_full(const std::filesystem::path& folder) {
+  constexpr std::size_t kLeastBytes = std::size_t{64} << 10U;
+  const std::filesystem::path file = folder / ".room";
+  bool full = false;
+  try {
+    write_synced(file, std::vector<std::byte>(kLeastBytes, std::byte{1}));
+  } catch (const Error& error) {
+    full = is_disk_full(error);
+  }
+  ::unlink(file.c_str());
+  return full;
 }
 
 bool is_on_network(const std::filesystem::path& path) {

@@ -32,8 +32,9 @@ void write_synced(const std::filesystem::path& path, std::span<const std::byte> 
 /// Waits until a file's contents, or a folder's names, are on the disk.
 void sync_path(const std::filesystem::path& path);
 
-/// Whether the file system that holds `path` has next to no room left for this user.
-bool disk_is_full(const std::filesystem::path& path);
+/// Whether this user has next to no room left in `folder`. It tries to write a small file there,
+/// since a quota does not show in the file system's free space.
+bool disk_is_full(const std::filesystem::path& folder);
 
 /// Whether `path` is on a kind of file system that other machines may have mounted too.
 bool is_on_network(const std::filesystem::path& path);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "corral/scheduler/placement/resources.h"
+#include "corral/scheduler/topology/topology.h"
 #include "corral/scheduler/trial_record.h"
 
 /// What goes into a Plan, and what comes out.
@@ -27,6 +28,7 @@ struct Waiting {
 struct Placed {
   std::vector<int> gpus;
   std::string node;
+  std::vector<GpuId> gpu_ids;
 };
 /// All ranks have reported one iteration, and wait for an answer.
 struct Reported {
@@ -108,6 +110,7 @@ struct Decisions {
 
   std::vector<SavePoint> to_write;
   std::vector<CheckpointId> to_delete;  ///< Also those that are still waiting to be written.
+  std::vector<GpuId> to_set_aside;
   std::vector<Action> actions;
 };
 

@@ -32,9 +32,10 @@ void EarlyFailures::started(int trial) {
 
 bool EarlyFailures::failed(const TrialRecord& trial, const std::string& message) {
   if (!possible_ || !first_.contains(trial.id)) return false;
-  if (failed_++ == 0) way_ = failure_pattern(message, trial.config);
+  if (failed_.empty()) way_ = failure_pattern(message, trial.config);
+  failed_.insert(trial.id);
   possible_ = way_ == failure_pattern(message, trial.config);
-  return possible_ && failed_ == enough_;
+  return possible_ && failed_.size() == enough_;
 }
 
 }  // namespace corral::detail

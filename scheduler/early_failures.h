@@ -31,7 +31,7 @@ class EarlyFailures {
   std::size_t enough_;
   bool possible_;
   std::set<int> first_;
-  std::size_t failed_ = 0;
+  std::set<int> failed_;
   std::string way_;
 };
 

@@ -87,6 +87,7 @@ Decisions Plan::on(AttemptId id, const Event& event, Seconds now) {
   decisions_.changed_trials.insert(id.trial);
   std::visit([&](const auto& happened) { handle(trials_[id.trial], live->second, happened); },
              event);
+  decisions_.to_set_aside = suspects_.take_faulty();
   return conclude();
 }
 

@@ -8,6 +8,7 @@
 #include "corral/scheduler/checkpoint_ledger.h"
 #include "corral/scheduler/decisions.h"
 #include "corral/scheduler/early_failures.h"
+#include "corral/scheduler/gpu_suspects.h"
 #include "corral/scheduler/plan_spec.h"
 #include "corral/scheduler/time_limits.h"
 #include "corral/scheduler/topology/topology.h"
@@ -87,6 +88,7 @@ class Plan {
   const PlanSpec& spec() const { return spec_; }
   const CheckpointLedger& checkpoints() const { return ledger_; }
   const Resources& request_of(int trial) const { return live_.at(trial).resources; }
+  std::vector<GpuId> gpus_avoided_by(int trial) const { return suspects_.avoided_by(trial); }
 
  private:
   static constexpr const char* kHeldReason = "waits for the policy to let it go on";
@@ -95,6 +97,7 @@ class Plan {
   struct Attempt {
     int number = 0;
     Resources resources;
+    std::vector<GpuId> gpus;
     AttemptClock clock;
     Seconds persisted_at{};
     bool has_reported = false;
@@ -128,7 +131,10 @@ class Plan {
   void order(TrialRecord& trial, Attempt& attempt, decltype(Action::what) what);
   void clone(TrialRecord& trial, Clone ruling);
   void rewind(TrialRecord& trial);
-  void fail(TrialRecord& trial, const Failure& failure);
+  void fail(TrialRecord& trial, const Attempt& attempt, const Failure& failure);
+  bool is_free_of_charge(TrialRecord& trial, const Attempt& attempt, const Failure& failure);
+  void refund(TrialRecord& trial);
+  void retry(TrialRecord& trial);
   void close(TrialRecord& trial, TrialState state);
   void undo_closing(TrialRecord& trial);
   void finish(TrialRecord& trial, TrialState state);
@@ -165,6 +171,7 @@ class Plan {
   Decisions decisions_;
   CheckpointLedger ledger_;
   EarlyFailures early_failures_;
+  GpuSuspects suspects_{gpus_};
   std::map<int, Attempt> live_;
   std::optional<int> unplaced_;  ///< The live trial that has no resources yet.
   std::deque<int> ready_;        ///< These go before new trials,

@@ -11,6 +11,9 @@ namespace {
 
 constexpr std::chrono::minutes kDefaultCheckpointPeriod{5};
 
+/// So that a config that itself breaks GPUs does not go on through all of a large allocation.
+constexpr int kMostFreeRetries = 4;
+
 template <class... Kinds>
 bool is_any_of(const auto& variant) {
   return (std::holds_alternative<Kinds>(variant) || ...);
@@ -28,6 +31,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Placed& pla
   trial.attempts = attempt.number;
   trial.gpus = placed.gpus;
   trial.node = placed.node;
+  attempt.gpus = placed.gpu_ids;
   decisions_.placed = trial.id;
   trial.waiting_for.clear();
   attempt.persisted_at = now_;
@@ -50,6 +54,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Reported& r
   }
   const double previous_step = trial.step;
   advance(trial, reported.metrics, objective, spec_.stop);
+  suspects_.advanced(trial.id, attempt.gpus, trial.iterations);
   decisions_.report = {attempt.number, trial.position(), reported.metrics, reported.worked};
   attempt.report = {trial.id,
                     trial.iterations,
@@ -100,6 +105,10 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exi
   decisions_.ended.push_back({trial.id, gone.number});
   if (unplaced_ == trial.id) unplaced_.reset();
   trial.waiting_for.clear();
+  if (!exited.failure) {
+    const bool completed = gone.leaving_as.value_or(TrialState::completed) == TrialState::completed;
+    suspects_.ended_well(trial.id, gone.gpus, completed);
+  }
   if (trial.finished()) return;
   const bool owes_nothing =
       (gone.dismissed && gone.leaving_as != TrialState::completed) || gone.parked;
@@ -114,7 +123,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exi
     ledger_.persist(trial);
     close(trial, TrialState::stopped);
   } else if (!owes_nothing && !winding_up_) {
-    fail(trial, *exited.failure);
+    fail(trial, gone, *exited.failure);
   } else {
     // The signal that stops a study often reaches its ranks too, so no death counts by then.
     trial.state = trial.attempts == 0 ? TrialState::pending : TrialState::paused;
@@ -238,16 +247,50 @@ void Plan::rewind(TrialRecord& trial) {
   decisions_.changed_trials.insert(trial.id);
 }
 
-void Plan::fail(TrialRecord& trial, const Failure& failure) {
-  using Kind = Failure::Kind;
-  if (failure.costs_a_retry()) ++trial.failures;
+void Plan::fail(TrialRecord& trial, const Attempt& attempt, const Failure& failure) {
+  if (!is_free_of_charge(trial, attempt, failure)) ++trial.failures;
   ledger_.persist(trial);
   trial.failure = failure;
-  if (failure.kind >= Kind::final || trial.failures > spec_.max_failures) {
+  if (failure.kind >= Failure::Kind::final || trial.failures > spec_.max_failures) {
     finish(trial, TrialState::failed);
     if (early_failures_.failed(trial, failure.message)) begin_winding_up(StudyState::gave_up);
     return;
   }
+  retry(trial);
+}
+
+/// Also refunds the earlier failures that this one puts down to a GPU.
+bool Plan::is_free_of_charge(TrialRecord& trial, const Attempt& attempt, const Failure& failure) {
+  using Kind = Failure::Kind;
+  if (failure.kind == Kind::node_lost) return true;
+  bool blames_gpu = failure.kind == Kind::hardware;
+  if (failure.kind == Kind::ordinary) {
+    // A command that has not reported in this attempt still has the last one's count.
+    const std::int64_t reached = attempt.has_reported || spec_.can_save ? trial.iterations : 0;
+    for (const int id : suspects_.failed(trial.id, attempt.gpus, reached, failure.hints_at_gpu)) {
+      if (id != trial.id) refund(trials_[id]);
+      blames_gpu = blames_gpu || id == trial.id;
+    }
+  }
+  if (!blames_gpu || trial.free_retries >= kMostFreeRetries) return false;
+  ++trial.free_retries;
+  return true;
+}
+
+/// Gives back the retry that the trial's last failure cost, even if it has failed for good by it.
+void Plan::refund(TrialRecord& trial) {
+  const bool is_over = trial.finished() && (trial.state != TrialState::failed || !trial.failure ||
+                                            trial.failure->kind != Failure::Kind::ordinary);
+  if (is_over || trial.failures == 0 || trial.free_retries >= kMostFreeRetries) return;
+  ++trial.free_retries;
+  --trial.failures;
+  decisions_.changed_trials.insert(trial.id);
+  if (!trial.finished()) return;
+  retry(trial);
+  tell_searcher(trial);
+}
+
+void Plan::retry(TrialRecord& trial) {
   trial.state = TrialState::pending;
   trial.waiting_for = kTurnReason;
   if (spec_.can_save) rewind(trial);

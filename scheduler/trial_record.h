@@ -79,7 +79,7 @@ struct SavePoint {
 struct Failure {
   enum class Kind : std::uint8_t {
     ordinary,       ///< Costs one of the trial's retries.
-    hardware,       ///< The GPU's fault: the trial runs again for free.
+    hardware,       ///< A GPU was found at fault: the trial runs again for free.
     node_lost,      ///< Likewise.
     final,          ///< Another try could not help.
     out_of_memory,  ///< Nor here, and the config is to blame.
@@ -87,16 +87,16 @@ struct Failure {
 
   std::string message;
   Kind kind = Kind::ordinary;
-
-  bool costs_a_retry() const { return kind != Kind::hardware && kind != Kind::node_lost; }
+  bool hints_at_gpu = false;  ///< Its last words blame the GPU, though nothing has confirmed that.
 };
 
 /// All that is known about one trial.
 struct TrialRecord : Standing {
   int id = 0;
   TrialState state = TrialState::pending;
-  int attempts = 0;  ///< Times that it has been placed.
-  int failures = 0;  ///< Those that counted against `max_failures`.
+  int attempts = 0;      ///< Times that it has been placed.
+  int failures = 0;      ///< Those that counted against `max_failures`.
+  int free_retries = 0;  ///< That GPU faults, proven or suspected, have given it in this run.
   Seconds run_time{};
   std::vector<int> gpus;
   std::string node;

@@ -35,7 +35,4 @@ corral_layer(study
 
 set_source_files_properties(cli/command_line.cpp PROPERTIES
   COMPILE_DEFINITIONS CORRAL_VERSION="${PROJECT_VERSION}")
-if(CORRAL_TORCH_CUDA)
-  set_source_files_properties(doctor.cpp PROPERTIES
-    COMPILE_DEFINITIONS CORRAL_NCCL_PATH="${CORRAL_NCCL}")
-endif()
+set_source_files_properties(doctor.cpp PROPERTIES COMPILE_DEFINITIONS CORRAL_NCCL_PATH="${CORRAL_NCCL}")

@@ -34,7 +34,7 @@ void examine_gpus(const Topology& node, const ClusterOptions& options,
                      names_of(node.gpus))});
   for (const std::string& note : node.notes) {
     const bool about_driver =
-        note.starts_with("cuda") || note.starts_with("the CUDA") || note.starts_with("NVML");
+        note.starts_with("cu") || note.starts_with("the NVIDIA") || note.starts_with("NVML");
     findings.push_back(from_message(about_driver ? "driver" : "visibility", level, note));
   }
   if (std::ranges::count(findings, "visibility", &Finding::check) == 0) {
@@ -51,12 +51,21 @@ void examine_gpus(const Topology& node, const ClusterOptions& options,
   }
 }
 
+Finding examine_runtime(const CudaVersions& cuda) {
+  const std::string driver = "the driver is made for CUDA " + format_cuda_version(cuda.driver);
+  if (cuda.runtime == 0)
+    return {"runtime", Level::ok, driver + ", and each trial brings its own runtime"};
+  const std::string both =
+      fmt::format("trials use CUDA {}, and {}", format_cuda_version(cuda.runtime), driver);
+  if (!cuda.runtime_is_too_new()) return {"runtime", Level::ok, both};
+  return {"runtime", Level::problem, both,
+          fmt::format("install a PyTorch for CUDA {}, as scripts/setup does, or a newer driver",
+                      cuda.driver / 1000)};
+}
+
 Finding examine_nccl() {
-  std::vector<std::string> names{"libnccl.so.2"};
-#ifdef CORRAL_NCCL_PATH
-  names.emplace_back(CORRAL_NCCL_PATH);
-#endif
-  const std::optional<SharedLibrary> nccl = SharedLibrary::open(names);
+  const std::optional<SharedLibrary> nccl =
+      SharedLibrary::open({get_env("CORRAL_NCCL").value_or(CORRAL_NCCL_PATH), "libnccl.so.2"});
   int version = 0;
   if (!nccl || nccl->call("ncclGetVersion", &version) != 0) {
     return {"nccl", Level::warning,
@@ -102,6 +111,7 @@ std::vector<Finding> examine_machine(const ClusterOptions& options) {
   try {
     const Topology node = topology_for(options);
     examine_gpus(node, options, findings);
+    if (node.cuda.driver != 0) findings.push_back(examine_runtime(node.cuda));
     const std::optional<std::string> shm = dev_shm_warning(node);
     findings.push_back(shm ? from_message("/dev/shm", Level::warning, *shm)
                            : Finding{"/dev/shm", Level::ok,

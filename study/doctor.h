@@ -17,7 +17,7 @@ struct Finding {
   std::string remedy;  ///< Empty if all is well.
 };
 
-/// Checks this machine: driver, visibility, NCCL, /dev/shm and limits.
+/// Checks this machine: driver, CUDA runtime, visibility, NCCL, /dev/shm and limits.
 std::vector<Finding> examine_machine(const ClusterOptions& options);
 
 }  // namespace corral::detail

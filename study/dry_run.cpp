@@ -124,7 +124,8 @@ DryRun dry_run(const Study& study, const ClusterOptions& options, std::optional<
     planned.command = values.fill(study.command);
   }
   try {
-    check_trial_code(study, Cluster({.simulate = 1}));  // It needs no GPU, so no second probe.
+    // It needs no GPU, so no second probe.
+    check_trial_code(study, Cluster({.simulate = 1}), result.simulated);
   } catch (const InvalidKey& error) {
     // The node in the file may have what this machine lacks.
     const bool absent = !study.command.empty() ||

@@ -32,12 +32,14 @@ void validate_python_target(const std::string& python) {
                                  python.ends_with(".py") ? python : "train.py"));
 }
 
-SpawnOptions with_program_of(const Study& study, SpawnOptions options) {
+SpawnOptions with_program_of(const Study& study, bool simulated, SpawnOptions options) {
   options.program = study.program;
   if (study.python.empty()) return options;
   if (options.program.empty()) options.program = interpreter();
   options.program_arguments = {"-u", "-m", "corral._worker",
                                std::filesystem::absolute(study.directory / "."), study.python};
+  // The launcher is shown no GPU, and tells the module that it imports how many its trials have.
+  options.program_env["CORRAL_TRIAL_GPUS"] = std::to_string(simulated ? 0 : study.resources.gpus);
   // Libraries read their variables when they are imported, which the launcher does for all trials.
   for (const auto& variable : study.env) {
     if (!has_placeholders(variable.second)) options.program_env.insert(variable);

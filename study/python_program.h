@@ -14,6 +14,7 @@ bool is_pickled(const std::string& python);
 void validate_python_target(const std::string& python);
 
 /// `options`, with the program whose ranks host the study's trials.
-SpawnOptions with_program_of(const Study& study, SpawnOptions options = {});
+/// On a `simulated` node they have no GPUs.
+SpawnOptions with_program_of(const Study& study, bool simulated, SpawnOptions options = {});
 
 }  // namespace corral::detail

@@ -97,23 +97,20 @@ void follow_grid(const Study& before, Study& after, const std::vector<TrialRecor
 /// A study that named no program meant the one that ran it, which this one may not be.
 void find_trial_code(Setup& setup, const Cluster& cluster) {
   try {
-    check_trial_code(setup.study, cluster);
+    check_trial_code(setup.study, cluster, nodes_of(cluster)[0].simulated);
   } catch (const InvalidKey&) {
     const bool is_other = setup.driver != this_program()[0] && fs::exists(setup.driver);
     if (!setup.study.program.empty() || setup.study.trainable.empty() || !is_other) throw;
     setup.study.program = setup.driver;
-    check_trial_code(setup.study, cluster);
+    check_trial_code(setup.study, cluster, nodes_of(cluster)[0].simulated);
   }
 }
 
 [[noreturn]] void throw_stopped(const fs::path& folder, const std::exception& cause,
                                 bool resumable) {
   std::string message = cause.what();
-  const bool full = disk_is_full(folder) || blames_full_disk(message);
-  if (full)
-    message = fmt::format(
-        "{} is full: {}",
-        disk_is_full(folder) ? "the disk that holds " + folder.string() : "a disk", message);
+  const bool full = is_disk_full(cause) || disk_is_full(folder);
+  if (full) message = fmt::format("the disk that holds {} is full: {}", folder.string(), message);
   if (resumable) {
     message += fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
                            full ? "Once there is room" : "To carry on", resume_line(folder));
@@ -158,7 +155,7 @@ StudyResult run(const Study& study, const RunOptions& options) {
   if (folder.content() != FolderClaim::Content::other) return carry_on(folder, study, options);
   const Cluster cluster = cluster_for(options.cluster, folder.path());
   check_fit(spec, nodes_of(cluster));
-  check_trial_code(study, cluster);
+  check_trial_code(study, cluster, nodes_of(cluster)[0].simulated);
   Store store(folder.path(), Store::Opening::create);
   const Setup setup{study, options.cluster, this_program()[0]};
   drive(store, {.setup = setup, .spec = spec, .cluster = cluster, .quiet = options.quiet});

@@ -152,7 +152,7 @@ void check_fit(const PlanSpec& spec, const Nodes& nodes, const TrialRecord& tria
   }
 }
 
-void check_trial_code(const Study& study, const Cluster& cluster) {
+void check_trial_code(const Study& study, const Cluster& cluster, bool simulated) {
   if (!study.directory.empty() && !std::filesystem::is_directory(study.directory)) {
     throw InvalidKey("directory",
                      fmt::format("the trials' folder {} is not there; name another with --set "
@@ -163,10 +163,10 @@ void check_trial_code(const Study& study, const Cluster& cluster) {
     check_key("command", [&] { check_runnable(study); });
     return;
   }
+  const SpawnOptions host = with_program_of(study, simulated);
   std::vector<std::string> registered;
   try {
-    registered =
-        cluster.spawn<TrialHost>(with_program_of(study)).call<&TrialHost::trainables>().get();
+    registered = cluster.spawn<TrialHost>(host).call<&TrialHost::trainables>().get();
   } catch (const RemoteError& error) {
     throw InvalidKey("python", error.message());
   } catch (const ActorDied& error) {
@@ -174,8 +174,7 @@ void check_trial_code(const Study& study, const Cluster& cluster) {
     if (!mentions(error.cause(), {"exited with"})) throw InvalidKey("python", error.cause());
     throw InvalidKey("python", fmt::format("{}; if it lacks the corral module, run this in "
                                            "corral's source folder: {} -m pip install .",
-                                           split(error.cause(), ';')[0],
-                                           with_program_of(study).program.string()));
+                                           split(error.cause(), ';')[0], host.program.string()));
   }
   if (!study.python.empty()) return;
   if (std::ranges::count(registered, study.trainable) > 0) return;

@@ -20,7 +20,7 @@ void check_fit(const PlanSpec& spec, const Nodes& nodes);
 void check_fit(const PlanSpec& spec, const Nodes& nodes, const TrialRecord& trial);
 
 /// Throws InvalidKey unless the command can be run, or the program, which it starts for a moment,
-/// has the trainable.
-void check_trial_code(const Study& study, const Cluster& cluster);
+/// has the trainable. `simulated` is about the node that the trials are to run on.
+void check_trial_code(const Study& study, const Cluster& cluster, bool simulated);
 
 }  // namespace corral::detail

@@ -175,7 +175,8 @@ void Attempt::open_starting_point() {
   try {
     if (!state.empty()) restored_ = RawCheckpoint::open(state, collective().rank());
   } catch (const ObjectLost& error) {
-    throw Error(fmt::format("{}{}", kCheckpointLost, error.what()));
+    services_.failure_kind = Failure::Kind::node_lost;
+    throw Error(fmt::format("its checkpoint is gone, as {}", error.what()));
   }
 }
 

@@ -31,6 +31,13 @@ struct RankServices {
 
   /// What other ranks use. If this one throws, it stays until the group is killed.
   std::vector<std::shared_ptr<void>> held;
+
+  /// Set by whoever learns why the attempt is failing. It is kept here, and not in the exception,
+  /// because the trainable may replace that, as Python does.
+  Failure::Kind failure_kind = Failure::Kind::ordinary;
+
+  /// Whether an exception is the framework's for a lack of GPU memory.
+  std::function<bool(const std::exception&)> is_out_of_memory;
 };
 
 /// One rank's side of an attempt: runs the trainable, and carries out the driver's verdicts.

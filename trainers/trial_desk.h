@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "corral/actors/handle.h"
+#include "corral/scheduler/trial_record.h"
 #include "corral/trainers/checkpoint.h"
 #include "corral/trainers/shared_values.h"
 
@@ -16,8 +17,12 @@
 
 namespace corral::detail {
 
-/// In a rank's failure, this says that its starting point went with another node.
-inline constexpr std::string_view kCheckpointLost = "its checkpoint is gone, as ";
+/// How one rank's part of an attempt has ended.
+struct RankOutcome {
+  std::optional<Failure> failure;  ///< With its kind, if the rank knows that.
+  int signal = 0;                  ///< That killed the rank's command, if one did.
+  bool reusable = false;           ///< Whether the rank could serve another attempt.
+};
 
 /// Where a trainable begins, at the start of an attempt or after a restore.
 struct StartingPoint {

@@ -15,17 +15,15 @@ namespace corral::detail {
 
 TrialHost::TrialHost(const Trainables* trainables)
     : trainables_(*trainables),
-      services_{HostCollective(current_rank().arena, this_actor::rank(), this_actor::group_size()),
-                nullptr,
-                nullptr,
-                {}} {}
+      services_{
+          HostCollective(current_rank().arena, this_actor::rank(), this_actor::group_size())} {}
 
 std::vector<std::string> TrialHost::trainables() const {
   if (!trainables_.load_error.empty()) throw Error(trainables_.load_error);
   return keys_of(trainables_.by_name);
 }
 
-bool TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
+RankOutcome TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
   try {
     send_output_to(log_of_rank(spec.folder, this_actor::rank()));
     std::srand(static_cast<unsigned>(spec.seed + this_actor::rank()));
@@ -35,14 +33,24 @@ bool TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
     if (!spec.directory.empty()) std::filesystem::current_path(spec.directory);
     Attempt(std::move(spec), std::move(desk), services_).run(train);
     if (services_.tidy) services_.tidy();
-    return !has_children() && count_siblings() + 1 == current_rank().placement.ranks.size();
+    const std::size_t ranks = current_rank().placement.ranks.size();
+    return {.reusable = !has_children() && count_siblings() + 1 == ranks};
+  } catch (const std::exception& error) {
+    const bool lacks_memory = services_.is_out_of_memory && services_.is_out_of_memory(error);
+    return outcome_of_current_exception(lacks_memory ? Failure::Kind::out_of_memory
+                                                     : services_.failure_kind);
   } catch (...) {
-    // The log gets all of it. The study's record does without LibTorch's stack trace.
-    const std::string message = current_exception_message();
-    fmt::print(stderr, "{}{}\n", kThrowMark, message);
-    throw Error(std::string(
-        trim(std::string_view(message).substr(0, message.find("\nException raised from")))));
+    return outcome_of_current_exception(services_.failure_kind);
   }
+}
+
+/// The log gets all of the message. The study's record does without LibTorch's stack trace.
+RankOutcome TrialHost::outcome_of_current_exception(Failure::Kind kind) {
+  const std::string message = current_exception_message();
+  fmt::print(stderr, "{}{}\n", kThrowMark, message);
+  const std::string_view head =
+      trim(std::string_view(message).substr(0, message.find("\nException raised from")));
+  return {.failure = Failure{std::string(head), kind}};
 }
 
 }  // namespace corral::detail

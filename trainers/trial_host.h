@@ -26,11 +26,13 @@ class TrialHost {
   /// Throws if the program could not load them.
   std::vector<std::string> trainables() const;
 
-  /// Returns when the trainable has, or has been told to leave. True if the rank could then serve
-  /// another attempt: not if this one has left a process, which only the group's end sweeps away.
-  bool run(AttemptSpec spec, Handle<TrialDesk> desk);
+  /// Returns when the trainable has, has thrown, or has been told to leave. The rank is not
+  /// reusable if the attempt has left a process, which only the group's end sweeps away.
+  RankOutcome run(AttemptSpec spec, Handle<TrialDesk> desk);
 
  private:
+  static RankOutcome outcome_of_current_exception(Failure::Kind kind);
+
   const Trainables& trainables_;
   RankServices services_;
 };

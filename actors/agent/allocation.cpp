@@ -102,15 +102,18 @@ Command srun_command(const AllocatedNode& node, const Command& command) {
 }
 
 Environment srun_environment() {
-  constexpr std::array<std::string_view, 11> kPrefixes{
-      "SLURM_CPUS_PER_", "SLURM_DISTRIBUTION", "SLURM_GPU",    "SLURM_GRES",
-      "SLURM_LABELIO",   "SLURM_NPROCS",       "SLURM_NTASKS", "SLURM_STD",
-      "SLURM_TRES_",     "SLURM_UNBUFFEREDIO", "SRUN_"};
+  // srun refuses SLURM_EXACT beside --whole, SLURM_DEBUG beside --quiet, and two SLURM_MEM_PER_*.
+  constexpr std::array<std::string_view, 14> kPrefixes{
+      "SLURM_CPUS_PER_", "SLURM_DEBUG",   "SLURM_DISTRIBUTION", "SLURM_EXACT",  "SLURM_GPU",
+      "SLURM_GRES",      "SLURM_LABELIO", "SLURM_MEM_PER_",     "SLURM_NPROCS", "SLURM_NTASKS",
+      "SLURM_STD",       "SLURM_TRES_",   "SLURM_UNBUFFEREDIO", "SRUN_"};
   Environment variables = current_environment();
   std::erase_if(variables, [&](const auto& variable) {
     return std::ranges::any_of(
         kPrefixes, [&](std::string_view prefix) { return variable.first.starts_with(prefix); });
   });
+  // Or one trial that runs out of host memory could end the step, and with it the node's others.
+  variables.insert_or_assign("SLURM_OOM_KILL_STEP", std::string("0"));
   return variables;
 }
 

@@ -28,7 +28,8 @@ std::vector<AllocatedNode> parse_allocation(std::string_view details, const std:
 /// inherit the job's --gpus or --gpus-per-task, and so leave GPUs out.
 Command srun_command(const AllocatedNode& node, const Command& command);
 
-/// Without the variables in which srun would find the job's own layout of tasks.
+/// This process's, without the variables in which srun would find the job's own layout of tasks, or
+/// options that clash with corral's.
 Environment srun_environment();
 
 }  // namespace corral::detail

@@ -13,9 +13,10 @@ namespace {
 
 constexpr Seconds kLockPollPeriod{0.25};
 
-std::string why_busy(const Gpu& gpu, bool locked, std::uint64_t busy_bytes) {
+/// Under MPS, the one process that has an exclusive GPU is the MPS server, which admits others.
+std::string why_busy(const Gpu& gpu, bool locked, bool mps, std::uint64_t busy_bytes) {
   if (locked) return "is held by another corral run";
-  if (gpu.exclusive && gpu.usage.compute_processes > 0)
+  if (gpu.exclusive && !mps && gpu.usage.compute_processes > 0)
     return "is in exclusive mode, and another program has it";
   const bool only_a_desktop = gpu.display && gpu.usage.compute_processes == 0 &&
                               gpu.usage.used_bytes <= gpu.memory_bytes.value_or(0) / 4;
@@ -30,14 +31,20 @@ std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t
   const GpuLocks locks(node.simulated);
   std::map<std::string, std::string> busy;
   for (const Gpu& gpu : node.gpus) {
-    std::string reason = why_busy(gpu, locks.is_held(gpu.uuid), busy_bytes);
+    std::string reason = why_busy(gpu, locks.is_held(gpu.uuid), node.mps, busy_bytes);
     if (!reason.empty()) busy.emplace(gpu.uuid, std::move(reason));
   }
   return busy;
 }
 
-GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handler handler)
-    : loop_(loop), locks_(node.simulated), busy_bytes_(busy_bytes), handler_(std::move(handler)) {
+GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes,
+                   Handlers handlers)
+    : loop_(loop),
+      locks_(node.simulated),
+      busy_bytes_(busy_bytes),
+      simulated_(node.simulated),
+      mps_(node.mps),
+      handlers_(std::move(handlers)) {
   for (const Gpu& gpu : node.gpus)
     publish(gpus_[gpu.uuid] = {.gpu = gpu, .locked = locks_.is_held(gpu.uuid)});
   if (gpus_.empty()) return;
@@ -59,6 +66,32 @@ std::optional<std::vector<Fd>> GpuWatch::claim(const std::vector<std::string>& u
   }
   for (const std::string& uuid : uuids) gpus_.at(uuid).ours = true;
   return held;
+}
+
+void GpuWatch::check(std::vector<std::string> uuids, std::function<void()> done) {
+  std::erase_if(uuids,
+                [&](const std::string& uuid) { return simulated_ || gpus_.at(uuid).faulty; });
+  // It counts this function too, so that `done` comes only after every check has been started.
+  const auto conclude_one = [left = std::make_shared<std::size_t>(uuids.size() + 1),
+                             done = std::move(done)] {
+    if (--*left == 0) done();
+  };
+  for (const std::string& uuid : uuids) {
+    Watched& watched = gpus_.at(uuid);
+    const auto conclude = [this, &watched, conclude_one](const std::optional<GpuFault>& fault) {
+      if (fault) on_fault(*fault);
+      watched.check.reset();
+      conclude_one();
+    };
+    try {
+      watched.check = std::make_unique<GpuCheck>(loop_, watched.gpu, conclude);
+    } catch (const Error& error) {
+      fmt::print(stderr, "corral: GPU {} cannot be checked: {}\n", watched.gpu.name(),
+                 error.what());
+      conclude_one();
+    }
+  }
+  conclude_one();
 }
 
 void GpuWatch::release(const std::vector<std::string>& uuids) {
@@ -84,10 +117,14 @@ void GpuWatch::start_monitor() {
                             loop_.after(Seconds(1), [this] { start_monitor(); });
                           }
                         });
+  std::vector<Gpu> gpus;
+  for (const auto& [uuid, watched] : gpus_) gpus.emplace_back(watched.gpu).cpus.clear();
+  from_monitor_->send({encode(gpus)});
 }
 
 void GpuWatch::on_sample(const Packet& packet) {
   const auto sample = decode<UsageSample>(packet.bytes);
+  for (const GpuFault& fault : sample.faults) on_fault(fault);
   for (auto& [uuid, watched] : gpus_) {
     const auto usage = sample.by_uuid.find(uuid);
     // A reading that began while the GPU was ours counts our own ranks.
@@ -97,6 +134,18 @@ void GpuWatch::on_sample(const Packet& packet) {
     watched.gpu.usage = usage->second;
     publish(watched);
   }
+}
+
+void GpuWatch::on_fault(const GpuFault& fault) {
+  Watched& watched = gpus_.at(fault.uuid);
+  if (watched.faulty) return;
+  if (fault.kind == GpuFault::Kind::taken) {
+    watched.gpu.usage.compute_processes = 1;  // Until the monitor's next reading.
+    publish(watched);
+  } else {
+    watched.faulty = true;
+  }
+  handlers_.on_fault(fault);
 }
 
 void GpuWatch::poll_locks() {
@@ -110,8 +159,8 @@ void GpuWatch::poll_locks() {
 }
 
 void GpuWatch::publish(Watched& watched) {
-  const std::string reason = why_busy(watched.gpu, watched.locked, busy_bytes_);
-  if (std::exchange(watched.reason, reason) != reason) handler_(watched.gpu.uuid, reason);
+  const std::string reason = why_busy(watched.gpu, watched.locked, mps_, busy_bytes_);
+  if (std::exchange(watched.reason, reason) != reason) handlers_.on_busy(watched.gpu.uuid, reason);
 }
 
 }  // namespace corral::detail

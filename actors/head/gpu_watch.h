@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "corral/actors/head/gpu_check.h"
 #include "corral/actors/head/gpu_lock.h"
 #include "corral/runtime/connection.h"
 #include "corral/runtime/process/child.h"
@@ -18,17 +19,24 @@ namespace corral::detail {
 /// corral run has locked it, or if other programs hold more than `busy_bytes` of it.
 std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes);
 
-/// Keeps that knowledge current, for the GPUs that this run does not hold.
+/// Keeps that knowledge current for the GPUs that this run does not hold, and watches all of the
+/// node's GPUs for faults.
 class GpuWatch {
  public:
-  /// Told of each change. An empty reason means free.
-  using Handler = std::function<void(const std::string& uuid, const std::string& reason)>;
+  struct Handlers {
+    /// Told of each change. An empty reason means free.
+    std::function<void(const std::string& uuid, const std::string& reason)> on_busy;
+    std::function<void(const GpuFault&)> on_fault;
+  };
 
-  /// The handler is first called from here, for the GPUs that are busy already.
-  GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handler handler);
+  /// `on_busy` is first called from here, for the GPUs that are busy already.
+  GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handlers handlers);
 
   /// Locks all of the GPUs, or none if another run holds any.
   std::optional<std::vector<Fd>> claim(const std::vector<std::string>& uuids);
+
+  /// Tries each of these claimed GPUs, reports any fault, and then calls `done`.
+  void check(std::vector<std::string> uuids, std::function<void()> done);
 
   /// Call it once the locks' descriptors are closed.
   void release(const std::vector<std::string>& uuids);
@@ -40,17 +48,22 @@ class GpuWatch {
     bool locked = false;
     TimePoint released_at;
     std::string reason;
+    bool faulty = false;
+    std::unique_ptr<GpuCheck> check;
   };
 
   void start_monitor();
   void on_sample(const Packet& packet);
+  void on_fault(const GpuFault& fault);
   void poll_locks();
   void publish(Watched& watched);
 
   EventLoop& loop_;
   GpuLocks locks_;
   std::uint64_t busy_bytes_;
-  Handler handler_;
+  bool simulated_;
+  bool mps_;
+  Handlers handlers_;
   std::map<std::string, Watched> gpus_;
   std::optional<Child> monitor_;
   std::optional<Connection> from_monitor_;

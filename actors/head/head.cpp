@@ -114,7 +114,7 @@ std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
                  [&](const request::Find& find) { reply = supervisor_.find(peer, find.name); },
                  [&](const request::Watch& watch) { supervisor_.watch(peer, watch.group); },
                  [&](const request::End& end) { supervisor_.end(end); },
-                 [&](const request::BlameGpu& blame) { supervisor_.blame_gpu(blame); },
+                 [&](const request::SetAside& order) { supervisor_.set_aside(order); },
                  [&](const request::Allocate& wanted) {
                    reply.reset();
                    buffers_.allocate({peer, request.ticket}, wanted.size_bytes);

@@ -32,13 +32,14 @@ Node::Node(EventLoop& loop, const Site& site, std::uint64_t busy_bytes, Handler 
       folder_(site.folder),
       handler_(std::move(handler)),
       gpus_(loop, site.topology, busy_bytes,
-            [this](const std::string& uuid, const std::string& reason) {
-              emit(GpuBusy{uuid, reason});
-            }) {}
+            {.on_busy = [this](const std::string& uuid,
+                               const std::string& reason) { emit(GpuBusy{uuid, reason}); },
+             .on_fault = [this](const GpuFault& fault) { emit(fault); }}) {}
 
 void Node::obey(const NodeOrder& order) {
   std::visit(Overloaded{[this](const NodeLaunch& wanted) { launch(wanted); },
-                        [this](KillGroup doomed) { kill(doomed.id); }},
+                        [this](KillGroup doomed) { kill(doomed.id); },
+                        [this](CheckGpusAtEnd failed) { mark_failed(failed.id); }},
              order);
 }
 
@@ -50,7 +51,8 @@ void Node::launch(const NodeLaunch& order) {
       emit(LaunchRefused{id});
       return;
     }
-    running_.emplace(id, Running{order.program, order.gpu_uuids, order.group.ranks.size()});
+    Running& running = running_[id] = {order.program, order.gpu_uuids, order.group.ranks.size()};
+    for (const Fd& lock : *locks) running.locks.push_back(lock.duplicate());
     launcher_for(order.program).launch(order.group, std::move(*locks));
     emit(LaunchAccepted{id});
   } catch (const Error& error) {
@@ -66,10 +68,16 @@ void Node::kill(LaunchId id) {
 LauncherClient& Node::launcher_for(const Program& program) {
   std::unique_ptr<LauncherClient>& launcher = launchers_[program];
   if (!launcher || !launcher->alive()) {
+    // The launcher holds no lease, so whatever its program does while it loads must find no GPU.
+    Program without_gpus = program;
+    without_gpus.environment["CUDA_VISIBLE_DEVICES"] = "";
     launcher = std::make_unique<LauncherClient>(
-        loop_, program, folder_, [this](const FromLauncher& event) {
+        loop_, without_gpus, folder_, [this](const FromLauncher& event) {
           std::visit(Overloaded{[](const KeeperStarted&) {},
-                                [&](const RankExited& exited) { emit(exited); },
+                                [&](const RankExited& exited) {
+                                  if (!exited.status.ok()) mark_failed(exited.id);
+                                  emit(exited);
+                                },
                                 [&](const GroupEnded& ended) { end(ended); }},
                      event);
         });
@@ -77,8 +85,22 @@ LauncherClient& Node::launcher_for(const Program& program) {
   return *launcher;
 }
 
+void Node::mark_failed(LaunchId id) {
+  if (const auto found = running_.find(id); found != running_.end()) found->second.failed = true;
+}
+
 void Node::end(const GroupEnded& ended) {
+  const auto running = running_.find(ended.id);
+  if (running != running_.end() && running->second.failed) {
+    gpus_.check(running->second.gpu_uuids, [this, ended] { release(ended); });
+  } else {
+    release(ended);
+  }
+}
+
+void Node::release(const GroupEnded& ended) {
   if (const auto running = running_.extract(ended.id)) {
+    running.mapped().locks.clear();
     gpus_.release(running.mapped().gpu_uuids);
     std::error_code ignored;
     for (std::size_t rank = 0; rank < running.mapped().ranks; ++rank)

@@ -29,7 +29,12 @@ struct NodeLaunch {
   LaunchGroup group;
 };
 
-using NodeOrder = std::variant<NodeLaunch, KillGroup>;
+/// The group has failed. A rank that dies says as much by itself.
+struct CheckGpusAtEnd {
+  LaunchId id = 0;
+};
+
+using NodeOrder = std::variant<NodeLaunch, KillGroup, CheckGpusAtEnd>;
 
 /// The group holds its GPUs' locks, and its ranks are starting.
 struct LaunchAccepted {
@@ -46,7 +51,8 @@ struct GpuBusy {
   std::string reason;  ///< Empty once it is free again.
 };
 
-using NodeEvent = std::variant<LaunchAccepted, LaunchRefused, RankExited, GroupEnded, GpuBusy>;
+using NodeEvent =
+    std::variant<LaunchAccepted, LaunchRefused, RankExited, GroupEnded, GpuBusy, GpuFault>;
 
 /// Starts and ends groups of processes on this machine. It takes and gives only plain values, and
 /// its handler is never called from within one of its methods.
@@ -56,7 +62,8 @@ class Node {
 
   Node(EventLoop& loop, const Site& site, std::uint64_t busy_bytes, Handler handler);
 
-  /// A launch ends in either LaunchRefused or GroupEnded.
+  /// A launch ends in either LaunchRefused or GroupEnded. If the group has failed, its GPUs are
+  /// checked while they are still locked, and any GpuFault comes before GroupEnded.
   void obey(const NodeOrder& order);
 
  private:
@@ -64,12 +71,16 @@ class Node {
     Program program;
     std::vector<std::string> gpu_uuids;
     std::size_t ranks;
+    std::vector<Fd> locks;
+    bool failed = false;
   };
 
   void launch(const NodeLaunch& order);
   void kill(LaunchId id);
   LauncherClient& launcher_for(const Program& program);
+  void mark_failed(LaunchId id);
   void end(const GroupEnded& ended);
+  void release(const GroupEnded& ended);
   void emit(NodeEvent event);
 
   EventLoop& loop_;

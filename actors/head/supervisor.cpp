@@ -28,6 +28,14 @@ void fit_to_machine(Placement& placement, const Site& site, const Environment& i
   for (const auto& [name, value] : variables) placement.environment[name] = value;
 }
 
+/// The numbers, or the UUIDs in a topology file, may be those of this machine's real GPUs, which
+/// are not leased.
+void hide_real_gpus(Placement& placement, const Resources& request) {
+  std::vector<std::string> made_up;
+  for (const Gpu& gpu : placement.gpus) made_up.push_back(simulated_uuid(gpu.number));
+  placement.environment["CUDA_VISIBLE_DEVICES"] = request.numeric_devices ? "" : join(made_up, ",");
+}
+
 }  // namespace
 
 Supervisor::Supervisor(EventLoop& loop, const std::vector<Site>& sites, RefCounts& refs,
@@ -52,7 +60,7 @@ RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
     refs_.retain(RefCounts::kHead, {id});
   }
   if (spec.timeout) limit_wait(id, *spec.timeout);
-  allocator_.submit(id, spec.resources, {.node = agent_of(owner)});
+  allocator_.submit(id, spec.resources, {.node = agent_of(owner), .avoided = spec.avoided_gpus});
   groups_[id].spec = std::move(spec);
   schedule();
   return id;
@@ -117,22 +125,15 @@ void Supervisor::end(const request::End& order) {
       if (launches_.contains(launch)) links_.order(node, KillGroup{launch});
     });
   } else {
+    if (order.end == End::died) links_.order(group.node, CheckGpusAtEnd{group.launch});
     kill(group);
   }
 }
 
-void Supervisor::blame_gpu(const request::BlameGpu& blame) {
-  const Group& group = groups_.at(blame.group);
-  const Placement& placement = group.placement;
-  if (placement.gpus.empty()) return;
-  const Gpu& gpu = placement.gpus.at(placement.ranks.at(blame.rank).ordinal.value_or(0));
-  if (allocator_.stock(group.node).record_hardware_error(gpu.uuid)) {
-    fmt::print(
-        stderr,
-        "corral: GPU {}{} is set aside after {} hardware errors; have it checked ('nvidia-smi "
-        "-q -i {}')\n",
-        gpu.name(), placement.node.empty() ? "" : " of " + placement.node,
-        NodeStock::kMostHardwareErrors, gpu.number);
+void Supervisor::set_aside(const request::SetAside& order) {
+  for (std::size_t node = 0; node < sites_.size(); ++node) {
+    if (sites_[node].topology.name == order.gpu.node)
+      on_gpu_fault(node, {order.gpu.uuid, GpuFault::Kind::faulty, order.description});
   }
 }
 
@@ -141,6 +142,7 @@ void Supervisor::on(std::size_t node, const NodeEvent& event) {
                           allocator_.stock(node).set_busy(busy.uuid, busy.reason);
                           schedule();
                         },
+                        [&](const GpuFault& fault) { on_gpu_fault(node, fault); },
                         [&](const auto& about_a_launch) { handle(about_a_launch); }},
              event);
 }
@@ -192,6 +194,7 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   group.status.placement = group.placement;
   group.status.address = address_of(sites_[group.node], accepted.id);
   group.status.node_loss.clear();
+  group.status.gpu_fault.clear();
   group.status.detail.clear();
   group.status.culprit.reset();
   publish(id, Phase::starting);
@@ -204,7 +207,10 @@ void Supervisor::handle(const RankExited& exited) {
   Group& group = groups_.at(id);
   // Ranks that were told to quit leave one by one, and the slower ones are owed their grace.
   if (group.status.phase == Phase::ending) return;
-  if (group.status.phase < Phase::restarting) group.status.culprit = exited.rank;
+  if (group.status.phase < Phase::restarting) {
+    group.status.culprit = exited.rank;
+    group.status.culprit_exit = exited.status;
+  }
   fail(id, fmt::format("rank {} {}", exited.rank, exited.status.describe()));
   kill(group);
 }
@@ -213,6 +219,27 @@ void Supervisor::handle(const GroupEnded& ended) {
   const RefId id = launches_.at(ended.id);
   fail(id, ended.fault.empty() ? "its keeper process was told to terminate" : ended.fault);
   after_launch(ended.id);
+}
+
+/// Ends the group that is on the GPU, since its ranks may hang there for ever.
+void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
+  const Topology& topology = sites_[node].topology;
+  const Gpu& gpu = *std::ranges::find(topology.gpus, fault.uuid, &Gpu::uuid);
+  const std::string name =
+      fmt::format("GPU {}{}", gpu.name(), topology.name.empty() ? "" : " of " + topology.name);
+  if (fault.kind != GpuFault::Kind::taken && allocator_.stock(node).set_aside(fault)) {
+    fmt::print(stderr, "corral: {} is set aside: it {}. Have it checked ('nvidia-smi -q -i {}')\n",
+               name, fault.description, gpu.number);
+  }
+  for (const auto& [launch, id] : launches_) {
+    Group& group = groups_.at(id);
+    if (group.node != node || std::ranges::count(group.placement.gpus, gpu.uuid, &Gpu::uuid) == 0)
+      continue;
+    group.status.gpu_fault = name + " " + fault.description;
+    fail(id, group.status.gpu_fault);
+    kill(group);
+  }
+  schedule();
 }
 
 void Supervisor::schedule() {
@@ -240,7 +267,10 @@ void Supervisor::launch(RefId id, Lease lease) {
   launches_.emplace(group.launch, id);
   group.placement = lease.placement();
   group.node = lease.node();
-  if (group.placement.simulated) fit_to_machine(group.placement, sites_[group.node], inherited_);
+  if (group.placement.simulated) {
+    fit_to_machine(group.placement, sites_[group.node], inherited_);
+    hide_real_gpus(group.placement, group.spec.resources);
+  }
   NodeLaunch order{.program = group.spec.program, .group = {group.launch, rank_specs(group)}};
   for (const Gpu& gpu : group.placement.gpus) order.gpu_uuids.push_back(gpu.uuid);
   group.lease = std::move(lease);
@@ -304,12 +334,15 @@ void Supervisor::after_launch(LaunchId launch) {
   Group& group = groups_.at(id);
   group.launch = 0;
   group.joined.clear();
-  if (auto lease = std::exchange(group.lease, std::nullopt)) allocator_.release(std::move(*lease));
+  const bool failed = group.status.phase >= Phase::restarting && group.status.end == End::died;
+  if (auto lease = std::exchange(group.lease, std::nullopt))
+    allocator_.release(std::move(*lease), failed);
   if (group.status.phase == Phase::ending) {
     finish(id);
   } else {
     group.status.phase = Phase::waiting;
-    allocator_.submit(id, group.spec.resources, {.front = true});
+    allocator_.submit(id, group.spec.resources,
+                      {.front = true, .avoided = group.spec.avoided_gpus});
   }
   schedule();
 }

@@ -29,7 +29,7 @@ class Supervisor {
   answer::Joined join(PeerId peer, const request::Join& rank);
   void watch(PeerId watcher, RefId id);
   void end(const request::End& order);
-  void blame_gpu(const request::BlameGpu& blame);
+  void set_aside(const request::SetAside& order);
 
   void on(std::size_t node, const NodeEvent& event);
 
@@ -63,6 +63,7 @@ class Supervisor {
   void handle(const RankExited& exited);
   void handle(const GroupEnded& ended);
 
+  void on_gpu_fault(std::size_t node, const GpuFault& fault);
   void schedule();
   void launch(RefId id, Lease lease);
   std::vector<RankSpec> rank_specs(const Group& group) const;

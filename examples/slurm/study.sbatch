@@ -7,6 +7,7 @@
 #SBATCH --job-name=corral
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8
+#SBATCH --gres-flags=enforce-binding
 #SBATCH --exclusive
 #SBATCH --time=4:00:00
 #

@@ -110,6 +110,10 @@ void bind_trial(nb::module_& module) {
           [](const Trial& self) { return current_rank().placement.ranks.at(self.rank()).threads; })
       .def("environment", environment_of)
       .def("refuse_shared_gpus", refuse_shared_gpus)
+      .def("note_out_of_memory",
+           [](Trial& self) {
+             Attempt::of(self).services().failure_kind = Failure::Kind::out_of_memory;
+           })
       .def("new_shared_path",
            [](Trial& self) {
              std::uint64_t token = (std::uint64_t{std::random_device()()} << 32U) | ::getpid();

@@ -36,6 +36,10 @@ class ProcessGroup:
         self._join()
 
     @staticmethod
+    def is_out_of_memory(error: BaseException) -> bool:
+        return isinstance(error, torch.OutOfMemoryError)
+
+    @staticmethod
     def release_memory() -> None:
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()

@@ -13,9 +13,10 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _core, _signals
+from ._gpu_guard import gpus_guarded
 from ._loading import describe, load_trainable
 from ._trial import Trial, Unwind
 
@@ -38,26 +39,33 @@ class Worker:
 
     def load(self) -> Callable[..., Any]:
         if self._trainable is None:
-            if importlib.util.find_spec("torch") is not None:
-                from ._distributed import ProcessGroup
-
-                self._group = ProcessGroup()
-                # Building an optimizer or a DDP model imports it, which takes a second or more.
-                importlib.import_module("torch._dynamo")
-                _signals.filter_loader_workers()
+            self._prepare_torch()
             self._trainable = load_trainable(self._target)
             self._directory = Path.cwd()
         return self._trainable
+
+    def _prepare_torch(self) -> None:
+        if self._group is None and importlib.util.find_spec("torch") is not None:
+            from ._distributed import ProcessGroup
+
+            self._group = ProcessGroup()
+            # Building an optimizer or a DDP model imports it, which takes a second or more.
+            importlib.import_module("torch._dynamo")
+            _signals.filter_loader_workers()
 
     def train(self, native: _core.Trial) -> str | None:
         """Enters the trainable once. Gives the text of its failure, if it fails."""
         failure = None
         try:
-            os.environ.update(native.environment())
-            trainable = self.load()
-            os.chdir(self._directory)  # The last trial of a warm rank may have left it.
+            variables = native.environment()
+            os.environ.update(variables)
+            self._prepare_torch()
+            # First, so that a module that this rank imports for itself uses the rank's own GPU.
             if self._group is not None:
                 self._group.enter(native)
+            trainable = self.load()
+            os.environ["CUDA_VISIBLE_DEVICES"] = variables["CUDA_VISIBLE_DEVICES"]
+            os.chdir(self._directory)  # The last trial of a warm rank may have left it.
             gc.collect()  # What the last entry left may hold the GPU's memory.
             if self._group is not None:
                 self._group.release_memory()
@@ -65,6 +73,8 @@ class Worker:
         except BaseException as error:
             if not isinstance(error, Unwind):
                 failure = describe(error)
+            if self._group is not None and self._group.is_out_of_memory(error):
+                native.note_out_of_memory()
             # Its frames hold the DataLoaders, whose workers end when those go.
             traceback.clear_frames(error.__traceback__)
         return failure
@@ -127,21 +137,27 @@ def main() -> None:
     worker = Worker(target)
     hazard = os.environ.get(HAZARD, "")
     load_error = ""
+    imports_once = not hazard and os.environ.get("CORRAL_ROLE") == "launcher"
+    started_in = Path.cwd()
+
+    def start_over(hazard: str) -> NoReturn:
+        """As a launcher that imports nothing. Each rank then imports for itself."""
+        os.chdir(started_in)
+        os.execve(sys.executable, sys.orig_argv, started_with | {HAZARD: hazard})
+
     os.dup2(2, 1)  # The driver's stdout is for results.
     try:
         os.chdir(directory)
         sys.path[0] = directory
-        if not hazard:
-            # OpenBLAS would start a thread, and torch.cuda.is_available() the CUDA driver.
-            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-            with _role_hidden():
+        if imports_once:
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or it would start a thread.
+            gpus = int(os.environ["CORRAL_TRIAL_GPUS"])
+            with _role_hidden(), gpus_guarded(gpus, lambda: start_over("used a GPU")):
                 worker.load()
     except BaseException as error:
         load_error = describe(error)
-    if not hazard and not load_error and (hazard := _core.fork_hazard()):
-        # Afresh, so that the launcher holds no GPU. Each rank then imports for itself.
-        os.execve(sys.executable, sys.orig_argv, started_with | {HAZARD: hazard})
+    if imports_once and not load_error and (hazard := _core.fork_hazard()):
+        start_over(hazard)
     gc.freeze()  # Or a rank's collections would copy every page of the launcher's.
     _core.serve(worker.train, worker.finish, load_error, hazard)
 

@@ -23,8 +23,8 @@ namespace {
 
 constexpr const char* kRoleVariable = "CORRAL_ROLE";
 constexpr const char* kChannelVariable = "CORRAL_CHANNEL";
-constexpr std::array<std::string_view, 5> kRoleNames{"launcher", "rank", "probe", "monitor",
-                                                     "agent"};
+constexpr std::array<std::string_view, 6> kRoleNames{"launcher", "rank",  "probe",
+                                                     "monitor",  "agent", "gpu-check"};
 
 Command& stand_in() {
   static Command command;

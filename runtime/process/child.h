@@ -39,7 +39,7 @@ ExitStatus reap(pid_t pid);
 
 /// What a program is started again to be. It learns this from its environment, so that its
 /// arguments stay its own.
-enum class Role : std::uint8_t { launcher, rank, probe, monitor, agent };
+enum class Role : std::uint8_t { launcher, rank, probe, monitor, agent, gpu_check };
 
 /// The role given to this process, if any.
 std::optional<Role> assigned_role();

@@ -101,12 +101,10 @@ class Keeper {
     if (!spec.cpus.empty()) bind_to(spec.cpus);
     if (!spec.log.empty()) send_output_to(spec.log);
 
-    if (context_.exec_command == nullptr) {
-      enter_rank(spec.payload, arena.duplicate(), context_.rank_main);
-    }
+    if (!context_.must_exec()) enter_rank(spec.payload, arena.duplicate(), context_.rank_main);
     const auto [writer, reader] = Channel::pair();
     writer.send(spec.payload, std::span(&arena, 1));
-    exec_in_role(*context_.exec_command, Role::rank, reader);
+    exec_in_role(context_.command, Role::rank, reader);
   }
 
   /// Returns when the group must end.

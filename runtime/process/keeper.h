@@ -13,7 +13,10 @@ struct KeeperContext {
   const Fd& launcher_pidfd;
   const std::filesystem::path& drivers_folder;
   const RankMain& rank_main;
-  const Command* exec_command;  ///< If set, ranks run this instead of continuing from a fork.
+  const Command& command;  ///< Starts this program again.
+
+  /// Asked in each rank: whether it runs `command` instead of continuing from the fork.
+  std::function<bool()> must_exec;
 };
 
 /// Starts a group's ranks and reports their exits. Kills them all on SIGTERM, on the first failure,

@@ -83,7 +83,7 @@ class Launcher {
       groups_.clear();  // Closes the other groups' locks.
       run_keeper(group, locks,
                  {to_driver_, driver_pidfd_, own_pidfd_, welcome_.folder, hooks_.rank_main,
-                  exec_ranks ? &welcome_.command : nullptr});
+                  welcome_.command, [&] { return exec_ranks || hooks_.fork_is_unusable(); }});
     }
     if (keeper < 0) {
       report_end(group.id, "cannot fork a keeper: " + std::generic_category().message(errno));

@@ -12,6 +12,9 @@ struct LauncherHooks {
   /// Names a reason, other than a second thread, why this process must not fork ranks. Empty if
   /// there is none.
   std::function<std::string()> fork_hazard;
+
+  /// Asked in each forked rank, once its variables are set. If true, it loads the program afresh.
+  std::function<bool()> fork_is_unusable;
 };
 
 bool has_second_thread();

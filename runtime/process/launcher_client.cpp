@@ -19,7 +19,8 @@ constexpr const char* kMarkVariable = "CORRAL_LAUNCHER";
 constexpr Seconds kGreetingLimit{120};  // Loading LibTorch from a cold network disk takes a while.
 constexpr Seconds kExitLimit{10};
 constexpr std::string_view kEntryHint =
-    "its main() must begin with corral::main() or corral::init()";
+    "its main() must begin with corral::main() or corral::init(), and it may use no GPU before "
+    "that";
 
 Environment with_mark(Environment variables, const std::string& mark) {
   variables[kMarkVariable] = mark;

@@ -34,16 +34,16 @@ void Allocator::check(const Resources& request) const {
 }
 
 void Allocator::submit(RequestId id, const Resources& request, const Wishes& wishes) {
-  queue_.insert(wishes.front ? queue_.begin() : queue_.end(), {id, request, wishes.node, ""});
+  queue_.insert(wishes.front ? queue_.begin() : queue_.end(), {id, request, wishes, ""});
 }
 
 void Allocator::withdraw(RequestId id) {
   std::erase_if(queue_, [id](const Waiter& waiter) { return waiter.id == id; });
 }
 
-void Allocator::release(Lease lease) {
+void Allocator::release(Lease lease, bool failed) {
   NodeStock& owner = stock(lease.node());
-  owner.release(std::move(lease));
+  owner.release(std::move(lease), failed);
 }
 
 std::vector<Allocator::Decision> Allocator::decide() {
@@ -102,15 +102,21 @@ std::variant<Lease, Allocator::Wait, Allocator::Refusal> Allocator::try_grant(
   const Resources& request = waiter.request;
   std::vector<std::size_t> nodes = nodes_by_room();
   std::ranges::stable_partition(nodes,
-                                [&](std::size_t node) { return node == waiter.wished_node; });
+                                [&](std::size_t node) { return node == waiter.wishes.node; });
+  std::vector<GpuId> avoided = waiter.wishes.avoided;
+  const auto can_avoid = [&](std::size_t node) {
+    return stocks_[node].can_do_without(request, avoided);
+  };
+  if (!avoided.empty() && std::ranges::none_of(nodes, can_avoid)) avoided.clear();
   std::optional<std::pair<std::size_t, GpuSet>> slow;
   for (const std::size_t node : nodes) {
-    std::optional<GpuSet> gpus = stocks_[node].offer(request);
+    std::optional<GpuSet> gpus = stocks_[node].offer(request, avoided);
     if (gpus && !has_slow_link(stocks_[node].node(), *gpus))
       return stocks_[node].grant(request, std::move(*gpus), inherited_);
     if (gpus && !slow) slow = {node, std::move(*gpus)};
   }
   if (slow) return stocks_[slow->first].grant(request, std::move(slow->second), inherited_);
+  if (!avoided.empty()) return Wait{"needs other GPUs than those on which trials have failed"};
 
   const bool has_shrunk = !lost_.empty() || std::ranges::any_of(stocks_, &NodeStock::has_set_aside);
   if (const auto refusal = has_shrunk ? refusal_of(request) : std::nullopt)

@@ -37,6 +37,9 @@ class Allocator {
   struct Wishes {
     bool front = false;               ///< For a request that was granted before.
     std::optional<std::size_t> node;  ///< To try first.
+
+    /// It waits rather than take these, unless the run has no others that would do.
+    std::vector<GpuId> avoided;
   };
 
   /// `inherited` is the environment that ranks start from.
@@ -51,7 +54,9 @@ class Allocator {
   void submit(RequestId id, const Resources& request) { submit(id, request, Wishes()); }
   void submit(RequestId id, const Resources& request, const Wishes& wishes);
   void withdraw(RequestId id);
-  void release(Lease lease);
+
+  /// `failed` says that the lease's holder came to a bad end.
+  void release(Lease lease, bool failed = false);
 
   /// Grants what now fits. A request that must wait is listed when its reason has changed, and one
   /// is refused if what it needs has been set aside or lost. With every node lost, all wait.
@@ -64,7 +69,7 @@ class Allocator {
   struct Waiter {
     RequestId id;
     Resources request;
-    std::optional<std::size_t> wished_node;
+    Wishes wishes;
     std::string reason;
   };
 

@@ -12,7 +12,8 @@ using CpuList = std::vector<int>;
 /// Part `index` of `parts` nearly equal ones. If there are too few CPUs, parts share them.
 CpuList slice_of(const CpuList& cpus, std::size_t index, std::size_t parts);
 
-/// Decides which CPUs go with which GPUs. Each GPU has a fixed share of the CPUs near it.
+/// Decides which CPUs go with which GPUs. Each GPU has a fixed share: a part of the CPUs near it,
+/// and of those that are near no GPU.
 class CpuShares {
  public:
   explicit CpuShares(const Topology& node);

@@ -1,19 +1,23 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "corral/scheduler/placement/placement.h"
 
+/// What the last words of CUDA, its libraries or a framework suggest. These are only hints: a
+/// program may print anything, so none of them may set a GPU aside or stop a study.
+
 namespace corral::detail {
 
-/// Whether CUDA's words in `message` blame the GPU, rather than the code that ran on it.
-bool is_hardware_error(std::string_view message);
+/// Whether the words blame the GPU, rather than the code that ran on it.
+bool hints_at_hardware(std::string_view words);
 
-/// Whether `message` has the words in which CUDA, its libraries or a framework say so.
-bool is_out_of_gpu_memory(std::string_view message);
+bool hints_at_gpu_memory(std::string_view words);
 
-/// If `message` is about a device that the group lacks, adds a note on which ordinals it has.
-std::string with_ordinal_note(std::string message, const Placement& placement, int rank);
+/// If the words are about a device that the group lacks: a note on which ordinals it has.
+std::optional<std::string> ordinal_note(std::string_view words, const Placement& placement,
+                                        int rank);
 
 }  // namespace corral::detail

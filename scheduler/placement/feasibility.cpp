@@ -42,6 +42,13 @@ std::optional<std::string> unmet_condition(const Topology& node, const GpuSet& u
         "form a group; ask for 1 GPU, or turn MIG off",
         gpus, count_of(whole, "whole GPU"));
   }
+  relaxed.ranks = request.ranks;
+  if (!choose_group(node, usable, relaxed)) {
+    return fmt::format(
+        "needs {} to share {}, and in exclusive mode a GPU admits one process; lower ranks, or "
+        "start MPS ('nvidia-cuda-mps-control -d')",
+        count_of(rank_count(request), "rank"), gpus);
+  }
   relaxed.gpu_memory_bytes = request.gpu_memory_bytes;
   if (!choose_group(node, usable, relaxed)) {
     std::vector<std::uint64_t> sizes;

@@ -208,11 +208,12 @@ Mask best_grown(const Candidates& candidates, int group_size) {
 std::optional<GpuSet> choose_group(const Topology& node, const GpuSet& free,
                                    const Resources& request) {
   if (request.gpus == 0) return GpuSet();
+  const bool needs_shared_mode = rank_count(request) > request.gpus && !node.mps;
   GpuSet usable = free;
   std::erase_if(usable, [&](std::size_t position) {
     const Gpu& gpu = node.gpus[position];
     return gpu.memory_bytes.value_or(request.gpu_memory_bytes) < request.gpu_memory_bytes ||
-           (gpu.slice && request.gpus > 1);
+           (gpu.slice && request.gpus > 1) || (gpu.exclusive && needs_shared_mode);
   });
   if (std::ssize(usable) < request.gpus) return std::nullopt;
   if (usable.size() > kMaxGpus) usable.resize(kMaxGpus);

@@ -32,10 +32,22 @@ NodeStock::Room NodeStock::room() const {
           node_.cpu_capacity.value_or(0) - cpus_leased_};
 }
 
-std::optional<GpuSet> NodeStock::offer(const Resources& request) const {
+std::optional<GpuSet> NodeStock::offer(const Resources& request,
+                                       const std::vector<GpuId>& avoided) const {
   if (room().gpus < request.gpus || !has_cpus_for(request) || !has_memory_for(request))
     return std::nullopt;
-  return choose_group(node_, positions_where(gpus_, std::mem_fn(&GpuState::free)), request);
+  const GpuSet free = without(positions_where(gpus_, std::mem_fn(&GpuState::free)), avoided);
+  GpuSet trusted = free;
+  if (std::erase_if(trusted, [&](std::size_t i) { return gpus_[i].latest_lease_failed; }) > 0) {
+    std::optional<GpuSet> group = choose_group(node_, trusted, request);
+    if (group && !has_slow_link(node_, *group)) return group;
+  }
+  return choose_group(node_, free, request);
+}
+
+bool NodeStock::can_do_without(const Resources& request, const std::vector<GpuId>& avoided) const {
+  const auto is_ours = [](const GpuState& gpu) { return gpu.busy.empty() && !gpu.set_aside(); };
+  return !why_never(node_, without(positions_where(gpus_, is_ours), avoided), request);
 }
 
 std::string NodeStock::why_no_offer(const Resources& request) const {
@@ -53,8 +65,7 @@ std::string NodeStock::why_no_offer(const Resources& request) const {
   if (free_gpus >= request.gpus)
     reason += ", but too few of those have the model, memory or NVLinks asked for";
   for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    const std::string obstacle =
-        gpus_[i].set_aside() ? "is set aside after hardware errors" : gpus_[i].busy;
+    const std::string obstacle = gpus_[i].set_aside() ? "is set aside" : gpus_[i].busy;
     if (!gpus_[i].leased && !obstacle.empty())
       reason += fmt::format("; GPU {} {}", node_.gpus[i].name(), obstacle);
   }
@@ -67,7 +78,7 @@ std::optional<std::string> NodeStock::refusal_of(const Resources& request) const
   for (std::size_t i = 0; reason && i < gpus_.size(); ++i) {
     if (gpus_[i].set_aside())
       *reason +=
-          fmt::format("\n  GPU {} is set aside after hardware errors.", node_.gpus[i].name());
+          fmt::format("\n  GPU {} is set aside: it {}.", node_.gpus[i].name(), gpus_[i].fault);
   }
   return reason;
 }
@@ -90,9 +101,10 @@ Lease NodeStock::grant(const Resources& request, GpuSet offered, const Environme
   return lease;
 }
 
-void NodeStock::release(Lease lease) {
+void NodeStock::release(Lease lease, bool failed) {
   for (const std::size_t position : std::exchange(lease.gpus_, {})) {
     invariant(std::exchange(gpus_[position].leased, false), "a released GPU was leased");
+    gpus_[position].latest_lease_failed = failed;
   }
   cpu_shares_.release(lease.reserved_cpus_);
   cpus_leased_ -= lease.request_.cpus.value_or(0);
@@ -103,8 +115,18 @@ void NodeStock::set_busy(const std::string& uuid, std::string reason) {
   state_of(uuid).busy = std::move(reason);
 }
 
-bool NodeStock::record_hardware_error(const std::string& uuid) {
-  return ++state_of(uuid).hardware_errors == kMostHardwareErrors;
+bool NodeStock::set_aside(const GpuFault& fault) {
+  GpuState& state = state_of(fault.uuid);
+  if (state.set_aside()) return false;
+  state.fault = fault.description;
+  if (fault.kind != GpuFault::Kind::gone) return true;
+  // New processes no longer count it. Should a driver do otherwise, the ranks' own check of their
+  // UUIDs refuses to run.
+  const int number = std::ranges::find(node_.gpus, fault.uuid, &Gpu::uuid)->number;
+  for (Gpu& gpu : node_.gpus) {
+    if (gpu.number > number) gpu.cuda_index = gpu.cuda_index.value_or(gpu.number) - 1;
+  }
+  return true;
 }
 
 bool NodeStock::has_set_aside() const { return std::ranges::any_of(gpus_, &GpuState::set_aside); }
@@ -121,6 +143,14 @@ NodeStock::GpuState& NodeStock::state_of(const std::string& uuid) {
   const auto found = std::ranges::find(node_.gpus, uuid, &Gpu::uuid);
   invariant(found != node_.gpus.end(), "only the node's GPUs are named");
   return gpus_[found - node_.gpus.begin()];
+}
+
+GpuSet NodeStock::without(GpuSet gpus, const std::vector<GpuId>& avoided) const {
+  for (const GpuId& id : avoided) {
+    if (id.node == node_.name)
+      std::erase_if(gpus, [&](std::size_t i) { return node_.gpus[i].uuid == id.uuid; });
+  }
+  return gpus;
 }
 
 bool NodeStock::has_cpus_for(const Resources& request) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "corral/scheduler/placement/placement.h"
+#include "corral/scheduler/topology/gpu_health.h"
 
 namespace corral::detail {
 
@@ -40,9 +41,6 @@ class NodeStock {
     auto operator<=>(const Room&) const = default;
   };
 
-  /// After this many hardware errors a GPU is set aside for the rest of the run.
-  static constexpr int kMostHardwareErrors = 2;
-
   NodeStock(Topology node, std::size_t index);
 
   const Topology& node() const { return node_; }
@@ -50,8 +48,13 @@ class NodeStock {
 
   Room room() const;
 
-  /// The GPUs that the request would get now, or nothing if it does not fit.
-  std::optional<GpuSet> offer(const Resources& request) const;
+  /// The GPUs that the request would get now, or nothing if it does not fit. Those whose latest
+  /// lease failed are used last, so that a faulty one does not fail one trial after another.
+  std::optional<GpuSet> offer(const Resources& request, const std::vector<GpuId>& avoided) const;
+
+  /// Whether it would fit without the `avoided` GPUs, once this run's own leases had ended.
+  bool can_do_without(const Resources& request, const std::vector<GpuId>& avoided) const;
+
   std::string why_no_offer(const Resources& request) const;
 
   /// Why it would not fit even if no GPU were leased or busy. Nothing if it would.
@@ -59,13 +62,13 @@ class NodeStock {
 
   /// `inherited` is the environment that ranks start from.
   Lease grant(const Resources& request, GpuSet offered, const Environment& inherited);
-  void release(Lease lease);
+  void release(Lease lease, bool failed);
 
   /// Keeps a GPU from being offered while someone else uses it. An empty reason frees it.
   void set_busy(const std::string& uuid, std::string reason);
 
-  /// True if this error sets the GPU aside.
-  bool record_hardware_error(const std::string& uuid);
+  /// Offers the GPU no more. False if it had been set aside already.
+  bool set_aside(const GpuFault& fault);
   bool has_set_aside() const;
 
   /// The GPUs that no lease holds.
@@ -75,13 +78,15 @@ class NodeStock {
   struct GpuState {
     bool leased = false;
     std::string busy;
-    int hardware_errors = 0;
+    std::string fault;
+    bool latest_lease_failed = false;
 
-    bool set_aside() const { return hardware_errors >= kMostHardwareErrors; }
+    bool set_aside() const { return !fault.empty(); }
     bool free() const { return !leased && busy.empty() && !set_aside(); }
   };
 
   GpuState& state_of(const std::string& uuid);
+  GpuSet without(GpuSet gpus, const std::vector<GpuId>& avoided) const;
   bool has_cpus_for(const Resources& request) const;
   bool has_memory_for(const Resources& request) const;
 

@@ -81,6 +81,18 @@ void describe_links(const Topology& node, const GpuSet& gpus, Placement& placeme
                                    : "a smaller group can stay on one socket"));
 }
 
+/// A MIG slice has no number in CUDA, so it is always named by its UUID.
+Environment visibility_of(const std::vector<Gpu>& gpus, bool numeric) {
+  std::vector<std::string> entries;
+  for (const Gpu& gpu : gpus) {
+    entries.push_back(numeric && !gpu.slice ? std::to_string(gpu.cuda_index.value_or(gpu.number))
+                                            : gpu.uuid);
+  }
+  Environment variables{{"CUDA_VISIBLE_DEVICES", join(entries, ",")}};
+  if (numeric) variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+  return variables;
+}
+
 }  // namespace
 
 std::vector<int> Placement::ordinals() const {
@@ -91,6 +103,12 @@ std::vector<int> Placement::ordinals() const {
   return all;
 }
 
+std::vector<GpuId> Placement::gpu_ids() const {
+  std::vector<GpuId> ids;
+  for (const Gpu& gpu : gpus) ids.push_back({node, gpu.uuid});
+  return ids;
+}
+
 bool has_slow_link(const Topology& node, const GpuSet& gpus) {
   if (gpus.size() < 2 || joined_by_nvlink(node, gpus)) return false;
   return has_nvlink(node) || weakest_link(node, gpus).pci == PciPath::sys;
@@ -99,11 +117,7 @@ bool has_slow_link(const Topology& node, const GpuSet& gpus) {
 Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
                   const std::vector<CpuList>& cpus, const Environment& inherited) {
   Placement placement{.node = node.name, .simulated = node.simulated};
-  std::vector<std::string> uuids;
-  for (const std::size_t position : gpus) {
-    placement.gpus.push_back(node.gpus[position]);
-    uuids.push_back(node.gpus[position].uuid);
-  }
+  for (const std::size_t position : gpus) placement.gpus.push_back(node.gpus[position]);
   describe_links(node, gpus, placement);
 
   int fewest_threads = kMaxCpuNumber;
@@ -117,7 +131,7 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
     rank.threads = users_thread_count(inherited).value_or(request.bind ? fewest_threads : 0);
   if (request.bind) placement.environment = thread_variables(fewest_threads, inherited);
 
-  placement.environment["CUDA_VISIBLE_DEVICES"] = join(uuids, ",");
+  placement.environment.merge(visibility_of(placement.gpus, request.numeric_devices));
   placement.environment["CORRAL_GPUS"] = names_of(placement.gpus);
   if (!gpus.empty()) {
     // A group never leaves its node, so NCCL need listen nowhere else.

@@ -27,6 +27,8 @@ struct Placement {
 
   /// The ordinal of each rank. Empty without GPUs.
   std::vector<int> ordinals() const;
+
+  std::vector<GpuId> gpu_ids() const;
 };
 
 /// Whether the group does without NVLink on a node that has it, or else spans two sockets.

@@ -31,6 +31,9 @@ struct Resources {
   /// Bind each rank to CPUs near its GPU, and set its thread count to match.
   bool bind = true;
 
+  /// Give CUDA_VISIBLE_DEVICES as numbers, for libraries that cannot read UUIDs.
+  bool numeric_devices = false;
+
   bool operator==(const Resources&) const = default;
 };
 

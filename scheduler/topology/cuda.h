@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,15 +21,52 @@ struct CudaDevice {
 
 struct CudaDevices {
   std::vector<CudaDevice> by_ordinal;
-  std::string failure;  ///< Why there are none, with the remedy.
+  std::string failure;  ///< What went wrong, with the remedy.
   bool driver_works = false;
 };
 
-/// What the CUDA runtime shows this process. This initialises CUDA, after which the process cannot
-/// fork: only the probe and ranks call it.
+/// As CUDA numbers its versions: 12040 is 12.4. Each is 0 if its library is missing.
+struct CudaVersions {
+  int runtime = 0;  ///< Of the runtime that trials will use.
+  int driver = 0;   ///< The newest that the driver was made for.
+
+  /// A driver runs every runtime of its own major version, and older ones.
+  bool runtime_is_too_new() const { return driver != 0 && runtime / 1000 > driver / 1000; }
+};
+
+std::string format_cuda_version(int version);
+
+// The next four initialise CUDA, after which a process cannot fork. Only the probe, the GPU check
+// and ranks call them.
+
+/// What CUDA shows this process: through the runtime that it has loaded, or else the driver.
 CudaDevices list_cuda_devices();
+
+/// The same, through the runtime that trials will use: the one that this program has loaded, or
+/// that CORRAL_CUDART names, or that corral was built with. Without one it asks the driver. If only
+/// the runtime fails, the driver's list comes with the failure, since a command may bring another.
+CudaDevices list_cuda_devices_for_trials();
+
+CudaVersions cuda_versions();
+
+struct CudaFailure {
+  enum class Cause : std::uint8_t {
+    gpu,
+    unavailable,  ///< Another process has the GPU in exclusive mode, or it is faulty.
+    other,        ///< Nothing points to the GPU, as when memory or descriptors are short.
+  };
+
+  Cause cause;
+  std::string description;
+};
+
+/// Opens a context on ordinal 0, and copies data there and back.
+std::optional<CudaFailure> try_first_gpu();
 
 /// Asks without initialising anything.
 bool cuda_is_initialised();
+
+/// Whether NVIDIA's Multi-Process Service runs, through which processes share an exclusive GPU.
+bool mps_is_running();
 
 }  // namespace corral::detail

@@ -32,7 +32,7 @@ class Discovery {
  public:
   Topology run() {
     describe_host();
-    if (!cuda_.by_ordinal.empty()) ask_nvml();
+    if (cuda_.driver_works) ask_nvml();
     if (cuda_shows_a_slice()) {
       explain_mig();
     } else {
@@ -40,7 +40,9 @@ class Discovery {
     }
     if (!cuda_.failure.empty()) node_.notes.push_back(cuda_.failure);
     for (const CudaDevice& device : cuda_.by_ordinal) add_gpu(device);
-    for (const NvmlDevice& device : nvml_) add_slices(device);
+    if (!cuda_.by_ordinal.empty()) {
+      for (const NvmlDevice& device : nvml_) add_slices(device);
+    }
     std::ranges::sort(found_, {}, [](const Found& entry) {
       return std::pair(entry.gpu.number, entry.gpu.slice);
     });
@@ -67,6 +69,8 @@ class Discovery {
     }
     if (struct statvfs shm{}; ::statvfs("/dev/shm", &shm) == 0)
       node_.dev_shm_bytes = shm.f_bavail * shm.f_frsize;
+    node_.cuda = cuda_versions();
+    node_.mps = mps_is_running();
   }
 
   bool cuda_shows(const NvmlDevice& device) const {
@@ -116,9 +120,18 @@ class Discovery {
     } else if (!trim(entries[shown]).empty() || shown + 1 < entries.size()) {
       node_.notes.push_back(
           fmt::format("entry '{}' of CUDA_VISIBLE_DEVICES={} names no single GPU, so CUDA "
-                      "ignores it and all after it; correct or remove it",
-                      entries[shown], *visible_));
+                      "ignores it and all after it; {}",
+                      entries[shown], *visible_, remedy_for_entry(entries[shown])));
     }
+  }
+
+  std::string remedy_for_entry(std::string_view entry) const {
+    std::vector<std::string> matches;
+    for (const NvmlDevice& device : nvml_) {
+      if (entry.starts_with("GPU-") && device.uuid.starts_with(entry))
+        matches.push_back(fmt::format("{} (GPU {})", device.uuid, device.index));
+    }
+    return matches.size() < 2 ? "correct or remove it" : "give more of one of " + join(matches);
   }
 
   static std::optional<std::string_view> repeated_in(std::vector<std::string_view> entries) {
@@ -202,6 +215,11 @@ class Discovery {
     Gpu& gpu = node_.gpus.emplace_back(entry.gpu);
     gpu.pci_address = entry.pci.to_string();
     gpu.usage = usage_[gpu.uuid];
+    if (entry.managed != nullptr) {
+      gpu.ecc_errors = entry.managed->ecc_errors;
+      // NVML, like CUDA, lists the GPUs that this process may open, in bus order.
+      gpu.cuda_index = static_cast<int>(entry.managed - nvml_.data());
+    }
     machine_.locate(entry.pci, gpu);
     std::vector<Link>& row = node_.links.emplace_back();
     for (const Found& other : found_) {
@@ -213,7 +231,7 @@ class Discovery {
 
   const std::optional<std::string> visible_ = get_env("CUDA_VISIBLE_DEVICES");
   const Machine machine_ = Machine::current();
-  const CudaDevices cuda_ = list_cuda_devices();
+  const CudaDevices cuda_ = list_cuda_devices_for_trials();
   std::vector<NvmlDevice> nvml_;
   std::map<std::string, GpuUsage> usage_;
   std::vector<Found> found_;

@@ -34,8 +34,11 @@ std::vector<std::size_t> named_by(std::string_view entry, const Topology& node) 
                                                      : "choose from " + names_of(node.gpus)));
   }
   if (is_uuid && named.size() > 1) {
-    throw InvalidInput(
-        fmt::format("--devices: {} UUIDs begin with '{}'; give more of it", named.size(), entry));
+    std::vector<std::string> matches;
+    for (const std::size_t i : named)
+      matches.push_back(fmt::format("{} (GPU {})", node.gpus[i].uuid, node.gpus[i].name()));
+    throw InvalidInput(fmt::format("--devices: {} UUIDs begin with '{}'; give more of one of {}",
+                                   named.size(), entry, join(matches)));
   }
   return named;
 }

@@ -12,6 +12,10 @@ namespace {
 // built against the real header.
 constexpr int kNvmlSuccess = 0;
 constexpr int kInsufficientSize = 7;
+constexpr int kGpuIsLost = 15;
+constexpr int kResetRequired = 16;
+constexpr unsigned kUncorrectedErrors = 1;
+constexpr unsigned kSinceDriverLoad = 0;
 constexpr unsigned kMaxNvlinks = 36;
 constexpr unsigned kRemoteGpu = 0;
 constexpr unsigned kRemoteCpu = 1;
@@ -81,6 +85,7 @@ std::vector<NvmlDevice> Nvml::devices() const {
                       .pci = pci.address(),
                       .display = display != 0,
                       .mig = mig != 0};
+    count_ecc_errors(gpu, device.ecc_errors);
     for (const auto& [slice_index, slice] : slice_handles(gpu)) {
       Memory memory{};
       const bool sized = library_.call("nvmlDeviceGetMemoryInfo", slice, &memory) == kNvmlSuccess;
@@ -103,6 +108,24 @@ std::map<std::string, GpuUsage> Nvml::usage() const {
     }
   }
   return usage;
+}
+
+std::optional<GpuFault> Nvml::fault_of(const Gpu& gpu) const {
+  using Kind = GpuFault::Kind;
+  Handle handle = nullptr;
+  std::uint64_t ecc_errors = 0;
+  int status =
+      library_.call("nvmlDeviceGetHandleByIndex_v2", static_cast<unsigned>(gpu.number), &handle);
+  if (status == kNvmlSuccess) status = count_ecc_errors(handle, ecc_errors);
+  if (status == kGpuIsLost) return GpuFault{gpu.uuid, Kind::gone, "has fallen off the bus"};
+  if (status == kResetRequired) return GpuFault{gpu.uuid, Kind::faulty, "needs a reset"};
+  if (ecc_errors <= gpu.ecc_errors) return std::nullopt;
+  return GpuFault{gpu.uuid, Kind::faulty, "has had an uncorrectable ECC error"};
+}
+
+int Nvml::count_ecc_errors(Handle gpu, std::uint64_t& count) const {
+  return library_.call("nvmlDeviceGetTotalEccErrors", gpu, kUncorrectedErrors, kSinceDriverLoad,
+                       &count);
 }
 
 std::map<int, Nvml::Handle> Nvml::gpu_handles() const {

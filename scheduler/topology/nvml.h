@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "corral/scheduler/topology/gpu_health.h"
 #include "corral/scheduler/topology/pci_address.h"
 #include "corral/scheduler/topology/shared_library.h"
 #include "corral/scheduler/topology/topology.h"
@@ -28,6 +29,7 @@ struct NvmlDevice {
   std::vector<MigSlice> slices;
   std::map<PciAddress, int> nvlinks_to_gpus;
   int nvlinks_to_switches = 0;
+  std::uint64_t ecc_errors = 0;  ///< Uncorrectable ones, since the driver was loaded.
 };
 
 /// NVIDIA's management library. It sees past CUDA_VISIBLE_DEVICES, and does not initialise CUDA.
@@ -42,6 +44,9 @@ class Nvml {
   /// By UUID.
   std::map<std::string, GpuUsage> usage() const;
 
+  /// What NVML finds wrong with a GPU since it was discovered, if anything.
+  std::optional<GpuFault> fault_of(const Gpu& gpu) const;
+
  private:
   using Handle = void*;
 
@@ -51,6 +56,7 @@ class Nvml {
   bool nvlink_is_up(Handle gpu, unsigned link) const;
   void count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDevice& device) const;
   GpuUsage usage_of(Handle device) const;
+  int count_ecc_errors(Handle gpu, std::uint64_t& count) const;
 
   SharedLibrary library_;
 };

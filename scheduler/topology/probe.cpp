@@ -17,6 +17,29 @@ namespace {
 /// A topology, or what went wrong.
 using ProbeAnswer = std::variant<Topology, std::string>;
 
+void become_helper(const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // In case it is stuck in the GPU driver by then.
+}
+
+/// Exits if the driver has gone.
+template <class T>
+T receive_from(const Channel& to_driver) {
+  const std::optional<Packet> packet = to_driver.receive();
+  if (!packet) exit_now(0);
+  return decode<T>(packet->bytes);
+}
+
+UsageSample take_sample(const Nvml& nvml, const std::vector<Gpu>& gpus) {
+  UsageSample sample{Clock::now().time_since_epoch(), nvml.usage()};
+  for (const Gpu& gpu : gpus) {
+    if (const std::optional<GpuFault> fault = nvml.fault_of(gpu)) sample.faults.push_back(*fault);
+  }
+  return sample;
+}
+
+}  // namespace
+
 Seconds probe_timeout() {
   const std::string text = get_env("CORRAL_PROBE_TIMEOUT").value_or("60");
   const double seconds = parse_number<double>(text).value_or(0);
@@ -24,13 +47,6 @@ Seconds probe_timeout() {
   throw InvalidInput(
       fmt::format("CORRAL_PROBE_TIMEOUT is '{}'; set it to a number of seconds", text));
 }
-
-void become_helper(const char* name) {
-  ::prctl(PR_SET_NAME, name);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // In case it is stuck in the GPU driver by then.
-}
-
-}  // namespace
 
 Topology probe_topology() {
   const Seconds timeout = probe_timeout();
@@ -78,14 +94,21 @@ void run_probe(const Channel& to_driver) {
 void run_monitor(const Channel& to_driver) {
   constexpr Seconds kPeriod{0.5};
   become_helper("corral-monitor");
+  const auto gpus = receive_from<std::vector<Gpu>>(to_driver);
   try {
     const Nvml nvml;
-    while (to_driver.send(encode(UsageSample{Clock::now().time_since_epoch(), nvml.usage()})) &&
+    while (to_driver.send(encode(take_sample(nvml, gpus))) &&
            !to_driver.fd().wait_readable(deadline_after(kPeriod))) {
     }
   } catch (const Error&) {
     to_driver.send(encode(UsageSample{}));  // The probe has already said why.
   }
+  exit_now(0);
+}
+
+void run_gpu_check(const Channel& to_driver) {
+  become_helper("corral-check");
+  to_driver.send(encode(examine_gpu(receive_from<Gpu>(to_driver))));
   exit_now(0);
 }
 

@@ -4,15 +4,18 @@
 #include <string>
 
 #include "corral/runtime/process/child.h"
-#include "corral/scheduler/topology/topology.h"
+#include "corral/scheduler/topology/gpu_health.h"
 
-/// The two helper processes that talk to the GPU driver, so that corral's driver never does: a
-/// broken GPU can hang or crash its caller, and a process that has used CUDA cannot fork.
+/// The helper processes that talk to the GPU driver, so that corral's driver never does: a broken
+/// GPU can hang or crash its caller, and a process that has used CUDA cannot fork.
 
 namespace corral::detail {
 
-/// Starts this program as the probe and returns what it found. Throws Error if the probe crashes,
-/// or is silent for CORRAL_PROBE_TIMEOUT seconds (60 by default).
+/// How long the probe and the GPU check may take: CORRAL_PROBE_TIMEOUT seconds, 60 by default.
+Seconds probe_timeout();
+
+/// Starts this program as the probe and returns what it found. Throws Error if the probe crashes or
+/// takes too long.
 Topology probe_topology();
 
 [[noreturn]] void run_probe(const Channel& to_driver);
@@ -21,9 +24,13 @@ Topology probe_topology();
 struct UsageSample {
   Clock::duration taken_at{};  ///< When the reading began.
   std::map<std::string, GpuUsage> by_uuid;
+  std::vector<GpuFault> faults;
 };
 
-/// Sends a UsageSample twice a second until the driver hangs up.
+/// Is sent the node's GPUs, and then sends a UsageSample twice a second until the driver hangs up.
 [[noreturn]] void run_monitor(const Channel& to_driver);
+
+/// Is sent one GPU, and answers with what `examine_gpu` finds.
+[[noreturn]] void run_gpu_check(const Channel& to_driver);
 
 }  // namespace corral::detail

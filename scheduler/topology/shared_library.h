@@ -6,9 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/environment.h"
-#include "corral/runtime/text.h"
-
 namespace corral::detail {
 
 /// A C library loaded at run time, so that corral starts on machines that lack it. It is never
@@ -18,16 +15,10 @@ class SharedLibrary {
   /// What `call` returns for a function that this version of the library lacks.
   static constexpr int kMissing = -1;
 
-  /// The first of those `given` that loads: by itself, or else from a folder in CORRAL_CUDA_LIBS,
-  /// which is how the Python package points to the libraries that came with PyTorch.
-  static std::optional<SharedLibrary> open(const std::vector<std::string>& given, int flags = 0) {
-    std::vector<std::string> names = given;
-    const std::string folders = get_env("CORRAL_CUDA_LIBS").value_or("");
-    for (const std::string_view folder : split(folders, ':')) {
-      for (const std::string& name : folder.empty() ? std::vector<std::string>() : given)
-        names.push_back(std::string(folder).append("/").append(name));
-    }
+  /// The first of these names or paths that loads. Empty ones are passed over.
+  static std::optional<SharedLibrary> open(const std::vector<std::string>& names, int flags = 0) {
     for (const std::string& name : names) {
+      if (name.empty()) continue;
       if (void* handle = ::dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | flags)) {
         return SharedLibrary(handle);
       }

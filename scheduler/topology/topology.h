@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "corral/scheduler/topology/cuda.h"
+
 namespace corral::detail {
 
 /// How two GPUs meet on PCIe, worst first, under nvidia-smi's names.
@@ -47,10 +49,24 @@ struct Gpu {
   bool display = false;    ///< Drives a screen.
   GpuUsage usage;          ///< When it was discovered.
 
+  std::uint64_t ecc_errors = 0;  ///< The uncorrectable ones that NVML had counted by then.
+
+  /// What names it in CUDA_VISIBLE_DEVICES, in bus order. It differs from `number` where a
+  /// container or a job may open only some GPUs. If it is not set, it is `number`.
+  std::optional<int> cuda_index;
+
   /// "3", or "3:1" for a slice.
   std::string name() const;
 
   bool operator==(const Gpu&) const = default;
+};
+
+/// Names a GPU among those of all nodes.
+struct GpuId {
+  std::string node;
+  std::string uuid;
+
+  auto operator<=>(const GpuId&) const = default;
 };
 
 /// What corral may use on one node. A capacity that is not known sets no limit.
@@ -66,6 +82,8 @@ struct Topology {
 
   std::vector<Gpu> hidden_gpus;  ///< Left to others, with their share of the CPUs.
   std::string name;              ///< Slurm's, for a node of an allocation. Otherwise empty.
+  CudaVersions cuda;
+  bool mps = false;  ///< Whether NVIDIA's Multi-Process Service runs.
 
   /// Removes the GPUs whose entry in `kept` is false.
   void keep(const std::vector<bool>& kept);

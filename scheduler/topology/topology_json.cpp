@@ -134,6 +134,7 @@ std::string format_topology_json(const Topology& node) {
                   {"cpu_capacity", or_null(node.cpu_capacity)},
                   {"memory_bytes", or_null(node.memory_bytes)},
                   {"dev_shm_bytes", or_null(node.dev_shm_bytes)},
+                  {"mps", node.mps},
                   {"notes", node.notes}};
   // A line for each GPU, so that people can read it and an error's line means something.
   const auto dump = [](const Json& value) {
@@ -155,7 +156,8 @@ Topology parse_topology_json(std::string_view text) {
                   .cpu_capacity = optional_number<int>(root, "cpu_capacity"),
                   .memory_bytes = optional_number<std::uint64_t>(root, "memory_bytes"),
                   .dev_shm_bytes = optional_number<std::uint64_t>(root, "dev_shm_bytes"),
-                  .notes = root.value("notes", std::vector<std::string>())};
+                  .notes = root.value("notes", std::vector<std::string>()),
+                  .mps = root.value("mps", false)};
     for (const Json& entry : gpus) {
       offset = std::min(text.find("\"number\"", offset + 1), text.size());
       add_gpu(entry, gpus.size(), node);

@@ -66,7 +66,7 @@ bool is_the_jobs_end(Endpoint& endpoint) {
 
 }  // namespace
 
-bool CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
+RankOutcome CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   constexpr Seconds kLookForQuit{0.05};
   const int rank = this_actor::rank();
   HostCollective ranks(current_rank().arena, rank, this_actor::group_size());
@@ -89,9 +89,9 @@ bool CommandHost::run(const CommandSpec& spec, const Handle<TrialDesk>& desk) {
   if (!terminated && current_job() && !status->ok()) terminated = is_the_jobs_end(endpoint);
   // A shell dies of SIGTERM at once, while the program that it wraps is still saving.
   if (terminated || has_outlived_sigterm()) process.wait_for_group();
-  if (!status->ok()) throw Error("the command " + status->describe());
+  if (!status->ok()) return {Failure{"the command " + status->describe()}, status->signal};
   reporter.finish();
-  return false;
+  return {};
 }
 
 }  // namespace corral::detail

@@ -16,9 +16,8 @@ class CommandHost {
     return Actor<CommandHost()>("CommandHost").method<&CommandHost::run>("run");
   }
 
-  /// Returns when the command has exited, and throws unless that went well. When the group is told
-  /// to end, the command gets SIGTERM. False, since it never serves another attempt.
-  bool run(const CommandSpec& spec, const Handle<TrialDesk>& desk);
+  /// Returns when the command has exited. When the group is told to end, it gets SIGTERM.
+  RankOutcome run(const CommandSpec& spec, const Handle<TrialDesk>& desk);
 
  private:
   std::optional<PortClaim> port_;  ///< Rank 0 keeps it until the whole group ends.

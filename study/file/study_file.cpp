@@ -39,7 +39,8 @@ void read_gpus(const Setting& gpus, Study& study) {
 }
 
 void read_resources(const Setting& map, Study& study) {
-  map.entries({"gpus", "ranks", "cpus", "memory", "gpu_memory", "require", "mix_models", "bind"});
+  map.entries({"gpus", "ranks", "cpus", "memory", "gpu_memory", "require", "mix_models", "bind",
+               "numeric_devices"});
   Resources& resources = study.resources;
   if (const Setting* given = map.find("gpus")) read_gpus(*given, study);
   map.read("ranks", resources.ranks);
@@ -50,6 +51,7 @@ void read_resources(const Setting& map, Study& study) {
     resources.require_nvlink = given->one_of({"nvlink"}) == "nvlink";
   map.read("mix_models", resources.mix_models);
   map.read("bind", resources.bind);
+  map.read("numeric_devices", resources.numeric_devices);
 }
 
 void read_stop(const Setting& map, Study& study) {

@@ -38,15 +38,18 @@ Value stop_of(const StopRules& stop) {
 
 Value resources_of(const Study& study) {
   const Resources& resources = study.resources;
-  return Map{{"gpus", study.gpus_parameter.empty() ? Value(resources.gpus)
-                                                   : Map{{"param", study.gpus_parameter}}},
-             {"ranks", or_null(resources.ranks)},
-             {"cpus", or_null(resources.cpus)},
-             {"memory", fmt::format("{}B", resources.memory_bytes)},
-             {"gpu_memory", fmt::format("{}B", resources.gpu_memory_bytes)},
-             {"require", resources.require_nvlink ? Value("nvlink") : Value()},
-             {"mix_models", resources.mix_models},
-             {"bind", resources.bind}};
+  Map settings{{"gpus", study.gpus_parameter.empty() ? Value(resources.gpus)
+                                                     : Map{{"param", study.gpus_parameter}}},
+               {"ranks", or_null(resources.ranks)},
+               {"cpus", or_null(resources.cpus)},
+               {"memory", fmt::format("{}B", resources.memory_bytes)},
+               {"gpu_memory", fmt::format("{}B", resources.gpu_memory_bytes)},
+               {"require", resources.require_nvlink ? Value("nvlink") : Value()},
+               {"mix_models", resources.mix_models},
+               {"bind", resources.bind}};
+  // Only if it is set, so that a study still equals what was stored before the key existed.
+  if (resources.numeric_devices) settings["numeric_devices"] = true;
+  return settings;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "corral/study/run/diagnosis.h"
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 
 #include <fmt/core.h>
@@ -20,7 +21,7 @@ std::uintmax_t size_or_zero(const std::filesystem::path& file) {
 
 /// Without what the rank is known to have survived: all before a report, or before a SIGKILL.
 std::string last_words_of(const Symptom& symptom) {
-  if (mentions(symptom.message, {"(sigkill)"})) return symptom.message;
+  if (symptom.signal == SIGKILL) return symptom.message;
   const std::size_t report = symptom.tail.rfind("corral: {");
   return symptom.message + symptom.tail.substr(report == std::string::npos ? 0 : report);
 }
@@ -66,23 +67,22 @@ std::string Symptom::text() const {
   return whole;
 }
 
-bool blames_full_disk(std::string_view message) {
-  return mentions(message, {"no space left on device", "disk is full", "disk quota exceeded"}) &&
-         !mentions(message, {"/dev/shm", "shared memory", "</torch_"});
-}
-
 Failure diagnose(const Symptom& symptom, const Placement& placement) {
-  std::string text = symptom.text();
-  if (symptom.message.find(kCheckpointLost) != std::string::npos)
-    return {symptom.message, Failure::Kind::node_lost};
+  using Kind = Failure::Kind;
+  if (symptom.kind == Kind::node_lost) return {symptom.message, symptom.kind};
   const std::string last_words = last_words_of(symptom);
-  if (is_hardware_error(last_words) && !placement.gpus.empty())
-    return {text, Failure::Kind::hardware};
-  if (is_out_of_gpu_memory(last_words))
-    return {"out of GPU memory: " + text, Failure::Kind::out_of_memory};
-  // A trainable's exception comes with the note already.
-  const bool needs_note = !placement.ranks.empty() && text.find("\nnote: ") == std::string::npos;
-  return {needs_note ? with_ordinal_note(std::move(text), placement, symptom.rank) : text};
+  if (symptom.kind == Kind::out_of_memory || hints_at_gpu_memory(last_words))
+    return {"out of GPU memory: " + symptom.text(), Kind::out_of_memory};
+  if (symptom.signal == SIGBUS) {
+    return {symptom.text() +
+            "\nnote: SIGBUS most often means that shared memory has run out; see 'df /dev/shm' "
+            "(for Docker, raise --shm-size)"};
+  }
+  // The trial would name the same device in every attempt.
+  if (const auto note = placement.ranks.empty() ? std::nullopt
+                                                : ordinal_note(last_words, placement, symptom.rank))
+    return {symptom.text() + "\nnote: " + *note, Kind::final};
+  return {symptom.text(), Kind::ordinary, hints_at_hardware(last_words)};
 }
 
 }  // namespace corral::detail

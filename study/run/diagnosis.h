@@ -34,6 +34,8 @@ struct Symptom {
   int rank = 0;
   std::string message;
   std::string tail;
+  Failure::Kind kind = Failure::Kind::ordinary;  ///< As far as the rank itself knew it.
+  int signal = 0;                                ///< That killed it or its command, if one did.
 
   /// Whether it only says that another rank went away.
   bool is_echo() const;
@@ -42,9 +44,7 @@ struct Symptom {
   std::string text() const;
 };
 
-/// Shared memory does not count: a trial can run out of that by itself.
-bool blames_full_disk(std::string_view message);
-
+/// A kind that the rank has given stands. Otherwise its last words are read, for hints only.
 Failure diagnose(const Symptom& symptom, const Placement& placement);
 
 }  // namespace corral::detail

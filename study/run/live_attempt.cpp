@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "corral/actors/cluster_state.h"
 #include "corral/actors/protocol.h"
 #include "corral/runtime/text.h"
 #include "corral/study/command/placeholders.h"
@@ -12,7 +13,8 @@
 namespace corral::detail {
 
 LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-                         AttemptSpec spec, Handle<TrialDesk> desk, std::optional<WarmGroup>& warm)
+                         std::vector<GpuId> avoided_gpus, AttemptSpec spec, Handle<TrialDesk> desk,
+                         std::optional<WarmGroup>& warm)
     : id_{spec.trial, spec.attempt},
       study_(study),
       is_command_(!study.command.empty()),
@@ -26,7 +28,9 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resou
     warm.reset();
     return;
   }
-  SpawnOptions options = with_program_of(study, spawn_options_for(resources));
+  SpawnOptions options = with_program_of(study, ClusterState::of(cluster).nodes.at(0).simulated,
+                                         spawn_options_for(resources));
+  options.avoided_gpus = std::move(avoided_gpus);
   options.logs = spec_.folder;
   options.env = env_;  // For a command too, whose host must find it on the study's PATH.
   if (is_command_) {
@@ -85,7 +89,7 @@ std::optional<Event> LiveAttempt::poll() {
   if (!placed_ && status.placement) {
     placed_ = true;
     placement_ = *status.placement;
-    return event::Placed{numbers_of(placement_.gpus), placement_.node};
+    return event::Placed{numbers_of(placement_.gpus), placement_.node, placement_.gpu_ids()};
   }
   if (status.phase == GroupStatus::Phase::waiting) {
     if (std::exchange(waiting_for_, status.detail) == status.detail) return std::nullopt;
@@ -101,6 +105,11 @@ std::optional<Event> LiveAttempt::poll() {
   // Whatever was seen first, such as a silence, the node's loss is likely to be its cause.
   if (failure_ && !status.node_loss.empty())
     failure_ = {status.node_loss, Failure::Kind::node_lost};
+  if (failure_ && status.node_loss.empty() && !status.gpu_fault.empty()) {
+    const bool says_so = failure_->message.starts_with(status.gpu_fault);
+    failure_ = {says_so ? failure_->message : status.gpu_fault + "\n" + failure_->message,
+                Failure::Kind::hardware};
+  }
   return event::Exited{failure_};
 }
 
@@ -117,14 +126,21 @@ void LiveAttempt::notice_returns() {
   std::optional<Symptom> death;
   for (const std::size_t index : ready) {
     const int rank = static_cast<int>(index);
+    const auto add_symptom = [&](const Failure& failure, int signal) {
+      symptoms.push_back({rank, fmt::format("rank {}: {}", rank, failure.message), logs_.tail(rank),
+                          failure.kind, signal});
+    };
     try {
-      runs_[index].get();
+      const RankOutcome outcome = runs_[index].get();
+      if (outcome.failure) add_symptom(*outcome.failure, outcome.signal);
     } catch (const RemoteError& error) {
-      symptoms.push_back(
-          {rank, fmt::format("rank {}: {}", rank, error.message()), logs_.tail(rank)});
+      add_symptom({error.message()}, 0);
     } catch (const ActorDied& error) {
-      const std::optional<int> culprit = status_of(group()).culprit;
-      death = {culprit.value_or(0), error.cause(), culprit ? logs_.tail(*culprit) : ""};
+      const GroupStatus status = status_of(group());
+      death = {.rank = status.culprit.value_or(0),
+               .message = error.cause(),
+               .tail = status.culprit ? logs_.tail(*status.culprit) : "",
+               .signal = status.culprit_exit.signal};
     } catch (const Infeasible&) {
       failure_ = {"it " + status_of(group()).detail, Failure::Kind::final};
     }
@@ -138,13 +154,12 @@ void LiveAttempt::notice_returns() {
       cause = symptoms.begin();
     }
     failure_ = diagnose(*cause, placement_);
-    if (failure_->kind == Failure::Kind::hardware) blame_gpu(group(), cause->rank);
   }
   if (failure_) {
     end(std::nullopt);
   } else if (ready.size() == runs_.size()) {
     stays_warm_ = study_.warm.value_or(study_.python.empty()) &&
-                  std::ranges::all_of(runs_, [](const Future<bool>& run) { return run.get(); });
+                  std::ranges::all_of(runs_, [](const auto& run) { return run.get().reusable; });
     if (!stays_warm_) end(kGrace);
   }
 }
@@ -206,7 +221,11 @@ void LiveAttempt::kill(const Failure& cause) {
 
 void LiveAttempt::end(std::optional<Seconds> grace) {
   ending_ = true;
-  begin_end(group(), "its trial ended", grace);
+  if (failure_) {
+    end_as_failed(group(), "its trial failed");
+  } else {
+    begin_end(group(), "its trial ended", grace);
+  }
 }
 
 }  // namespace corral::detail

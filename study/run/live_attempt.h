@@ -26,7 +26,8 @@ class LiveAttempt {
   /// Takes the `warm` group if it suits, or asks for one. Throws Infeasible if none could ever be
   /// placed.
   LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-              AttemptSpec spec, Handle<TrialDesk> desk, std::optional<WarmGroup>& warm);
+              std::vector<GpuId> avoided_gpus, AttemptSpec spec, Handle<TrialDesk> desk,
+              std::optional<WarmGroup>& warm);
   LiveAttempt(const LiveAttempt&) = delete;
   LiveAttempt& operator=(const LiveAttempt&) = delete;
 
@@ -83,7 +84,7 @@ class LiveAttempt {
   AttemptSpec spec_;
   Handle<TrialDesk> desk_;
   std::variant<Group<TrialHost>, Group<CommandHost>> hosts_;
-  std::vector<Future<bool>> runs_;
+  std::vector<Future<RankOutcome>> runs_;
   std::string waiting_for_;
   Placement placement_;
   bool placed_ = false;

@@ -4,6 +4,7 @@
 
 #include "corral/actors/cluster_state.h"
 #include "corral/actors/head/head.h"
+#include "corral/actors/peer/endpoint.h"
 #include "corral/runtime/files.h"
 #include "corral/runtime/overloaded.h"
 #include "corral/study/python_program.h"
@@ -155,8 +156,8 @@ void Runner::deliver(AttemptId id, const Event& event) {
       warm_ = gone.mapped().take_warm_group();
     }
     // It is then not the trial's fault, and the next would fail too.
-    if (exited->failure && (disk_is_full(folder_) || blames_full_disk(exited->failure->message)))
-      throw Error(fmt::format("trial {} failed: {}", id.trial, exited->failure->message));
+    if (exited->failure && disk_is_full(folder_))
+      throw DiskFull(fmt::format("trial {} failed: {}", id.trial, exited->failure->message));
   }
   const Decisions decisions = plan_.on(id, event, now());
   apply(decisions);
@@ -186,6 +187,10 @@ void Runner::accept(Submission submission, Reply<Verdict> reply) {
 
 void Runner::apply(const Decisions& decisions) {
   store_.add(decisions, plan_.trials());
+  for (const GpuId& gpu : decisions.to_set_aside) {
+    ClusterState::of(cluster_).endpoint->head().tell(
+        request::SetAside{gpu, "has failed different trials that then ran well on other GPUs"});
+  }
   if (only_lets_go_on(decisions)) {
     going_on_.push_back(decisions.actions[0]);
   } else {
@@ -240,8 +245,8 @@ void Runner::start(AttemptId id) {
       study_.metric,
       study_.python.empty() ? std::filesystem::absolute(study_.directory / ".") : ""};
   try {
-    live_.try_emplace(id.trial, cluster_, study_, plan_.request_of(id.trial), spec,
-                      service_.handle<TrialDesk>(), warm_);
+    live_.try_emplace(id.trial, cluster_, study_, plan_.request_of(id.trial),
+                      plan_.gpus_avoided_by(id.trial), spec, service_.handle<TrialDesk>(), warm_);
   } catch (const Infeasible& error) {  // GPUs have been set aside since the study began.
     refused_.emplace_back(id, Failure{error.what(), Failure::Kind::final});
   } catch (const InvalidInput& error) {  // Its config does not go into a variable.

@@ -116,8 +116,10 @@ sqlite3_stmt* Database::prepared(const std::string& sql) {
 
 void Database::fail() const {
   std::string message = fmt::format("{}: {}", file_.string(), sqlite3_errmsg(connection_.get()));
-  if (sqlite3_errcode(connection_.get()) == SQLITE_IOERR)
+  const int status = sqlite3_errcode(connection_.get());
+  if (status == SQLITE_IOERR)
     message += ": " + std::generic_category().message(sqlite3_system_errno(connection_.get()));
+  if (status == SQLITE_FULL) throw DiskFull(message);
   throw Error(message);
 }
 

@@ -188,7 +188,8 @@ void Progress::exited(const TrialRecord& trial) {
     return;
   }
   const std::string& error = trial.failure->message;
-  if (trial.failure->kind == Failure::Kind::node_lost) {
+  const Failure::Kind kind = trial.failure->kind;
+  if (!trial.finished() && (kind == Failure::Kind::node_lost || kind == Failure::Kind::hardware)) {
     display_.mention(fmt::format("trial {} will run again, at no cost to its retries: {}", trial.id,
                                  gist_of(error)));
     return;

@@ -1,0 +1,37 @@
+#include "corral/actors/head/gpu_check.h"
+
+#include <utility>
+
+#include "corral/runtime/text.h"
+#include "corral/runtime/wire/codec.h"
+#include "corral/scheduler/topology/probe.h"
+
+namespace corral::detail {
+
+GpuCheck::GpuCheck(EventLoop& loop, const Gpu& gpu, Handler handler)
+    : handler_(std::move(handler)),
+      process_(this_program(), Role::gpu_check, {{"CUDA_VISIBLE_DEVICES", gpu.uuid}}),
+      channel_(process_.take_channel()) {
+  channel_.send(encode(gpu));
+  awaiting_exit_.emplace(loop, process_.pidfd().get(), [this] { conclude(read_answer()); });
+  const Seconds timeout = probe_timeout();
+  const GpuFault hang{gpu.uuid, GpuFault::Kind::faulty,
+                      "has not answered a fresh process in " + format_duration(timeout)};
+  loop.after(timeout, [this, hang, lifetime = std::weak_ptr(lifetime_)] {
+    if (!lifetime.expired()) conclude(hang);
+  });
+}
+
+/// A process that was killed before it answered proves nothing.
+std::optional<GpuFault> GpuCheck::read_answer() {
+  const std::optional<Packet> answer = process_.wait().ok() ? channel_.receive() : std::nullopt;
+  return answer ? decode<std::optional<GpuFault>>(answer->bytes) : std::nullopt;
+}
+
+void GpuCheck::conclude(const std::optional<GpuFault>& fault) {
+  awaiting_exit_.reset();
+  lifetime_.reset();
+  std::exchange(handler_, nullptr)(fault);
+}
+
+}  // namespace corral::detail
