@@ -4,12 +4,27 @@ include(GoogleTest)
 # Tests are not hot code, and compile in half the time unoptimised.
 add_compile_options(-O0)
 
+add_subdirectory(stand_ins)
+
 add_library(test_support STATIC support/fixtures.cpp support/process.cpp support/records.cpp
   support/simulation.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC corral::corral GTest::gmock)
-target_compile_definitions(test_support PRIVATE CORRAL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-  CORRAL_TORCH_ROOT="${CORRAL_TORCH_ROOT}")
+target_link_libraries(test_support PUBLIC corral::corral GTest::gmock PRIVATE stand_in_node)
+set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_DEFINITIONS
+  "CORRAL_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";CORRAL_TORCH_ROOT=\"${CORRAL_TORCH_ROOT}\";CORRAL_WHY_NO_STAND_IN=\"${CORRAL_WHY_NO_STAND_IN}\"")
+
+# corral_stand_in_test(NAME COMMAND...) adds a test that needs the stand-in node, or one that skips.
+function(corral_stand_in_test name)
+  if(TARGET stand_in_run)
+    add_test(NAME StandIn.${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  else()
+    add_test(NAME StandIn.${name} COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: ${CORRAL_WHY_NO_STAND_IN}")
+  endif()
+  set_tests_properties(StandIn.${name} PROPERTIES TIMEOUT 900
+    SKIP_REGULAR_EXPRESSION "SKIPPED"
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;CORRAL_BIN=${PROJECT_BINARY_DIR}/bin")
+endfunction()
+set(on_stand_in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/stand_ins/stand-in)
 
 # A test program is also the worker program of the clusters and studies that its tests start.
 function(corral_test_program name)
@@ -22,20 +37,23 @@ endfunction()
 corral_test_program(core_tests
   main.cpp examples_test.cpp
   runtime/config_test.cpp runtime/trunk_test.cpp runtime/wire_test.cpp
-  scheduler/allocator_test.cpp scheduler/discovery_test.cpp scheduler/pbt_test.cpp
-  scheduler/plan_test.cpp scheduler/search_test.cpp scheduler/stopping_test.cpp
+  scheduler/allocator_test.cpp scheduler/discovery_test.cpp scheduler/gpu_suspects_test.cpp
+  scheduler/pbt_test.cpp scheduler/plan_test.cpp scheduler/search_test.cpp scheduler/stopping_test.cpp
   scheduler/topology_file_test.cpp
   actors/allocation_test.cpp actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   trainers/array_files_test.cpp trainers/batching_test.cpp trainers/services_test.cpp
   trainers/trainable_test.cpp
   study/board_test.cpp study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp
-  study/failure_test.cpp study/gpu_sharing_test.cpp study/job_test.cpp study/resume_test.cpp
-  study/run_test.cpp study/study_file_test.cpp study/tuning_test.cpp study/warm_test.cpp)
+  study/failure_test.cpp study/gpu_fault_test.cpp study/gpu_sharing_test.cpp study/job_test.cpp
+  study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/tuning_test.cpp study/warm_test.cpp)
 target_link_libraries(core_tests PRIVATE corral_data)
 add_dependencies(core_tests ask_and_tell custom_policy dry_run line_fit parameter_server)
 
+if(TARGET stand_in_run)
+  add_dependencies(core_tests stand_in)
+endif()
+
 add_subdirectory(fuzz)
-add_subdirectory(stand_ins)
 
 if(CORRAL_WITH_TORCH)
   corral_test_program(torch_tests
@@ -44,6 +62,15 @@ if(CORRAL_WITH_TORCH)
   target_link_libraries(torch_tests PRIVATE corral::torch)
   set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON)
   add_dependencies(torch_tests fashion hogwild resnet)
+
+  # Each test that needs GPUs runs on the stand-in node too.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS torch/gpu_test.cpp)
+  file(STRINGS torch/gpu_test.cpp gpu_tests REGEX "^TEST_F")
+  string(REGEX MATCHALL "Gpu[0-9], [A-Za-z0-9]+" gpu_tests "${gpu_tests}")
+  list(TRANSFORM gpu_tests REPLACE ", " ".")
+  foreach(test ${gpu_tests})
+    corral_stand_in_test(${test} ${on_stand_in} $<TARGET_FILE:torch_tests> --gtest_filter=${test})
+  endforeach()
 endif()
 
 if(CORRAL_WITH_PYTHON)
@@ -62,4 +89,15 @@ if(CORRAL_WITH_PYTHON)
 
   corral_python_tests(${Python_EXECUTABLE} driver examples frameworks resnet trial)
   corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
+
+  set(pytest ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider)
+  corral_stand_in_test(Itself ${pytest} tests/python/test_stand_in.py)
+  corral_stand_in_test(Demo ${pytest} tests/python/test_demo.py)
+  corral_stand_in_test(Python.gpu_check ${on_stand_in} ${Python_EXECUTABLE} tests/python/gpu_check.py)
+  foreach(name examples frameworks gpu)
+    corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
+    set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
+  endforeach()
+  # scripts/demo configures and builds again, which no other test may see half done.
+  set_tests_properties(StandIn.Demo PROPERTIES RUN_SERIAL ON)
 endif()

@@ -1,7 +1,9 @@
 #include <unistd.h>
 
+#include <cstdio>
 #include <thread>
 
+#include "corral/scheduler/topology/cuda.h"
 #include "support/fixtures.h"
 #include "workers.h"
 
@@ -9,6 +11,13 @@ int main(int argc, char** argv) {
   using namespace corral::test;
   // Plays a program whose static initialiser starts a thread.
   if (corral::detail::get_env("TEST_EARLY_THREAD")) std::thread(::pause).detach();
+  // And one that asks whether there is a GPU.
+  if (corral::detail::get_env("TEST_EARLY_CUDA")) corral::detail::list_cuda_devices();
+  // And another user's, which keeps a GPU until it is killed.
+  if (corral::detail::get_env("TEST_HOLD_GPU") && !corral::detail::try_first_gpu()) {
+    std::fputs("holding\n", stderr);
+    ::pause();
+  }
 
   corral::Registry registry;
   register_call_actors(registry);
@@ -21,6 +30,7 @@ int main(int argc, char** argv) {
   register_resume_trainables(registry);
   register_failure_trainables(registry);
   register_chaos_trainables(registry);
+  register_gpu_fault_trainables(registry);
   register_gpu_sharing_trainables(registry);
   register_warm_trainables(registry);
   return run_tests(argc, argv, registry);

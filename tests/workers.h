@@ -15,6 +15,7 @@ void register_tuning_parts(Registry& registry);
 void register_resume_trainables(Registry& registry);
 void register_failure_trainables(Registry& registry);
 void register_chaos_trainables(Registry& registry);
+void register_gpu_fault_trainables(Registry& registry);
 void register_gpu_sharing_trainables(Registry& registry);
 void register_warm_trainables(Registry& registry);
 

@@ -23,5 +23,17 @@ TEST(Allocation, CountsTheGpusOfEachListOfNodes) {
             (std::vector<AllocatedNode>{{"a[1-2]", 8}, {"b", 3}, {"c", 2}, {"d", 0}}));
 }
 
+TEST(Allocation, SrunInheritsNothingThatWouldMakeItRefuseOrEndAStepEarly) {
+  const std::vector<std::string> clashing{"SLURM_EXACT", "SLURM_DEBUG", "SLURM_MEM_PER_CPU",
+                                          "SLURM_MEM_PER_NODE"};
+  for (const std::string& name : clashing) set_env(name, "1");
+  const Environment variables = srun_environment();
+  for (const std::string& name : clashing) {
+    unset_env(name);
+    EXPECT_FALSE(variables.contains(name)) << name;
+  }
+  EXPECT_EQ(variables.at("SLURM_OOM_KILL_STEP"), "0");
+}
+
 }  // namespace
 }  // namespace corral::test

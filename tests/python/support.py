@@ -14,9 +14,18 @@ import corral
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 
+ON_STAND_IN = "STAND_IN_MACHINE" in os.environ
+"""The same tests then train on its GPUs, in place of a simulated node's CPUs."""
+
+
+def node_flags(gpus):
+    return ["--devices", f"0-{gpus - 1}"] if ON_STAND_IN else ["--simulate", str(gpus)]
+
 
 def run(trainable, out, **keys):
     keys = {"metric": "score", "mode": "min", "simulate": 8, "quiet": True} | keys
+    if ON_STAND_IN:
+        keys["devices"] = range(keys.pop("simulate"))
     return corral.run(trainable, out=out, **keys)
 
 

@@ -4,7 +4,16 @@ import signal
 import subprocess
 import sys
 
-from support import EXAMPLES, command, eventually, ranks_of, rows, succeeded
+from support import (
+    EXAMPLES,
+    ON_STAND_IN,
+    command,
+    eventually,
+    node_flags,
+    ranks_of,
+    rows,
+    succeeded,
+)
 
 import corral
 
@@ -38,14 +47,18 @@ def run_with_a_kill(arguments, out):
 
 def test_pbt_learns_fashion_mnist_although_a_rank_is_killed(tmp_path):
     small = ["--set", "space.steps=30", "--set", "stop.iterations=5"]
-    arguments = command("run", EXAMPLES / "fashion_pbt.yaml", "--simulate", 8, *small)
+    arguments = command("run", EXAMPLES / "fashion_pbt.yaml", *node_flags(8), *small)
     result = run_with_a_kill(arguments, tmp_path)
     assert result.best.value > 0.75
     assert rows(tmp_path, "SELECT * FROM exploits")
 
 
 def test_a_second_round_of_tpe_improves_although_a_rank_is_killed(tmp_path):
-    arguments = [sys.executable, EXAMPLES / "two_rounds.py", "--simulate", "4"]
+    arguments = [
+        sys.executable,
+        EXAMPLES / "two_rounds.py",
+        *([] if ON_STAND_IN else node_flags(4)),
+    ]
     result = run_with_a_kill(arguments, tmp_path)
     assert len(result.trials) == 40
     assert result.best.id >= 16

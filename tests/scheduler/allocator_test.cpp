@@ -13,6 +13,8 @@ using namespace detail;
 
 constexpr std::uint64_t kGiB = std::uint64_t{1} << 30U;
 
+GpuFault fault_of(const std::string& uuid) { return {uuid, GpuFault::Kind::faulty, "is broken"}; }
+
 /// An Allocator that keeps what it has decided.
 class Desk {
  public:
@@ -152,6 +154,58 @@ TEST(Allocator, RanksAreBoundNearTheirGpuWithThreadsToMatch) {
   EXPECT_EQ(reserved.ranks[1].threads, 3);
 }
 
+/// One socket after the other has four NUMA nodes of 4 CPUs, and GPUs are near the odd ones.
+Topology dgx_a100() {
+  Topology node = simulated_node(8);
+  node.cpus.resize(32);
+  node.cpu_capacity = 32;
+  constexpr std::array kNumaOfPair{3, 1, 7, 5};
+  for (Gpu& gpu : node.gpus) {
+    const int first = 4 * kNumaOfPair.at(gpu.number / 2);
+    gpu.cpus = {first, first + 1, first + 2, first + 3};
+  }
+  return node;
+}
+
+TEST(Allocator, CpusNearNoGpuAreSharedOutOnTheirOwnSocket) {
+  const Placement all = Desk(dgx_a100()).place({.gpus = 8});
+  std::set<int> used;
+  for (std::size_t rank = 0; rank < all.ranks.size(); ++rank) {
+    EXPECT_EQ(all.ranks[rank].threads, 4);
+    for (const int cpu : all.ranks[rank].cpus) {
+      used.insert(cpu);
+      EXPECT_EQ(cpu / 16, all.gpus[rank].cpus[0] / 16) << "CPU " << cpu;
+    }
+  }
+  EXPECT_EQ(used.size(), 32);
+}
+
+TEST(Allocator, AGpuWithNoCpuNearItStillGetsAnEqualShareOfItsOwn) {
+  Topology node = simulated_node(2);
+  node.gpus[0].cpus.resize(12);
+  const Placement both = Desk(node).place({.gpus = 2});
+  EXPECT_EQ(format_cpu_list(both.ranks[0].cpus), "0-7");
+  EXPECT_EQ(format_cpu_list(both.ranks[1].cpus), "8-15");
+}
+
+TEST(Allocator, AGpuWhoseLeaseHasFailedIsUsedLast) {
+  Desk desk(simulated_node(2));
+  desk.allocator.release(std::move(desk.leases.extract(desk.ask({.gpus = 1})).mapped()), true);
+  EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(1));
+  EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(0));
+}
+
+TEST(Allocator, ARequestWaitsToAvoidAGpuUnlessTheRunHasNoOther) {
+  Desk desk(simulated_node(2));
+  desk.allocator.submit(100, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
+  desk.allocator.submit(101, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
+  desk.decide();
+  EXPECT_THAT(desk.waits.at(101), HasSubstr("other GPUs"));
+  desk.allocator.stock(0).set_busy(simulated_uuid(0), "is someone else's");
+  desk.release(100);
+  EXPECT_THAT(numbers_of(desk.leases.at(101).placement().gpus), ElementsAre(1));
+}
+
 TEST(Allocator, TheUsersThreadCountAndBindFalseAreRespected) {
   const Placement own = Desk(bridged(), {{"OMP_NUM_THREADS", "3"}}).place({.gpus = 1});
   EXPECT_FALSE(own.environment.contains("OMP_NUM_THREADS"));
@@ -178,8 +232,8 @@ TEST(Allocator, AWaiterIsRefusedOnceItsGpuIsSetAside) {
   Desk desk(simulated_node(2));
   const RequestId running = desk.ask({.gpus = 2});
   const RequestId waiting = desk.ask({.gpus = 2});
-  EXPECT_FALSE(desk.allocator.stock(0).record_hardware_error(simulated_uuid(0)));
-  EXPECT_TRUE(desk.allocator.stock(0).record_hardware_error(simulated_uuid(0)));
+  EXPECT_TRUE(desk.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
+  EXPECT_FALSE(desk.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
   desk.release(running);
   EXPECT_THAT(desk.refusals.at(waiting), HasSubstr("GPU 0 is set aside"));
   EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(1));
@@ -262,8 +316,8 @@ void act_at_random(Desk& desk, Random& random) {
     desk.release(std::next(desk.leases.begin(),
                            static_cast<std::ptrdiff_t>(random.index(desk.leases.size())))
                      ->first);
-  } else if (choice < 0.92) {
-    desk.allocator.stock(0).record_hardware_error(some_gpu);
+  } else if (choice < 0.88) {
+    desk.allocator.stock(0).set_aside(fault_of(some_gpu));
   } else {
     desk.allocator.stock(0).set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
   }

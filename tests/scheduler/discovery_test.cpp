@@ -63,7 +63,10 @@ TEST_F(Discovery, NamesTheEntryThatEndsTheList) {
   const Topology node = with_visible("0,1,8,2");
   EXPECT_THAT(numbers_of(node.gpus), ElementsAre(0, 1));
   EXPECT_THAT(node.notes, ElementsAre(HasSubstr("entry '8'")));
-  EXPECT_THAT(with_visible("GPU-1").notes.at(0), HasSubstr("entry 'GPU-1'"));
+  EXPECT_THAT(with_visible("GPU-1").notes.at(0),
+              AllOf(HasSubstr("entry 'GPU-1'"), HasSubstr(stand_in_uuid(23) + " (GPU 7)")));
+  EXPECT_THAT(corral({"plan", "--devices", "GPU-1"}).err,
+              HasSubstr(stand_in_uuid(23) + " (GPU 7)"));
   EXPECT_THAT(with_visible("0,1,0").notes.at(0), HasSubstr("'0' twice"));
 }
 
@@ -170,6 +173,33 @@ TEST_F(Discovery, TheDoctorGivesARemedyForEachFinding) {
   for (std::size_t i = 0; i < levels.size(); ++i)
     EXPECT_EQ(levels[i] == "ok", remedies[i] == Value()) << i;
   EXPECT_THAT(outcome.out, HasSubstr("start nvidia-fabricmanager"));
+}
+
+TEST_F(Discovery, AsksTheDriverWhereTrialsHaveNoRuntimeThoughAToolkitHasOne) {
+  // The stand-in runtime is on LD_LIBRARY_PATH, as a toolkit's would be, and too new for the
+  // driver.
+  install("driver=12040\nbus=16 gib=40\nbus=17 mode=1\n");
+  const Environment only_a_driver{{"LD_PRELOAD", ""}, {"CORRAL_CUDART", ""}};
+  const Topology node = discover(only_a_driver);
+  ASSERT_THAT(numbers_of(node.gpus), ElementsAre(0, 1));
+  EXPECT_THAT(node.notes, IsEmpty());
+  EXPECT_EQ(node.gpus[0].uuid, stand_in_uuid(16));
+  EXPECT_EQ(node.gpus[0].model, "Stand-in 40GB");
+  EXPECT_EQ(node.gpus[0].memory_bytes, 40ULL << 30U);
+  EXPECT_TRUE(node.gpus[1].exclusive);
+  EXPECT_EQ(corral(run_of("counts", "stop: {iterations: 1}"), only_a_driver).status, 0);
+}
+
+TEST_F(Discovery, TheDoctorComparesTheTrialsRuntimeWithTheDriver) {
+  install(switched_gpus(1));
+  EXPECT_THAT(corral({"doctor"}).out,
+              HasSubstr("trials use CUDA 13.0, and the driver is made for CUDA 13.0"));
+  install("driver=12040\n" + switched_gpus(1));
+  const Outcome outcome = corral({"doctor"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("the driver is made for CUDA 12.4"),
+                                 HasSubstr("install a PyTorch for CUDA 12")));
+  EXPECT_THAT(discover().notes, ElementsAre(HasSubstr("cudaGetDeviceCount gave error 35")));
 }
 
 using HostLimits = ScratchTest;

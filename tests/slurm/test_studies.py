@@ -65,12 +65,13 @@ def test_a_python_script_sends_its_function_and_megabytes_of_state_across_nodes(
 def test_commands_get_the_gpus_that_slurm_shows_their_node(folder):
     stand_ins = Path(shutil.which("corral")).resolve().parent / "stand_ins"
     if not stand_ins.exists():
-        pytest.skip("the stand-in CUDA and NVML need their headers, which this build lacks")
+        pytest.skip("this build has no stand-in node")
     for node, first_bus in ("n1", 0x10), ("n2", 0x20):
         Path(node).write_text("".join(f"bus={first_bus + i} switch_links=12\n" for i in range(4)))
     Path("setup").write_text(
         f"#!/bin/sh\necho export STAND_IN_MACHINE={folder}/$SLURMD_NODENAME\n"
         f"echo export LD_LIBRARY_PATH={stand_ins}\necho export CORRAL_LOCK_DIR=$TMPDIR\n"
+        f"echo export CORRAL_CUDART={stand_ins}/libcudart.so.13\n"
     )
     Path("setup").chmod(0o755)
     Path("train.sh").write_text(
@@ -81,7 +82,9 @@ def test_commands_get_the_gpus_that_slurm_shows_their_node(folder):
     Path("study.yaml").write_text("command: [sh, train.sh]\nmetric: score\nmode: min\ntrials: 5\n")
 
     allocation = Allocation("--gpus=5")
-    setup = {"NODE_SETUP": str(folder / "setup")}
+    # The rest would each make srun refuse to start.
+    setup = {"NODE_SETUP": str(folder / "setup"), "SLURM_EXACT": "1", "SLURM_DEBUG": "1"}
+    setup |= {"SLURM_MEM_PER_CPU": "1", "SLURM_MEM_PER_NODE": "1"}
     assert allocation.run("corral", "plan", "study.yaml", "--json", **setup) == 0
     planned = json.loads(log().splitlines()[-1])["placements"]
     assert allocation.run("corral", "run", "study.yaml", "--out", OUT, **setup) == 0

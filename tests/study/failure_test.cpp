@@ -16,6 +16,7 @@ using ::testing::StartsWith;
 /// waits for it in a collective.
 void goes_wrong(Trial& trial) {
   std::signal(SIGTERM, SIG_IGN);
+  std::signal(SIGBUS, SIG_DFL);  // In place of a sanitizer's handler.
   int steps = 0;
   trial.track("steps", steps);
   const auto how = trial.config().get<std::string>("how");
@@ -24,6 +25,7 @@ void goes_wrong(Trial& trial) {
         std::filesystem::create_directory(trial.folder() / "once")) {
       std::cout << "loading shard 7\n";
       if (how == "exits") ::_exit(9);
+      if (how == "bus error") std::raise(SIGBUS);
       if (how == "freezes") std::raise(SIGSTOP);
       if (how == "returns") return;
       throw std::runtime_error(how);
@@ -98,6 +100,18 @@ TEST_F(Failures, OutOfGpuMemoryIsLabelledAndNotRetried) {
   EXPECT_THAT(trial.error.value_or(""), StartsWith("out of GPU memory: rank 1: CUDA"));
   EXPECT_TRUE(trial.out_of_memory);
   EXPECT_EQ(trial.attempts, 1);
+}
+
+TEST_F(Failures, ADeathBySigbusNamesSharedMemoryAsALikelyCause) {
+  EXPECT_THAT(error_of_trial(study_that("bus error")),
+              AllOf(HasSubstr("(SIGBUS)"), HasSubstr("df /dev/shm")));
+}
+
+TEST_F(Failures, WordsAboutAFullDiskDoNotStopAStudyThatHasRoom) {
+  Study study = study_that("cannot write the cache: No space left on device");
+  study.trials = 2;
+  study.max_failures = 1;
+  EXPECT_EQ(each(run_study(study), &TrialResult::state), std::vector(2, TrialState::completed));
 }
 
 TEST_F(Failures, AStudyGivesUpWhenItsFirstTrialsAllFailAlike) {

@@ -5,6 +5,7 @@
 
 #include "corral/actors/head/gpu_lock.h"
 #include "corral/runtime/text.h"
+#include "corral/scheduler/topology/cuda.h"
 #include "corral/scheduler/topology/shared_library.h"
 #include "support/fixtures.h"
 #include "workers.h"
@@ -34,27 +35,13 @@ void uses_device_five(Trial& /*trial*/) {
                              cuda->describe("cudaGetErrorString", cuda->call("cudaSetDevice", 5)));
 }
 
-void breaks_on_gpu_zero(Trial& trial) {
-  if (this_actor::gpus().at(0) == 0)
-    throw std::runtime_error("CUDA error: uncorrectable ECC error encountered");
-  trial.report({{"score", 1}});
+/// Reports how many GPUs CUDA shows it.
+void counts_gpus(Trial& trial) {
+  trial.report({{"score", detail::list_cuda_devices().by_ordinal.size()}});
 }
 
 class GpuSharing : public StandInTest {
  protected:
-  std::vector<std::string> run_of(const std::string& trainable, const std::string& rest,
-                                  const std::string& out = "out") const {
-    return {"run", study_file(trainable, rest), "--out", path(out), "--json"};
-  }
-
-  bool has_reported(const std::string& out, std::size_t trial) const {
-    return eventually([&] {
-      StudyResult result;
-      error_of<InvalidInput>([&] { result = read_result(path(out)); });
-      return result.trials.size() > trial && result.trials[trial].iterations == 1;
-    });
-  }
-
   static bool says(const Process& run, const std::string& text) {
     return eventually([&] { return run.err().find(text) != std::string::npos; });
   }
@@ -89,19 +76,23 @@ TEST_F(GpuSharing, ARankWhoseGpuHasGoneIsStoppedBeforeUserCode) {
   ASSERT_TRUE(has_reported("out", 0));
   install(switched_gpus(1));
   write("release", "");
-  const Config status = run.wait().json();
-  EXPECT_THAT(column<int>(status, "trials", "iterations"), ElementsAre(1, 0));
-  EXPECT_THAT(column<Value>(status, "trials", "error").at(1).to_string(),
-              HasSubstr("but CUDA shows it " + stand_in_uuid(16) + ";"));
+  const Outcome outcome = run.wait();
+  EXPECT_THAT(column<int>(outcome.json(), "trials", "iterations"), ElementsAre(1, 0));
+  EXPECT_THAT(outcome.err, HasSubstr("but CUDA shows it " + stand_in_uuid(16) + ";"));
+  EXPECT_THAT(column<Value>(outcome.json(), "trials", "error").at(1).to_string(),
+              HasSubstr("GPU 1 is set aside"));
 }
 
 TEST_F(GpuSharing, AHardCodedDeviceFailsWithTheOrdinalsThatItHas) {
   install(switched_gpus(8));
-  const Outcome run = run_corral(run_of("uses_device_five", "resources: {gpus: 2}"),
-                                 environment({{"CUDA_VISIBLE_DEVICES", "4,5"}}));
+  const Outcome run =
+      run_corral(run_of("uses_device_five", "resources: {gpus: 2}\nmax_failures: 2"),
+                 environment({{"CUDA_VISIBLE_DEVICES", "4,5"}}));
   EXPECT_THAT(column<std::string>(run.json(), "trials", "error").at(0),
               AllOf(HasSubstr("invalid device ordinal"),
                     HasSubstr("has ordinals 0 to 1 (the node's GPUs 4,5)")));
+  EXPECT_THAT(column<int>(run.json(), "trials", "attempts"), ElementsAre(1))
+      << "another try could not help";
 }
 
 TEST_F(GpuSharing, TwoRunsNeverShareAGpu) {
@@ -195,22 +186,38 @@ TEST_F(GpuSharing, AGpuThatOthersFillIsSkippedAndUsedOnceFree) {
   EXPECT_THAT(run.family(), IsEmpty());
 }
 
-using BrokenGpu = ScratchTest;
+TEST_F(GpuSharing, AProgramThatAsksForGpusAsItLoadsStillGivesRanksTheirs) {
+  install(switched_gpus(4));
+  const Outcome run = run_corral(run_of("counts_gpus", "trials: 2\nresources: {gpus: 2}"),
+                                 environment({{"TEST_EARLY_CUDA", "1"}}));
+  EXPECT_THAT(column<int>(run.json(), "trials", "metrics.score"), ElementsAre(2, 2)) << run.err;
+}
 
-TEST_F(BrokenGpu, IsSetAsideAndItsTrialsRerunElsewhereForFree) {
-  const Study study{.trainable = "breaks_on_gpu_zero",
-                    .metric = "score",
-                    .trials = 4,
-                    .max_concurrent = 1,
-                    .max_failures = 0};
-  const StudyResult result = run_study(study, {.simulate = 2});
-  for (const TrialResult& trial : result.trials) {
-    EXPECT_EQ(trial.state, TrialState::completed);
-    EXPECT_THAT(trial.gpus, ElementsAre(1));
-    EXPECT_EQ(trial.attempts, trial.id == 0 ? 3 : 1);
-  }
-  for (const TrialResult& trial : run_study(study, {.simulate = 1}).trials)
-    EXPECT_THAT(trial.error.value_or(""), HasSubstr("GPU 0 is set aside"));
+TEST_F(GpuSharing, NumericDevicesAreInBusOrderAmongThoseThatMayBeOpened) {
+  install("bus=16 forbidden=1\nbus=17 speed=1\nbus=18 speed=2\nbus=19 speed=3\n");
+  write("study.yaml", R"(command: [sh, -c, 'echo "score $CUDA_VISIBLE_DEVICES"']
+metric: score
+metric_pattern: 'score (\d+)'
+mode: min
+resources: {numeric_devices: true}
+)");
+  // A rank runs its command only once CUDA has shown it the UUID that was leased.
+  const Outcome run = run_corral(
+      {"run", path("study.yaml"), "--devices", "3", "--out", path("out"), "--json"}, environment());
+  EXPECT_EQ(run.json().get<int>("best.value"), 2) << run.err;
+}
+
+TEST_F(GpuSharing, RanksShareAnExclusiveGpuOnlyUnderMps) {
+  install("bus=16 mode=1\n");
+  const std::vector<std::string> plan{"plan",
+                                      study_file("holds", "resources: {gpus: 1, ranks: 2}")};
+  const Outcome refused = run_corral(plan, environment());
+  EXPECT_EQ(refused.status, 3);
+  EXPECT_THAT(refused.err, AllOf(HasSubstr("exclusive mode"), HasSubstr("start MPS")));
+
+  write("mps/control", "");
+  install("bus=16 mode=1 processes=1\n");  // The MPS server.
+  EXPECT_THAT(run_corral(plan, environment()).out, HasSubstr("1 trial at once"));
 }
 
 }  // namespace
@@ -219,7 +226,7 @@ void register_gpu_sharing_trainables(Registry& registry) {
   registry.trainable("holds", holds)
       .trainable("describes_itself", describes_itself)
       .trainable("uses_device_five", uses_device_five)
-      .trainable("breaks_on_gpu_zero", breaks_on_gpu_zero);
+      .trainable("counts_gpus", counts_gpus);
 }
 
 }  // namespace corral::test

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "corral/runtime/process/child.h"
+#include "tools/node.h"
 
 namespace corral::test {
 namespace {
@@ -71,15 +72,30 @@ StudyResult ScratchTest::run_study(const Study& study, const ClusterOptions& nod
 }
 
 void StandInTest::SetUp() {
-  if (!std::filesystem::exists(built("stand_ins")))
-    GTEST_SKIP() << "the stand-in CUDA and NVML need their headers, which this build lacks";
+  if (!std::filesystem::exists(built("stand_ins"))) GTEST_SKIP() << CORRAL_WHY_NO_STAND_IN;
+}
+
+void StandInTest::TearDown() {
+  EXPECT_THAT(stand_in::findings_on(path("machine")).faults, IsEmpty());
 }
 
 Environment StandInTest::environment(Environment extra) const {
-  extra.merge(Environment{{"LD_LIBRARY_PATH", built("stand_ins")},
-                          {"STAND_IN_MACHINE", path("machine")},
-                          {"CORRAL_LOCK_DIR", path("")}});
+  extra.merge(stand_in::variables_for(path("machine"), built("stand_ins")));
+  extra.merge(Environment{{"CORRAL_LOCK_DIR", path("")}, {"CUDA_MPS_PIPE_DIRECTORY", path("mps")}});
   return extra;
+}
+
+std::vector<std::string> StandInTest::run_of(const std::string& trainable, const std::string& rest,
+                                             const std::string& out) const {
+  return {"run", study_file(trainable, rest), "--out", path(out), "--json"};
+}
+
+bool StandInTest::has_reported(const std::string& out, std::size_t trial) const {
+  return eventually([&] {
+    StudyResult result;
+    error_of<InvalidInput>([&] { result = read_result(path(out)); });
+    return result.trials.size() > trial && result.trials[trial].iterations == 1;
+  });
 }
 
 std::string switched_gpus(int count) {

@@ -67,15 +67,24 @@ class ScratchTest : public ::testing::Test {
   int runs_ = 0;
 };
 
-/// A test on a machine whose CUDA and NVML are the stand-ins. It skips if they are not built.
+/// A test whose programs run on the stand-in node. It skips if that is not built, and fails if the
+/// node saw a fault.
 class StandInTest : public ScratchTest {
  protected:
   void SetUp() override;
+  void TearDown() override;
 
-  /// Describes the machine (see stand_ins/machine.h), also while corral runs.
+  /// Describes the machine (see stand_ins/model/machine.h), also while corral runs.
   void install(const std::string& machine) const { write("machine", machine); }
 
   Environment environment(Environment extra = {}) const;
+
+  /// The arguments that run a trainable of the test program, into the folder `out`.
+  std::vector<std::string> run_of(const std::string& trainable, const std::string& rest,
+                                  const std::string& out = "out") const;
+
+  /// Waits for the trial's first report.
+  bool has_reported(const std::string& out, std::size_t trial) const;
 };
 
 /// Stand-in lines for `count` equal GPUs on NVSwitch, on buses 0x10, 0x11 and so on.

@@ -140,12 +140,19 @@ void Simulation::place() {
                   std::ranges::find_first_of(gpus, other.gpus) == gpus.end(),
               "no GPU is overbooked");
     }
+    const std::vector<GpuId> ids = lease->placement().gpu_ids();
     requested_.reset();
     running_.emplace(id.trial, Ranks{id, std::move(*lease), std::move(model)});
     most_at_once = std::max(most_at_once, running_.size());
-    expect(id, event::Reported{});
-    apply(plan_->on(id, event::Placed{gpus, node}, now_));
+    expect(id, fails_at_once(id.trial, gpus) ? Event(event::Exited{Failure{"failed"}})
+                                             : event::Reported{});
+    apply(plan_->on(id, event::Placed{gpus, node, ids}, now_));
   }
+}
+
+bool Simulation::fails_at_once(int trial, const std::vector<int>& gpus) const {
+  return Random(spec_.seed).branch("bad").branch(trial).unit() < faults_.bad_config ||
+         std::ranges::find_first_of(gpus, faults_.faulty_gpus) != gpus.end();
 }
 
 void Simulation::expect(AttemptId id, Event event) {
@@ -167,7 +174,8 @@ void Simulation::deliver(AttemptId id, Event event) {
     memory_[trial.position()] = running_.at(id.trial).model;
     homes_[trial.position()] = running_.at(id.trial).lease.node();
   } else if (auto ranks = running_.extract(id.trial)) {
-    allocator_->release(std::move(ranks.mapped().lease));
+    allocator_->release(std::move(ranks.mapped().lease),
+                        std::get<event::Exited>(event).failure.has_value());
   }
   apply(plan_->on(id, event, now_));
 }
@@ -185,6 +193,12 @@ void Simulation::apply(const Decisions& decisions) {
   std::erase_if(memory_, [&](const auto& entry) {
     return disk_.contains(entry.first) || !plan_->checkpoints().is_wanted_at_hand(entry.first);
   });
+  for (const GpuId& gpu : decisions.to_set_aside) {
+    set_aside.insert(gpu.uuid);
+    // Other histories count on all of their GPUs.
+    if (!faults_.faulty_gpus.empty())
+      allocator_->stock(0).set_aside({gpu.uuid, GpuFault::Kind::faulty, "is faulty"});
+  }
   for (const Action& action : decisions.actions) carry_out(action);
 }
 
@@ -194,9 +208,11 @@ void Simulation::commit(const Decisions& decisions) {
   for (const int id : decisions.changed_trials) {
     TrialRecord& stored = store_.trials[id];
     TrialRecord changed = plan_->trials()[id];
-    require(!stored.finished() ||
+    const bool is_refunded =
+        stored.state == TrialState::failed && changed.free_retries > stored.free_retries;
+    require(!stored.finished() || is_refunded ||
                 (changed.state == stored.state && changed.position() == stored.position()),
-            "a finished trial never runs again");
+            "a finished trial runs again only if its failure is put down to a GPU");
     changed.saves = std::move(stored.saves);
     changed.closing_as.reset();
     stored = std::move(changed);
@@ -238,7 +254,8 @@ void Simulation::carry_out(const Action& action) {
                           require(!running_.contains(id.trial) && !requested_,
                                   "no trial runs twice at once");
                           requested_ = {id, starting_model(id.trial)};
-                          allocator_->submit(id.trial, plan_->request_of(id.trial));
+                          allocator_->submit(id.trial, plan_->request_of(id.trial),
+                                             {.avoided = plan_->gpus_avoided_by(id.trial)});
                         },
                         [&](const action::Kill& kill) { end(kill.cause); },
                         [&](action::Terminate) { end(std::nullopt); },

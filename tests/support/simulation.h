@@ -18,8 +18,10 @@ struct Faults {
   double driver_killed = 0;
   double interrupted = 0;
   double trial_stopped = 0;
-  double damage = 0;     ///< For each checkpoint that is read from the disk.
-  double node_lost = 0;  ///< Never the first. The others are back for the next driver.
+  double damage = 0;               ///< For each checkpoint that is read from the disk.
+  double node_lost = 0;            ///< Never the first. The others are back for the next driver.
+  double bad_config = 0;           ///< For each trial. It then fails at once, on any GPU.
+  std::vector<int> faulty_gpus{};  ///< Every attempt on one of these fails at once.
 };
 
 /// What a simulated trial trains, and what its checkpoints hold.
@@ -43,6 +45,7 @@ class Simulation {
 
   std::size_t most_at_once = 0;
   std::size_t checkpoints_lost = 0;
+  std::set<std::string> set_aside;  ///< The UUIDs of the GPUs that the Plan has found faulty.
   std::vector<detail::ReportRecord> reports;
   std::vector<detail::Exploit> exploits;
 
@@ -60,6 +63,7 @@ class Simulation {
   bool went_with_its_node(detail::CheckpointId id) const;
   void write_next();
   void place();
+  bool fails_at_once(int trial, const std::vector<int>& gpus) const;
   void apply(const detail::Decisions& decisions);
   void commit(const detail::Decisions& decisions);
   void carry_out(const detail::Action& action);

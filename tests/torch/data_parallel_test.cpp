@@ -194,6 +194,62 @@ void twin_towers(Trial& trial) {
   trial.report({{"score", 0}});
 }
 
+struct TwoWeights : nn::Module {
+  torch::Tensor left;
+  torch::Tensor right;
+
+  explicit TwoWeights(torch::ScalarType type)
+      : left(register_parameter("left", torch::zeros({4}, type))),
+        right(register_parameter("right", torch::zeros({4}, type))) {}
+};
+
+/// The gradient is i times (rank + 1).
+void complex_weights(Trial& trial) {
+  TorchTrial torch(trial);
+  TwoWeights model(torch::kComplexFloat);
+  torch.track(model);
+  torch::imag(model.left + model.right).sum().mul(trial.rank() + 1).backward();
+  TORCH_CHECK(torch::imag(model.left.grad()).eq(1.5).all().item<bool>(), model.left.grad());
+}
+
+/// One branch of the model runs on a stream of its own, which is joined as it should be.
+void two_streams(Trial& trial) {
+  TorchTrial torch(trial);
+  TwoWeights model(torch::kFloat);
+  torch.track(model);
+  const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+  const c10::Stream main = cuda.getStream(torch.device());
+  const c10::Stream side = cuda.getStreamFromGlobalPool(torch.device());
+  const auto order = [](c10::Stream earlier, c10::Stream later) {
+    c10::Event event(c10::kCUDA);
+    event.record(earlier);
+    event.block(later);
+  };
+  for (const bool set_to_none : {true, true, false}) {
+    model.zero_grad(set_to_none);
+    const torch::Tensor left = model.left.sin();
+    order(main, side);
+    cuda.exchangeStream(side);
+    const torch::Tensor right = model.right.sin();
+    cuda.exchangeStream(main);
+    order(side, main);
+    (left + right).sum().mul(trial.rank() + 1).backward();
+    TORCH_CHECK((model.left.grad() + model.right.grad()).eq(3).all().item<bool>());
+  }
+}
+
+void autocasts(Trial& trial) {
+  const TorchTrial torch(trial);
+  const auto mixed = torch.autocast();
+  const torch::Tensor ones = torch::ones({2, 2}, torch.device());
+  trial.report({{"score", 0}, {"bfloat16", ones.mm(ones).dtype() == torch::kBFloat16 ? 1 : 0}});
+}
+
+void overfills(Trial& trial) {
+  const TorchTrial torch(trial);
+  torch::empty({std::int64_t{1} << 40U}, torch.device());
+}
+
 class DataParallelRanks : public TorchTest, public ::testing::WithParamInterface<int> {};
 
 TEST_P(DataParallelRanks, MatchOneRankAndEachOther) {
@@ -222,6 +278,10 @@ TEST_F(DataParallel, RanksAgreeWithBuffersUnusedLayersBfloat16AndChannelsLast) {
 
 TEST_F(DataParallel, TwoModelsKeepTheirGradientsApartThoughRanksUseThemInAnotherOrder) {
   expect_passes("twin_towers", {.gpus = 2});
+}
+
+TEST_F(DataParallel, ComplexGradientsKeepTheirImaginaryPart) {
+  expect_passes("complex_weights", {.gpus = 2});
 }
 
 TEST_F(DataParallel, AnExchangeThatHangsFailsTheTrialWithTheCause) {
@@ -269,6 +329,10 @@ void register_data_parallel_workers(Registry& registry) {
   registry.trainable("fits", fits)
       .trainable("agrees", agrees)
       .trainable("twin_towers", twin_towers)
+      .trainable("complex_weights", complex_weights)
+      .trainable("two_streams", two_streams)
+      .trainable("autocasts", autocasts)
+      .trainable("overfills", overfills)
       .trainable("freezes", freezes)
       .trainable("steps_without_waiting", steps_without_waiting);
 }

@@ -50,6 +50,12 @@ TEST_F(TorchExamples, TheDownloadScriptRefusesAnotherArchive) {
   EXPECT_THAT(outcome.err, HasSubstr("its SHA-256 is 2d711642"));
 }
 
+using TrackedTensors = TorchTest;
+
+TEST_F(TrackedTensors, ComeBackAndStayInTheirOptimizer) {
+  expect_tracked_tensors_return({.simulate = 2});
+}
+
 using WarmRanks = TorchTest;
 
 TEST_F(WarmRanks, GiveTheSameResultAsColdOnes) {

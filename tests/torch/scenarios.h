@@ -49,6 +49,9 @@ class TorchTest : public ScratchTest {
   /// Runs trials one after another on the same ranks, and on fresh ones, and compares.
   void expect_same_warm_or_cold(const Resources& resources, const ClusterOptions& node);
 
+  /// Fails a 2-rank trial once, which then checks the devices and values of its loose tensors.
+  void expect_tracked_tensors_return(const ClusterOptions& node);
+
   /// Sends tensors of several dtypes and strides from the CPU to an actor's device and back.
   static void expect_tensors_travel(int gpus, const ClusterOptions& node);
 };

@@ -94,6 +94,31 @@ void draws(Trial& trial) {
   trial.report({{"score", print.value()}, {"trials_before", trials_before++}});
 }
 
+/// Its first attempt fails after one iteration.
+void tracks_loose_tensors(Trial& trial) {
+  const TorchTrial torch(trial);
+  torch::Tensor average = torch::zeros({2}, torch.device());
+  torch::Tensor weight = torch::zeros({2}, torch::device(torch.device()).requires_grad(true));
+  std::vector<torch::Tensor> history;
+  torch::optim::SGD optimizer({weight}, 1);
+  trial.track("average", average);
+  trial.track("weight", weight);
+  trial.track("history", history);
+  while (trial.iteration() < 2) {
+    if (trial.iteration() == 1 && trial.rank() == 0 &&
+        std::filesystem::create_directory(trial.folder() / "failed"))
+      throw std::runtime_error("once");
+    optimizer.zero_grad();
+    weight.sum().backward();
+    optimizer.step();
+    average += weight.detach();
+    history.insert(history.end(), {average.clone(), torch::ones({1})});
+    TORCH_CHECK(average.device() == torch.device() && history[0].device() == torch.device() &&
+                history[1].is_cpu());
+    trial.report({{"score", (average + history[0]).sum().item<double>()}});
+  }
+}
+
 template <class Optimizer>
 std::unique_ptr<torch::optim::Optimizer> optimizer_for(const nn::Module& model,
                                                        const auto& options) {
@@ -340,7 +365,21 @@ void TorchTest::expect_same_warm_or_cold(const Resources& resources, const Clust
   EXPECT_NE(warm.trials[0].score, warm.trials[1].score);
 }
 
+void TorchTest::expect_tracked_tensors_return(const ClusterOptions& node) {
+  const TrialResult trial = run_study({.trainable = "tracks_loose_tensors",
+                                       .metric = "score",
+                                       .resources = {.gpus = 2},
+                                       .checkpoint = {.every = 1},
+                                       .max_failures = 1},
+                                      node)
+                                .trials.at(0);
+  ASSERT_EQ(trial.error, std::nullopt);
+  EXPECT_EQ(trial.attempts, 2);
+  EXPECT_EQ(trial.metrics.at("score"), -8);
+}
+
 void register_state_workers(Registry& registry) {
+  registry.trainable("tracks_loose_tensors", tracks_loose_tensors);
   registry.trainable<Watched>("watched")
       .trainable("two_models", two_models)
       .trainable("moves", moves)

@@ -102,7 +102,7 @@ void put_on_stream(ncclComm_t comm, const Collective& call, const void* from, vo
   const Timeline::Background& operation = timeline.begin_background(stream);
   timeline.access(stream, {from, call.bytes_read(comm->rank, comm->ranks), false, call.name()});
   timeline.access(stream, {to, call.bytes_written(comm->rank, comm->ranks), true, call.name()});
-  cudaSetDevice(before);  // The real one goes back this way, which opens a context there.
+  current_ordinal() = before;
   comm->post([=, &timeline, &operation] {
     timeline.await_turn(operation);
     if (!comm->exchange->run(call, host_address(from), host_address(to))) {
@@ -131,6 +131,8 @@ ncclResult_t enqueue(ncclComm_t comm, const Collective& call, const void* from, 
         !is_own(to, call.bytes_written(comm->rank, comm->ranks)) ||
         (!is_default(stream) && stream->ordinal != comm->ordinal))
       return misuse(text(call.name(), " with a buffer or a stream that is not its GPU's"));
+    // The real one goes to its GPU and back by cudaSetDevice, which opens a context where it was.
+    cudaSetDevice(current_ordinal());
     if (comm->blocking || group_depth > 0 || std::exchange(comm->has_connected, true)) {
       put_on_stream(comm, call, from, to, stream);
       return ncclSuccess;

@@ -94,7 +94,8 @@ bool mps_is_running() {
                                  "/control");
 }
 
-/// Whether the GPU is another rank's is known only from all ranks' notes, so tools/node.cpp says that.
+/// Whether the GPU is another rank's is known only from all ranks' notes, so tools/node.cpp says
+/// that.
 void note_context(const Gpu& gpu) {
   const std::string number = std::to_string(gpu.number);
   note("context", text(number, ' ', own_gpu().value_or(number)));

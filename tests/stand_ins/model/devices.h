@@ -1,8 +1,8 @@
 #pragma once
 
-#include <vector>
-
 #include <driver_types.h>
+
+#include <vector>
 
 #include "model/context_table.h"
 #include "model/machine.h"

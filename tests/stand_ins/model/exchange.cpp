@@ -60,7 +60,8 @@ void reduce(ncclRedOp_t reduction, std::span<const Chunk> chunks, std::span<Stor
       return reinterpret_cast<const Stored*>(chunk.data())[i];
     };
     Wide total = value_in(chunks[0]);
-    for (const Chunk& chunk : chunks.subspan(1)) total = combined(reduction, total, value_in(chunk));
+    for (const Chunk& chunk : chunks.subspan(1))
+      total = combined(reduction, total, value_in(chunk));
     if (reduction == ncclAvg) total /= static_cast<Wide>(chunks.size());
     result[i] = static_cast<Stored>(total);
   }

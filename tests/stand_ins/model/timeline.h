@@ -1,5 +1,7 @@
 #pragma once
 
+#include <driver_types.h>
+
 #include <array>
 #include <condition_variable>
 #include <cstddef>
@@ -9,8 +11,6 @@
 #include <mutex>
 #include <optional>
 #include <vector>
-
-#include <driver_types.h>
 
 /// The order of a process's work on its streams.
 ///
