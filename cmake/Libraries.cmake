@@ -1,18 +1,26 @@
 # The libraries that corral links. An installed corral finds them with this same file.
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(corral_zmq REQUIRED IMPORTED_TARGET GLOBAL libzmq)
-pkg_check_modules(corral_hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.5)
-pkg_check_modules(corral_sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
-pkg_check_modules(corral_xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-pkg_check_modules(corral_yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-cpp)
-pkg_check_modules(corral_re2 REQUIRED IMPORTED_TARGET GLOBAL re2)
-pkg_check_modules(corral_zlib REQUIRED IMPORTED_TARGET GLOBAL zlib)
-pkg_check_modules(corral_fmt REQUIRED IMPORTED_TARGET GLOBAL fmt>=8)
 
-# Some versions of RE2 ask for the oldest standard that they need, which would replace C++20.
-get_target_property(corral_re2_options PkgConfig::corral_re2 INTERFACE_COMPILE_OPTIONS)
-if(corral_re2_options)
-  list(FILTER corral_re2_options EXCLUDE REGEX "^-std=")
-  set_target_properties(PkgConfig::corral_re2 PROPERTIES INTERFACE_COMPILE_OPTIONS "${corral_re2_options}")
-endif()
+# Defines PkgConfig::corral_NAME from a pkg-config module.
+function(corral_find_module name module)
+  pkg_check_modules(corral_${name} REQUIRED IMPORTED_TARGET GLOBAL ${module})
+
+  # FindPkgConfig moves -isystem from the options to the include folders on its first run only.
+  # Its cache entries are the same on every run, so with those a second run recompiles nothing.
+  set(options "$CACHE{corral_${name}_CFLAGS_OTHER}")
+  # Some versions of RE2 ask for the oldest standard that they need, which would replace C++20.
+  list(FILTER options EXCLUDE REGEX "^-std=")
+  set_target_properties(PkgConfig::corral_${name} PROPERTIES
+    INTERFACE_COMPILE_OPTIONS "${options}"
+    INTERFACE_INCLUDE_DIRECTORIES "$CACHE{corral_${name}_INCLUDE_DIRS}")
+endfunction()
+
+corral_find_module(zmq libzmq)
+corral_find_module(hwloc hwloc>=2.5)
+corral_find_module(sqlite sqlite3)
+corral_find_module(xxhash libxxhash)
+corral_find_module(yaml yaml-cpp)
+corral_find_module(re2 re2)
+corral_find_module(zlib zlib)
+corral_find_module(fmt fmt>=8)
