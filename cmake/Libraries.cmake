@@ -1,5 +1,7 @@
 # The libraries that corral links. An installed corral finds them with this same file.
 find_package(Threads REQUIRED)
+# glibc has iconv built in, but GNU libiconv replaces it where that is installed, as under conda.
+find_package(Iconv REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 # Defines PkgConfig::corral_NAME from a pkg-config module.
@@ -24,3 +26,8 @@ corral_find_module(yaml yaml-cpp)
 corral_find_module(re2 re2)
 corral_find_module(zlib zlib)
 corral_find_module(fmt fmt>=8)
+
+# The sources take fmt::format from fmt/core.h, where fmt 12.2 declares it only on request.
+if("$CACHE{corral_fmt_VERSION}" VERSION_GREATER_EQUAL 12)
+  target_compile_definitions(PkgConfig::corral_fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+endif()
