@@ -1,3 +1,12 @@
+# conda's compiler cannot use the system's headers and libraries, which CMake would otherwise find first.
+if(DEFINED ENV{CONDA_PREFIX})
+  set(corral_conda $ENV{CONDA_PREFIX})
+  cmake_path(IS_PREFIX corral_conda ${CMAKE_CXX_COMPILER} NORMALIZE corral_compiler_is_condas)
+  if(corral_compiler_is_condas)
+    list(APPEND CMAKE_PREFIX_PATH ${corral_conda})
+  endif()
+endif()
+
 include(Libraries)
 
 # Header-only libraries are found by a header: Debian's msgpack package would demand Boost, and

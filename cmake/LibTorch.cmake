@@ -17,6 +17,9 @@ set(corral_cache $ENV{HOME}/.cache/corral)
 if(DEFINED ENV{XDG_CACHE_HOME})
   set(corral_cache $ENV{XDG_CACHE_HOME}/corral)
 endif()
+if(DEFINED ENV{CONDA_PREFIX} AND EXISTS $ENV{CONDA_PREFIX}/bin/c++)
+  string(APPEND corral_cache /conda)
+endif()
 
 function(corral_locate_torch result)
   set(marker include/torch/csrc/api/include/torch/version.h)
@@ -48,7 +51,9 @@ endfunction()
 # A wheel's CUDA libraries lie in ../nvidia/*/, and have no unversioned names.
 function(corral_cuda_homes result)
   file(GLOB beside ${CORRAL_TORCH_ROOT}/../nvidia/*)
-  file(GLOB cached ${corral_cache}/cuda-headers-*/lib/python*/site-packages/nvidia/*)
+  # The cache may hold the headers of both CUDA 12 and CUDA 13.
+  string(REGEX MATCH "[0-9]+$" major "${CORRAL_CUDART}")
+  file(GLOB cached ${corral_cache}/cuda-headers-${major}*/lib/python*/site-packages/nvidia/*)
   set(${result} ${beside} ${CORRAL_TORCH_ROOT} ${CORRAL_CUDA_HEADERS} ${cached} $ENV{CUDA_HOME} /usr/local/cuda PARENT_SCOPE)
 endfunction()
 
