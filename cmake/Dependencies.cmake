@@ -34,3 +34,6 @@ if(CORRAL_WITH_TORCH)
     set(CORRAL_WITH_TORCH OFF)
   endif()
 endif()
+
+# scripts/demo reads this entry.
+set(CORRAL_BUILT_WITH_CUDA "${CORRAL_TORCH_CUDA}" CACHE INTERNAL "ON if corral::torch can train on GPUs")
