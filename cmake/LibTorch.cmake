@@ -8,7 +8,7 @@
 #          CORRAL_CUDA_HEADERS  further folders with CUDA's headers
 # Sets     CORRAL_TORCH_ROOT    false if there is no LibTorch
 #          CORRAL_TORCH_CUDA    whether it is a CUDA build
-#          CORRAL_CUDART, CORRAL_NCCL
+#          CORRAL_CUDART, CORRAL_NCCL, CORRAL_NVRTC
 
 set(CORRAL_TORCH_DIR "" CACHE PATH "The folder with LibTorch's include/ and lib/")
 set(CORRAL_CUDA_HEADERS "" CACHE STRING "Further folders with CUDA's headers")
@@ -99,6 +99,7 @@ if(EXISTS ${CORRAL_TORCH_ROOT}/lib/libtorch_cuda.so)
   set(CORRAL_TORCH_CUDA ON)
   corral_find_cuda_library(CORRAL_CUDART libcudart.so.13 libcudart.so.12)
   corral_find_cuda_library(CORRAL_NCCL libnccl.so.2)
+  corral_find_cuda_library(CORRAL_NVRTC libnvrtc.so.13 libnvrtc.so.12)
   # No symbol of libtorch_cuda is named, yet loading it is what registers the CUDA kernels.
   list(APPEND corral_torch_libraries
     "-Wl,--push-state,--no-as-needed,${CORRAL_TORCH_ROOT}/lib/libtorch_cuda.so,--pop-state"
@@ -120,4 +121,13 @@ if(NOT TARGET corral::libtorch)
   target_include_directories(corral::libtorch INTERFACE
     ${CORRAL_TORCH_ROOT}/include ${CORRAL_TORCH_ROOT}/include/torch/csrc/api/include)
   target_link_libraries(corral::libtorch INTERFACE ${corral_torch_libraries})
+
+  # LibTorch compiles some kernels at run time with NVRTC, which opens libnvrtc-builtins by name. In
+  # CUDA 13's wheel NVRTC has no search path of its own, so its folder must be in the program's RPATH.
+  # The linker's default, RUNPATH, does not apply to what a library opens.
+  if(CORRAL_TORCH_CUDA)
+    cmake_path(GET CORRAL_NVRTC PARENT_PATH corral_nvrtc_folder)
+    target_link_directories(corral::libtorch INTERFACE ${corral_nvrtc_folder})
+    target_link_options(corral::libtorch INTERFACE LINKER:--disable-new-dtags)
+  endif()
 endif()
