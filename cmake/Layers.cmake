@@ -1,8 +1,10 @@
-# Headers are included as "corral/LAYER/...", here as after installation, through these links.
+# Headers are included as "corral/LAYER/...", here as after installation, through these links. They
+# lie at the top of the build tree, so that the compile commands are the same when corral is part of
+# another project, and ccache can share the objects.
 set(CORRAL_LAYERS runtime scheduler actors trainers study)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/corral)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/include/corral)
 foreach(layer ${CORRAL_LAYERS})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${layer} ${PROJECT_BINARY_DIR}/include/corral/${layer} SYMBOLIC)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${layer} ${CMAKE_BINARY_DIR}/include/corral/${layer} SYMBOLIC)
 endforeach()
 
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -20,7 +22,7 @@ function(corral_layer name)
   add_library(corral_${name} STATIC ${layer_SOURCES})
   target_compile_features(corral_${name} PUBLIC cxx_std_20)
   target_include_directories(corral_${name} PUBLIC
-    $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    $<BUILD_INTERFACE:${CMAKE_BINARY_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(corral_${name} PUBLIC ${layer_ON} PRIVATE ${layer_USES}
     PkgConfig::corral_fmt $<BUILD_INTERFACE:corral_header_libraries>)
 endfunction()
