@@ -1,13 +1,14 @@
 """The sizes of the work that every system is given, and what they need to measure it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from notes import Samples
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
+FASHION = Path(os.environ.get("CORRAL_FASHION_DATA", "/usr/share/datasets/fashion-mnist"))
 OBJECT_BYTES = 100_000_000
 STATE_MEGABYTES = 90
 REPORTERS = 8

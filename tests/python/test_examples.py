@@ -47,6 +47,8 @@ def run_with_a_kill(arguments, out):
 
 def test_pbt_learns_fashion_mnist_although_a_rank_is_killed(tmp_path):
     small = ["--set", "space.steps=30", "--set", "stop.iterations=5"]
+    if data := os.environ.get("CORRAL_FASHION_DATA"):
+        small += ["--set", f"space.data={data}"]
     arguments = command("run", EXAMPLES / "fashion_pbt.yaml", *node_flags(8), *small)
     result = run_with_a_kill(arguments, tmp_path)
     assert result.best.value > 0.75
