@@ -12,10 +12,13 @@ namespace corral::detail {
 /// Finds, by experiment, a faulty GPU that NVML and the GPU check both pass.
 ///
 /// A GPU is suspected when several trials in a row fail on it, or when one's last words blame it.
-/// Those trials are then cross-checked: each runs once more, for free, on other GPUs. The GPU is
-/// found faulty once two of them have got past the point where they failed. Anything that works on
-/// it clears it. A trial that fails its cross-check was at fault itself; that shows that this study
-/// has bad configs, so a longer row is needed from then on.
+/// Those trials are then cross-checked: each runs once more, for free, on other GPUs. Anything that
+/// works on the GPU clears it.
+///
+/// It is found faulty when two of them have got past the point where they failed. But a trial that
+/// was killed by chance would do that too, so unless both blamed the GPU, two more must have failed
+/// on it. A trial that fails its cross-check shows that this study has bad configs, so a longer row
+/// is needed from then on.
 class GpuSuspects {
  public:
   using Gpus = std::vector<GpuId>;
@@ -36,26 +39,35 @@ class GpuSuspects {
   /// What the trial's next attempt should keep off. Empty unless that is a cross-check.
   Gpus avoided_by(int trial) const;
 
-  /// The GPUs that have been found faulty since the last call.
-  Gpus take_faulty();
+  struct Verdict {
+    Gpus faulty;
+    std::vector<int> wronged;  ///< The trials that are still charged for a failure on those.
+  };
+
+  /// What has been found since the last call.
+  Verdict take_verdict();
 
  private:
   /// A trial's failure on GPUs that have not been cleared since.
   struct Case {
     Gpus gpus;
     std::int64_t iterations = 0;
-    bool is_evidence = false;  ///< Its GPUs are suspected.
+    bool hints_at_gpu = false;
+    bool is_cross_checked = false;
     bool passed_elsewhere = false;
   };
 
   std::set<GpuId> gpus_with_cases() const;
+  std::size_t count_cases(const GpuId& gpu, const auto& wanted) const;
+  bool is_proven_faulty(const GpuId& gpu) const;
   void clear(const Gpus& gpus);
 
   std::int64_t total_;
   std::size_t row_needed_ = 3;
   std::map<int, Case> cases_;    ///< By trial.
   std::set<int> cross_checked_;  ///< A trial gets one cross-check.
-  std::set<GpuId> faulty_;
+  Gpus faulty_;
+  bool has_new_evidence_ = false;
 };
 
 }  // namespace corral::detail

@@ -87,7 +87,9 @@ Decisions Plan::on(AttemptId id, const Event& event, Seconds now) {
   decisions_.changed_trials.insert(id.trial);
   std::visit([&](const auto& happened) { handle(trials_[id.trial], live->second, happened); },
              event);
-  decisions_.to_set_aside = suspects_.take_faulty();
+  GpuSuspects::Verdict verdict = suspects_.take_verdict();
+  decisions_.to_set_aside = std::move(verdict.faulty);
+  for (const int wronged : verdict.wronged) refund(trials_[wronged]);
   return conclude();
 }
 

@@ -37,8 +37,9 @@ std::vector<std::size_t> named_by(std::string_view entry, const Topology& node) 
     std::vector<std::string> matches;
     for (const std::size_t i : named)
       matches.push_back(fmt::format("{} (GPU {})", node.gpus[i].uuid, node.gpus[i].name()));
-    throw InvalidInput(fmt::format("--devices: {} UUIDs begin with '{}'; give more of one of {}",
-                                   named.size(), entry, join(matches)));
+    throw InvalidInput(
+        fmt::format("--devices: {} UUIDs begin with '{}'; give more of it, to choose from {}",
+                    named.size(), entry, join(matches)));
   }
   return named;
 }

@@ -107,7 +107,7 @@ std::optional<Event> LiveAttempt::poll() {
     failure_ = {status.node_loss, Failure::Kind::node_lost};
   if (failure_ && status.node_loss.empty() && !status.gpu_fault.empty()) {
     const bool says_so = failure_->message.starts_with(status.gpu_fault);
-    failure_ = {says_so ? failure_->message : status.gpu_fault + "\n" + failure_->message,
+    failure_ = {says_so ? failure_->message : status.gpu_fault + "; " + failure_->message,
                 Failure::Kind::hardware};
   }
   return event::Exited{failure_};

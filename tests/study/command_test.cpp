@@ -249,8 +249,8 @@ TEST_F(CommandTrials, OnlyItsLastWordsSayWhyItFailed) {
                ""));
   EXPECT_FALSE(result().trials.at(0).out_of_memory);
   EXPECT_EQ(run(study_of("echo 'OSError: No space left on device'; exit 1", "")).status, 1);
-  EXPECT_EQ(result().trials.at(0).state, TrialState::paused)
-      << "a full disk stops the study instead";
+  EXPECT_EQ(result().trials.at(0).state, TrialState::failed)
+      << "the study's own disk has room, so it goes on";
   run(study_of("echo \"error: unknown option $1\"; exit 2",
                "trials: 30\nspace: {act: {choice: [relu, gelu, tanh]}, x: {uniform: [0, 1]}}",
                "'{act}'"));
