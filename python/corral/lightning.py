@@ -8,6 +8,7 @@ trainer.fit(module, data, ckpt_path=callback.checkpoint)
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
@@ -37,6 +38,11 @@ class CorralCallback(Checkpoint):
         # Lightning would load the old learning rates with them, and undo a mutation.
         for key in ("optimizer_states", "lr_schedulers"):
             self._set_aside[key], checkpoint[key] = checkpoint[key], []
+
+    def on_fit_start(self, trainer: Trainer, _: LightningModule) -> None:
+        # Lightning builds DDP on a stream of its own, and does not wait for it before it trains.
+        if trainer.strategy.root_device.type == "cuda":
+            torch.cuda.synchronize(trainer.strategy.root_device)
 
     def on_train_start(self, trainer: Trainer, _: LightningModule) -> None:
         self._trainer = trainer
