@@ -70,6 +70,9 @@ class Attempt {
 
   bool stop_requested();
 
+  /// Has the driver show the user a warning about this trial.
+  void warn(std::string text) const { submit(Remark{std::move(text)}); }
+
   /// The buffer of the value with this name. `pack` makes it, if no rank of any trial has.
   Ref shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack);
 

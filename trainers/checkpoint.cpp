@@ -96,6 +96,7 @@ namespace detail {
 
 Checkpoint RawCheckpoint::open(const CheckpointParts& parts, int rank) {
   Checkpoint checkpoint(rank);
+  checkpoint.parts_ = parts;
   const std::size_t own = rank % parts.size();
   const std::string own_folder = folder_of_rank(own);
   const auto load = [&](const CheckpointPart& part) {
@@ -111,6 +112,13 @@ Checkpoint RawCheckpoint::open(const CheckpointParts& parts, int rank) {
   load(parts[0]);
   if (own != 0) load(parts[own]);
   return checkpoint;
+}
+
+std::vector<Checkpoint> RawCheckpoint::of_all_ranks(const Checkpoint& checkpoint) {
+  std::vector<Checkpoint> all;
+  for (int rank = 0; rank < std::ssize(checkpoint.parts_); ++rank)
+    all.push_back(open(checkpoint.parts_, rank));
+  return all;
 }
 
 CheckpointPart RawCheckpoint::seal(const Checkpoint& checkpoint, Endpoint& endpoint) {

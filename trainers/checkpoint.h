@@ -103,6 +103,7 @@ class Checkpoint {
   int rank_;
   std::map<std::string, Pending> pending_;
   std::map<std::string, SharedBytes> loaded_;
+  detail::CheckpointParts parts_;
 };
 
 namespace detail {
@@ -127,6 +128,9 @@ class RawCheckpoint {
   static const SharedBytes& get(const Checkpoint& checkpoint, const std::string& path) {
     return checkpoint.raw(path);
   }
+
+  /// The checkpoint as each of the ranks that saved it would open it, for state that is sharded.
+  static std::vector<Checkpoint> of_all_ranks(const Checkpoint& checkpoint);
 };
 
 }  // namespace detail

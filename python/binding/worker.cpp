@@ -5,6 +5,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 #include <unistd.h>
 
 #include <random>
@@ -84,6 +85,7 @@ void bind_checkpoint(nb::module_& module) {
       .def("put_folder", [](Checkpoint& self, const std::string& name,
                             const std::filesystem::path& folder) { self.put_folder(name, folder); })
       .def("get_folder", &Checkpoint::get_folder)
+      .def("of_all_ranks", RawCheckpoint::of_all_ranks)
       .def("contains", &Checkpoint::contains);
 }
 
@@ -120,6 +122,9 @@ void bind_trial(nb::module_& module) {
              Attempt::of(self).collective().broadcast(std::as_writable_bytes(std::span(&token, 1)));
              return current_rank().folder / ("file-" + std::to_string(token));
            })
+      .def(
+          "warn", [](Trial& self, std::string text) { Attempt::of(self).warn(std::move(text)); },
+          nb::call_guard<nb::gil_scoped_release>())
       .def("mean", &Trial::mean, nb::call_guard<nb::gil_scoped_release>())
       .def("stop_requested", &Trial::stop_requested, nb::call_guard<nb::gil_scoped_release>())
       .def("track", [=](Trial& self, const Hook& save,
