@@ -109,6 +109,7 @@ void Progress::fell_back(const TrialRecord& trial, const std::string& why) {
 }
 
 void Progress::warn(int trial, const std::string& warning) {
+  if (listener_.warning) listener_.warning(warning);
   display_.print(fmt::format("warning: trial {}: {}\n", trial, warning));
 }
 
@@ -130,6 +131,7 @@ void Progress::ended() {
 }
 
 void Progress::winding_up(StudyState why) {
+  if (why == StudyState::interrupted && listener_.interrupted) listener_.interrupted();
   if (why == StudyState::gave_up) {
     display_.say(
         fmt::format("giving up: the first {} failed in the same way, before any report "
@@ -156,8 +158,10 @@ void Progress::winding_up(StudyState why) {
 void Progress::tick() {
   if (const auto why = plan_.winding_up(); why && !std::exchange(winding_up_, true))
     winding_up(*why);
-  if (!winding_up_ && !unsaid_wait_.empty() && Clock::now() - waiting_since_ > kWaitWorthSaying)
+  if (!winding_up_ && !unsaid_wait_.empty() && Clock::now() - waiting_since_ > kWaitWorthSaying) {
+    if (listener_.waiting) listener_.waiting(unsaid_wait_);
     display_.mention(std::exchange(unsaid_wait_, ""));
+  }
   display_.refresh();
 }
 
@@ -204,7 +208,9 @@ void Progress::exited(const TrialRecord& trial) {
 }
 
 void Progress::warn_once(const std::string& warning) {
-  if (warned_.insert(warning).second) display_.print("warning: " + warning + "\n");
+  if (!warned_.insert(warning).second) return;
+  if (listener_.warning) listener_.warning(warning);
+  display_.print("warning: " + warning + "\n");
 }
 
 }  // namespace corral::detail

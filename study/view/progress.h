@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -15,6 +16,16 @@ class Progress {
  public:
   Progress(const Study& study, const Plan& plan, const Nodes& nodes, std::filesystem::path folder,
            bool quiet);
+
+  /// For a caller that runs quietly and speaks for itself. Each may throw, which ends the run.
+  struct Listener {
+    std::function<void(const std::string&)> warning;
+    std::function<void(const std::string&)> waiting;  ///< Why a trial does not start.
+    std::function<void()> interrupted;
+  };
+
+  /// It hears of what happens from now on.
+  void listen(Listener listener) { listener_ = std::move(listener); }
 
   void placed(const TrialRecord& trial, const Placement& placement);
 
@@ -42,6 +53,7 @@ class Progress {
   std::filesystem::path folder_;
   bool needs_state_;
   Display display_;
+  Listener listener_;
   bool winding_up_ = false;
   bool warned_by_slurm_ = false;
   bool first_report_ = true;
