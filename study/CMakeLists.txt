@@ -17,6 +17,8 @@ corral_layer(study
   SOURCES
     doctor.cpp dry_run.cpp folder_claim.cpp json.cpp python_program.cpp study.cpp validation.cpp
     warnings.cpp
+    check/check.cpp check/check_view.cpp check/comparison.cpp check/explanations.cpp
+    check/mutations.cpp check/trial_runs.cpp
     cli/command_line.cpp cli/commands.cpp cli/file_commands.cpp cli/live_commands.cpp
     command/command_host.cpp command/command_process.cpp command/invocation.cpp
     command/placeholders.cpp command/port.cpp command/report_reader.cpp

@@ -1,11 +1,13 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <corral/corral.h>
 
 #include "corral/runtime/process/child.h"
+#include "corral/study/check/check_view.h"
 #include "corral/study/file/study_file.h"
 #include "corral/study/json.h"
 #include "corral/study/run/interrupt.h"
@@ -79,6 +81,21 @@ void bind_driver(nb::module_& module) {
       },
       nb::arg("file").none(), nb::arg("overrides"), nb::arg("is_study"), nb::arg("node"),
       nb::arg("nodes").none());
+
+  module.def(
+      "check",
+      [](const std::optional<fs::path>& file, const Overrides& overrides,
+         std::optional<std::int64_t> iterations, std::optional<double> tolerance,
+         const ClusterOptions& node, bool quiet) {
+        const nb::gil_scoped_release others_may_run;
+        CheckOptions options{.cluster = node, .quiet = quiet};
+        options.iterations = iterations.value_or(options.iterations);
+        options.tolerance = tolerance.value_or(options.tolerance);
+        const CheckResult result = check_study(study_of(file, overrides), options);
+        return std::pair(to_json(check_json(result)), format_check(result));
+      },
+      nb::arg("file").none(), nb::arg("overrides"), nb::arg("iterations").none(),
+      nb::arg("tolerance").none(), nb::arg("node"), nb::arg("quiet"));
 
   module.def("status",
              [](const fs::path& folder) { return to_json(status_json(read_result(folder))); });

@@ -1,6 +1,7 @@
 """Hyperparameter studies on a multi-GPU node. What is named here is kept working for good."""
 
 from . import _core
+from ._check import CheckResult, check
 from ._core import Error, Infeasible, InvalidInput
 from ._driver import Interrupted, load, plan, resume, run
 from ._result import Best, Result, TrialResult
@@ -10,6 +11,7 @@ from ._trial import Trial
 __version__ = _core.version
 __all__ = [
     "Best",
+    "CheckResult",
     "Error",
     "Infeasible",
     "Interrupted",
@@ -17,6 +19,7 @@ __all__ = [
     "Result",
     "Trial",
     "TrialResult",
+    "check",
     "choice",
     "const",
     "group",

@@ -28,6 +28,14 @@ def resume(
 def plan(
     file: _Path | None, overrides: list[str], is_study: bool, node: Node, nodes: int | None
 ) -> str: ...
+def check(
+    file: _Path | None,
+    overrides: list[str],
+    iterations: int | None,
+    tolerance: float | None,
+    node: Node,
+    quiet: bool,
+) -> tuple[str, str]: ...
 def status(folder: _Path, /) -> str: ...
 
 class Checkpoint:

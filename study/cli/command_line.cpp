@@ -16,7 +16,7 @@ class CommandLine {
   explicit CommandLine(const Algorithms& registered) : arguments_{.registered = registered} {
     app_.set_version_flag("--version", "corral " CORRAL_VERSION);
     app_.footer(
-        "Exit status: 0 done; 1 the run or a trial failed; 2 bad input; 3 cannot fit; 130 "
+        "Exit status: 0 done; 1 the run, a trial or a check failed; 2 bad input; 3 cannot fit; 130 "
         "interrupted.");
 
     add_starting_commands();
@@ -91,6 +91,23 @@ class CommandLine {
     add_overrides(plan);
     add_node_options(plan);
     add_busy_option(plan);
+
+    CLI::App& check =
+        add("check", check_command, "Check that a restored or cloned trial trains as it should",
+            "corral check study.yaml --simulate 8");
+    add_path(check, "study", "The study file, in YAML or JSON")->required();
+    check
+        .add_option_function<std::int64_t>(
+            "--iterations", [this](std::int64_t count) { arguments_.iterations = count; },
+            "The length of each run, with the restore in the middle (default: 6)")
+        ->type_name("N");
+    check
+        .add_option_function<double>(
+            "--tolerance", [this](double share) { arguments_.tolerance = share; },
+            "The relative difference to put down to rounding (default: 1e-6)")
+        ->type_name("X");
+    add_overrides(check);
+    add_cluster_options(check);
 
     add_node_options(add("topology", topology_command,
                          "Show the GPUs, links and CPUs that corral may use",

@@ -7,6 +7,7 @@
 
 #include "corral/runtime/text.h"
 #include "corral/scheduler/topology/topology_file.h"
+#include "corral/study/check/check_view.h"
 #include "corral/study/file/study_file.h"
 #include "corral/study/json.h"
 #include "corral/study/store/reading.h"
@@ -76,6 +77,17 @@ ExitCode plan_command(const Arguments& arguments) {
     if (arguments.json) print_json(infeasible_json(error.what()));
     throw;
   }
+}
+
+ExitCode check_command(const Arguments& arguments) {
+  CheckOptions options{.cluster = cluster_options(arguments)};
+  options.iterations = arguments.iterations.value_or(options.iterations);
+  options.tolerance = arguments.tolerance.value_or(options.tolerance);
+  const CheckResult result =
+      check_study(read_study(arguments.path, arguments.overrides, arguments.registered), options);
+  arguments.json ? print_json(check_json(result)) : print(format_check(result));
+  if (result.interrupted) return ExitCode::interrupted;
+  return result.passed() ? ExitCode::done : ExitCode::failed;
 }
 
 ExitCode run_command(const Arguments& arguments) {

@@ -31,6 +31,8 @@ struct Arguments {
   std::vector<std::string> overrides;  ///< "key=value", from --set and from flags such as --gpus.
   bool dry_run = false;
   std::optional<int> nodes;
+  std::optional<std::int64_t> iterations;
+  std::optional<double> tolerance;
   std::filesystem::path study;
   bool retry_failed = false;
   bool watch = false;
@@ -48,6 +50,7 @@ void print_json(const Value& value);
 // Each prints its result on stdout, and throws for what `run_command_line` turns into a message.
 ExitCode topology_command(const Arguments& arguments);
 ExitCode plan_command(const Arguments& arguments);
+ExitCode check_command(const Arguments& arguments);
 ExitCode run_command(const Arguments& arguments);
 ExitCode resume_command(const Arguments& arguments);
 ExitCode replay_command(const Arguments& arguments);

@@ -36,8 +36,10 @@ ExitCode init_command(const Arguments& arguments) {
   if (!created || !write_all(created.get(), bytes_of(kStarterStudy)))
     cannot_write(file, "name a new file, as in: corral init other.yaml");
   announce(file, arguments.json,
-           fmt::format("Wrote {}. Edit it, then check it with: corral plan {}\n", file.string(),
-                       shell_word(file)));
+           fmt::format("Wrote {0}. Edit it, then check it with: corral plan {1}\n"
+                       "Before a long run of a Python or C++ trial, check its restores with: "
+                       "corral check {1}\n",
+                       file.string(), shell_word(file)));
   return ExitCode::done;
 }
 

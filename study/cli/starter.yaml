@@ -1,7 +1,8 @@
 # A corral study. Paths are relative to this file.
 #
 #   corral plan study.yaml    checks it, and shows which GPUs each trial would get
-#   corral run study.yaml     runs it. Without GPUs, add --simulate 8 to either
+#   corral check study.yaml   checks that a Python or C++ trial trains the same after a restore
+#   corral run study.yaml     runs it. Without GPUs, add --simulate 8 to any of these
 
 # What a trial is: one of these three.
 #
