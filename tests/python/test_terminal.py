@@ -12,7 +12,7 @@ from support import cli, command, eventually, ranks_of, reports
 
 import corral
 
-COMMANDS = "init plan topology doctor run resume replay status logs stop best report export"
+COMMANDS = "init plan check topology doctor run resume replay status logs stop best report export"
 
 
 class Tmux:
