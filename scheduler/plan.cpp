@@ -138,7 +138,7 @@ Decisions Plan::wind_up(StudyState why, Seconds now) {
 Decisions Plan::stop(int id, Seconds now) {
   if (id < 0 || id >= std::ssize(trials_)) return {};
   TrialRecord& trial = trials_[id];
-  if (trial.finished() || trial.closing_as) return {};
+  if (trial.finished() || !stopped_by_user_.insert(id).second || trial.closing_as) return {};
   now_ = now;
   set_held(trial, false);
   const auto live = live_.find(id);
@@ -147,8 +147,7 @@ Decisions Plan::stop(int id, Seconds now) {
     std::erase(yielded_, id);
     ledger_.persist(trial);
     close(trial, TrialState::stopped);
-  } else if (Attempt& attempt = live->second; attempt.leaving_as != TrialState::completed &&
-                                              !std::exchange(attempt.stopped_by_user, true)) {
+  } else if (Attempt& attempt = live->second; attempt.leaving_as != TrialState::completed) {
     attempt.leaving_as = TrialState::stopped;
     if (attempt.ruling) attempt.ruling.emplace();
     attempt.parked ? unpark_to_leave(trial, attempt, TrialState::stopped)
@@ -178,7 +177,7 @@ StudyState Plan::state() const {
 }
 
 bool Plan::must_stop(int trial) const {
-  return winding_up_ || !live_.contains(trial) || live_.at(trial).stopped_by_user;
+  return winding_up_ || !live_.contains(trial) || stopped_by_user_.contains(trial);
 }
 
 std::size_t Plan::trials_to_come() const {

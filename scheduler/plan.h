@@ -102,7 +102,6 @@ class Plan {
     Seconds persisted_at{};
     bool has_reported = false;
     std::optional<TrialState> leaving_as;
-    bool stopped_by_user = false;
 
     /// It has delivered all that it owes, however its processes now end.
     bool dismissed = false;
@@ -177,6 +176,7 @@ class Plan {
   std::deque<int> ready_;        ///< These go before new trials,
   std::deque<int> yielded_;      ///< and these after them.
   std::set<int> held_;
+  std::set<int> stopped_by_user_;  ///< These train no more, though they may still complete.
   std::map<int, double> recalled_steps_;
   bool exhausted_ = false;
   Seconds now_{};

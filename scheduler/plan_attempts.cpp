@@ -118,7 +118,7 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exi
   } else if (!owes_nothing && !exited.failure) {
     early_failures_.succeeded();
     finish(trial, TrialState::completed);
-  } else if (gone.stopped_by_user) {
+  } else if (stopped_by_user_.contains(trial.id)) {
     trial.state = TrialState::paused;
     ledger_.persist(trial);
     close(trial, TrialState::stopped);
@@ -309,9 +309,10 @@ void Plan::close(TrialRecord& trial, TrialState state) {
 }
 
 /// The last checkpoint of a closing trial will never be safe. One that has completed is owed its
-/// final state, so it trains that stretch again.
+/// final state, so it trains that stretch again, unless the user has stopped it.
 void Plan::undo_closing(TrialRecord& trial) {
-  if (std::exchange(trial.closing_as, std::nullopt) == TrialState::stopped) {
+  if (std::exchange(trial.closing_as, std::nullopt) == TrialState::stopped ||
+      stopped_by_user_.contains(trial.id)) {
     finish(trial, TrialState::stopped);
     return;
   }
