@@ -42,16 +42,15 @@ std::set<int> CheckpointLedger::mark_stored(CheckpointId id) {
   return holders;
 }
 
-std::set<int> CheckpointLedger::forget(CheckpointId id) {
+void CheckpointLedger::forget(CheckpointId id) {
   const auto holders = holders_.extract(id);
-  if (!holders) return {};
+  if (!holders) return;
   if (writing_.erase(id) > 0) decisions_.to_delete.push_back(id);
   for (const int holder : holders.mapped()) {
     std::erase_if(trials_[holder].saves,
                   [&](const SavePoint& save) { return save.checkpoint == id; });
     decisions_.changed_saves.insert(holder);
   }
-  return holders.mapped();
 }
 
 void CheckpointLedger::prune(TrialRecord& trial) {
@@ -99,10 +98,20 @@ std::vector<bool> CheckpointLedger::needed_saves(const TrialRecord& trial) const
   const auto cost_at = [&](std::size_t i) {
     return objective_.cost(trial.saves[i].standing.metrics);
   };
+  const auto is_replaced = [&](std::size_t i) {
+    const SavePoint& latest = trial.saves.back();
+    if (!latest.checkpoint.after_report || trial.saves[i].checkpoint != trial.position())
+      return false;
+    // A write that is still queued behind another is skipped, as it would only be deleted again.
+    const bool is_queued = i > 0 && trial.saves[i].place == Place::writing &&
+                           trial.saves[i - 1].place == Place::writing;
+    return latest.durable() || is_queued;
+  };
   // A write that has not ended replaces nothing yet, so the two kinds are counted apart.
   for (const bool durable : {true, false}) {
     std::vector<std::size_t> kind;
     for (std::size_t i = 0; i < needed.size(); ++i) {
+      if (is_replaced(i)) continue;
       if (durable ? trial.saves[i].durable() : trial.saves[i].place == Place::writing)
         kind.push_back(i);
     }

@@ -19,17 +19,21 @@ class CheckpointLedger {
 
   void add(TrialRecord& trial, SavePoint save);
 
+  /// Whether it is a save of any trial.
+  bool contains(CheckpointId id) const { return holders_.contains(id); }
+
   /// Sends the trial's latest save to the disk, unless it is there or on its way.
   void persist(TrialRecord& trial);
 
   /// Returns the trials that hold it.
   std::set<int> mark_stored(CheckpointId id);
 
-  /// Takes it from all trials, and returns those that held it.
-  std::set<int> forget(CheckpointId id);
+  /// Takes it from all trials.
+  void forget(CheckpointId id);
 
   /// Drops the saves that the trial no longer needs. It keeps its latest until it has finished, and
-  /// the `keep` latest and the best of those on disk.
+  /// the `keep` latest and the best of those on disk. A final state that has reached the disk
+  /// replaces the checkpoint of the last report.
   void prune(TrialRecord& trial);
 
   /// Whether it is still on its way to the disk, or an unfinished trial would start from it.

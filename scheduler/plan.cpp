@@ -102,10 +102,13 @@ Decisions Plan::stored(CheckpointId checkpoint) {
 }
 
 Decisions Plan::lost(CheckpointId checkpoint) {
-  for (const int id : ledger_.forget(checkpoint)) {
-    TrialRecord& trial = trials_[id];
-    if (trial.closing_as && trial.current_save() == nullptr) undo_closing(trial);
+  std::vector<int> waiting_for_it;
+  for (const TrialRecord& trial : trials_) {
+    if (trial.closing_as && trial.saves.back().checkpoint == checkpoint)
+      waiting_for_it.push_back(trial.id);
   }
+  ledger_.forget(checkpoint);
+  for (const int id : waiting_for_it) undo_closing(trials_[id]);
   return std::exchange(decisions_, {});
 }
 
@@ -178,6 +181,12 @@ StudyState Plan::state() const {
 
 bool Plan::must_stop(int trial) const {
   return winding_up_ || !live_.contains(trial) || stopped_by_user_.contains(trial);
+}
+
+CheckpointId Plan::next_checkpoint(int trial) const {
+  CheckpointId id = trials_[trial].position();
+  id.after_report = live_.at(trial).has_returned && ledger_.contains(id);
+  return id;
 }
 
 std::size_t Plan::trials_to_come() const {

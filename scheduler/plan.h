@@ -78,6 +78,9 @@ class Plan {
   /// Whether the trial will be told to leave at its next report, whatever that holds.
   bool must_stop(int trial) const;
 
+  /// The id that a live trial's next event::Saved gives to the state that it has saved.
+  CheckpointId next_checkpoint(int trial) const;
+
   bool holds_gpus(int trial) const { return live_.contains(trial) && unplaced_ != trial; }
 
   /// How many trials are yet to be made, and what the next of them "waits for".
@@ -102,6 +105,7 @@ class Plan {
     Seconds persisted_at{};
     bool has_reported = false;
     std::optional<TrialState> leaving_as;
+    bool has_returned = false;  ///< Its next save is the trial's final state.
 
     /// It has delivered all that it owes, however its processes now end.
     bool dismissed = false;

@@ -80,7 +80,9 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Returned& r
   attempt.leaving_as = TrialState::completed;
   attempt.ruling.emplace();
   attempt.for_disk = true;
-  trial.current_save() == nullptr ? order(trial, attempt, action::Save{}) : answer(trial, attempt);
+  attempt.has_returned = true;
+  // Even if its last report has a checkpoint, since the trainable may have changed its state since.
+  order(trial, attempt, action::Save{});
 }
 
 void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& saved) {
@@ -88,8 +90,11 @@ void Plan::handle(TrialRecord& trial, Attempt& attempt, const event::Saved& save
   attempt.saved = true;
   // A trainable that saves nothing may still have state. Unless the study asks for checkpoints, it
   // must then start over rather than go on from here with a fresh object.
-  if (!saved.empty || policy_->uses_checkpoints() || spec_.checkpoint.every.value_or(0) > 0) {
-    ledger_.add(trial, {trial.position(), trial,
+  const bool wants_record = policy_->uses_checkpoints() || spec_.checkpoint.every.value_or(0) > 0;
+  // One that was restored, and has returned before tracking anything, keeps its checkpoint.
+  const bool keeps_earlier = attempt.has_returned && trial.current_save() != nullptr;
+  if (!saved.empty || (wants_record && !keeps_earlier)) {
+    ledger_.add(trial, {next_checkpoint(trial.id), trial,
                         saved.empty ? SavePoint::Place::nowhere : SavePoint::Place::memory});
   }
   if (attempt.for_disk) {

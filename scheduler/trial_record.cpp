@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <ranges>
 
 namespace corral {
 
@@ -16,6 +17,15 @@ const SavePoint* TrialRecord::current_save() const {
   if (saves.empty()) return nullptr;
   const Standing& saved = saves.back().standing;
   return saved.origin == origin && saved.iterations == iterations ? &saves.back() : nullptr;
+}
+
+const SavePoint* TrialRecord::save_of(const Mark& report) const {
+  for (const SavePoint& save : saves | std::views::reverse) {
+    const CheckpointId& saved = save.checkpoint;
+    if (saved.trial == id && saved.origin == report.origin && saved.iteration == report.iteration)
+      return &save;
+  }
+  return nullptr;
 }
 
 double cost_of(double value, Mode mode) {

@@ -34,6 +34,10 @@ struct CheckpointId {
   int origin = 0;  ///< As in Standing. A clone may pass an iteration more than once.
   std::int64_t iteration = 0;
 
+  /// Tells the state that the trainable left at its return from a checkpoint of its last report.
+  /// If that report has no checkpoint, the final state takes the report's id, and this is false.
+  bool after_report = false;
+
   auto operator<=>(const CheckpointId&) const = default;
 };
 
@@ -116,6 +120,10 @@ struct TrialRecord : Standing {
 
   /// Its latest save, if it has not trained since.
   const SavePoint* current_save() const;
+
+  /// Its save of one of its own reports, or null. For its last report that is the final state, once
+  /// it has one.
+  const SavePoint* save_of(const Mark& report) const;
 };
 
 /// What a study optimises.

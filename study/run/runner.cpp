@@ -181,7 +181,7 @@ void Runner::accept(Submission submission, Reply<Verdict> reply) {
   const std::optional<Event> event = found->second.accept(std::move(submission), std::move(reply));
   if (!event) return;
   if (std::holds_alternative<event::Saved>(*event))
-    vault_.put(plan_.trials()[id.trial].position(), found->second.take_checkpoint());
+    vault_.put(plan_.next_checkpoint(id.trial), found->second.take_checkpoint());
   deliver(id, *event);
 }
 

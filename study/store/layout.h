@@ -25,7 +25,8 @@ inline std::filesystem::path checkpoints_folder(const std::filesystem::path& stu
 inline std::filesystem::path checkpoint_folder(const std::filesystem::path& study,
                                                CheckpointId id) {
   const std::string era = id.origin == 0 ? "" : "-exploit-" + std::to_string(id.origin);
-  return checkpoints_folder(study, id.trial) / ("iteration-" + std::to_string(id.iteration) + era);
+  return checkpoints_folder(study, id.trial) /
+         ("iteration-" + std::to_string(id.iteration) + era + (id.after_report ? "-final" : ""));
 }
 
 }  // namespace corral::detail

@@ -41,10 +41,9 @@ BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Da
                  .iteration = score.iteration,
                  .schedule = get_schedule(database, score.origin)};
   if (!best.schedule.empty()) best.config = best.schedule.back().config;
-  const auto save = std::ranges::find(
-      trial.saves, CheckpointId{trial.id, score.origin, score.iteration}, &SavePoint::checkpoint);
-  if (save != trial.saves.end() && !save->inherited()) best.config = save->standing.config;
-  if (save != trial.saves.end() && save->place == SavePoint::Place::disk)
+  const SavePoint* save = trial.save_of(score);
+  if (save != nullptr && !save->inherited()) best.config = save->standing.config;
+  if (save != nullptr && save->place == SavePoint::Place::disk)
     best.checkpoint = checkpoint_folder(folder, save->checkpoint);
   if (best.schedule.empty()) best.schedule = {{0, trial.id, best.config}};
   return best;

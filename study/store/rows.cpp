@@ -13,7 +13,7 @@
 namespace corral::detail {
 namespace {
 
-// Configs, metrics and lists are JSON. Times are seconds since the Unix epoch.
+// Format 1. Configs, metrics and lists are JSON. Times are seconds since the Unix epoch.
 constexpr std::array kSchema{
     "CREATE TABLE study (setup TEXT, state TEXT, simulated INTEGER)",
     "CREATE TABLE runs (number INTEGER PRIMARY KEY, began REAL, gpus INTEGER)",
@@ -35,6 +35,12 @@ constexpr std::array kSchema{
     "replaced_config TEXT, time REAL, superseded INTEGER DEFAULT 0)",
 };
 
+// Each leads to the next format, for a new study as for a stored one.
+constexpr std::array kMigrations{
+    "ALTER TABLE saves ADD COLUMN after_report INTEGER DEFAULT 0",
+};
+static_assert(kMigrations.size() + 1 == kStoreFormat);
+
 Value mark_cell(const std::optional<Mark>& mark) {
   if (!mark) return {};
   return Value::Map{{"origin", mark->origin},
@@ -50,13 +56,14 @@ std::optional<Mark> mark_in(const Config& row, std::string_view column) {
               mark.get<double>("step"), number_in(mark.get<Value>("cost")).value_or(HUGE_VAL)};
 }
 
-/// Writes a row of `cells`, followed by those of the standing.
+/// Writes a row of `cells`, followed by those of the standing, and by those that migrations added.
 void put_row(Database& database, std::string_view table, std::vector<Value> cells,
-             const Standing& standing) {
+             const Standing& standing, const std::vector<Value>& added = {}) {
   cells.insert(cells.end(),
                {standing.origin, standing.iterations, standing.config.entries(),
                 exact_metrics(standing.metrics), standing.step, mark_cell(standing.last),
                 mark_cell(standing.peak), mark_cell(standing.gain)});
+  cells.insert(cells.end(), added.begin(), added.end());
   std::string marks = "?";
   for (std::size_t i = 1; i < cells.size(); ++i) marks += ", ?";
   database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);
@@ -93,7 +100,15 @@ TrialRecord trial_in(const Config& row) {
 
 void create_tables(Database& database) {
   for (const char* statement : kSchema) database.run(statement);
-  database.run(fmt::format("PRAGMA user_version = {}", kStoreFormat));
+  database.run("PRAGMA user_version = 1");
+  migrate(database);
+}
+
+void migrate(Database& database) {
+  for (int format = format_of(database); format < kStoreFormat; ++format) {
+    database.run(kMigrations.at(format - 1));
+    database.run(fmt::format("PRAGMA user_version = {}", format + 1));
+  }
 }
 
 int format_of(Database& database) {
@@ -124,7 +139,7 @@ void put_saves(Database& database, const TrialRecord& trial) {
     put_row(database, "saves",
             {trial.id, save.checkpoint.trial, save.checkpoint.origin,
              save.place == SavePoint::Place::disk},
-            save.standing);
+            save.standing, {save.checkpoint.after_report});
   }
 }
 
@@ -159,7 +174,7 @@ std::vector<TrialRecord> get_trials(Database& database) {
   database.each("SELECT * FROM saves ORDER BY rowid", {}, [&](const Config& row) {
     Standing standing = standing_in(row);
     const CheckpointId id{row.get<int>("author"), row.get<int>("author_origin"),
-                          standing.iterations};
+                          standing.iterations, row.get("after_report", 0) != 0};
     trials.at(row.get<std::size_t>("trial"))
         .saves.push_back(
             {id, std::move(standing),

@@ -11,9 +11,13 @@
 
 namespace corral::detail {
 
-inline constexpr int kStoreFormat = 1;
+inline constexpr int kStoreFormat = 2;
 
 void create_tables(Database& database);
+
+/// Brings tables of an earlier format up to `kStoreFormat`, within the caller's transaction. Only
+/// writing needs this: the functions that read take every format.
+void migrate(Database& database);
 
 /// 0 if nothing has been committed yet. Throws Error if it is not one that this corral reads.
 int format_of(Database& database);

@@ -80,6 +80,8 @@ void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<Tria
   if (format_of(database_) == 0) {
     create_tables(database_);
     database_.run("INSERT INTO study (simulated) VALUES (0)");
+  } else {
+    migrate(database_);
   }
   database_.run("UPDATE study SET setup = ?, state = 'running', simulated = max(simulated, ?)",
                 {remember(setup, folder_), nodes[0].simulated});

@@ -87,6 +87,45 @@ TEST(Plan, ATrialIsNotCompleteUntilItsLastCheckpointIsOnDisk) {
   EXPECT_EQ(trial.plan.state(), StudyState::finished);
 }
 
+TEST(Plan, TheFinalStateReplacesTheLastReportsCheckpointOnlyOnceItIsOnDisk) {
+  PlanSpec spec = spec_of(1, 1);
+  spec.checkpoint = {.every = 1, .keep = 2};
+  OneTrial trial(spec);
+  trial.report(1);
+  const CheckpointId of_report = trial.on(event::Saved{}).to_write.at(0).checkpoint;
+  EXPECT_TRUE(orders<action::Save>(trial.on(event::Returned{})));
+  const CheckpointId of_return = trial.on(event::Saved{}).to_write.at(0).checkpoint;
+  EXPECT_NE(of_return, of_report);
+
+  EXPECT_THAT(trial.plan.stored(of_report).to_delete, IsEmpty());
+  EXPECT_FALSE(trial.plan.trials()[0].finished());
+  EXPECT_THAT(trial.plan.stored(of_return).to_delete, ElementsAre(of_report));
+  EXPECT_EQ(trial.plan.trials()[0].state, TrialState::completed);
+}
+
+TEST(Plan, ASlowDiskSkipsTheCheckpointThatTheFinalStateReplaces) {
+  PlanSpec spec = spec_of(1, 1);
+  spec.checkpoint = {.every = 1, .keep = 2};
+  OneTrial trial(spec);
+  for (int score = 3; score > 0; --score) {
+    trial.report(score);
+    trial.on(event::Saved{});
+  }
+  trial.on(event::Returned{});
+  EXPECT_THAT(trial.on(event::Saved{}).to_delete, ElementsAre(CheckpointId{0, 0, 3}));
+}
+
+TEST(Plan, AnEmptyFinalStateReplacesNoCheckpoint) {
+  PlanSpec spec = spec_of(1, 1);
+  spec.checkpoint.every = 1;
+  OneTrial trial(spec);
+  trial.report(1);
+  trial.plan.stored(trial.on(event::Saved{}).to_write.at(0).checkpoint);
+  trial.on(event::Returned{});
+  EXPECT_THAT(trial.on(event::Saved{.empty = true}).to_delete, IsEmpty());
+  EXPECT_EQ(trial.plan.trials()[0].state, TrialState::completed);
+}
+
 TEST(Plan, ASlowDiskSkipsCheckpointsButNeverTheOneThatItIsWriting) {
   PlanSpec spec = spec_of(1, 1);
   spec.stop.iterations = 100;
@@ -180,6 +219,44 @@ TEST(Plan, LostNodesCostNoRetryAndNoFinalCheckpoint) {
     }
   }
   EXPECT_GT(losses, 100);
+}
+
+TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
+  const Faults faults{.death = 0.03,
+                      .freeze = 0.01,
+                      .driver_killed = 0.02,
+                      .interrupted = 0.01,
+                      .trial_stopped = 0.005,
+                      .damage = 0.05,
+                      .node_lost = 0.03};
+  std::map<bool, int> final_states;  // By whether the last report had a checkpoint too.
+  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    PlanSpec spec = random_spec(random);
+    spec.stop = {};
+    spec.can_save = true;
+    Simulation simulation(spec, Nodes(3, simulated_node(4)), faults);
+    simulation.loop_length = 4;
+    std::vector<TrialRecord> trials;
+    ASSERT_NO_THROW(trials = simulation.run());
+    for (const TrialRecord& trial : trials) {
+      const bool completed = trial.state == TrialState::completed;
+      for (const SavePoint& save : trial.saves) {
+        const bool is_final = completed && &save == trial.current_save();
+        ASSERT_EQ(simulation.on_disk(save.checkpoint).returns, is_final ? 1 : 0);
+      }
+      if (!completed) continue;
+      ASSERT_NE(trial.current_save(), nullptr);
+      ++final_states[trial.current_save()->checkpoint.after_report];
+      // A clone that had nothing left to do has no report of its own.
+      if (trial.last) {
+        ASSERT_EQ(trial.save_of(*trial.last), trial.current_save());
+      }
+    }
+  }
+  EXPECT_GT(final_states[false], 500);
+  EXPECT_GT(final_states[true], 500);
 }
 
 TEST(Plan, KeepsEveryGpuOfSixtyFourNodesBusy) {

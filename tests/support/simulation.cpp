@@ -163,7 +163,11 @@ void Simulation::expect(AttemptId id, Event event) {
 
 void Simulation::deliver(AttemptId id, Event event) {
   const TrialRecord& trial = plan_->trials()[id.trial];
-  if (auto* reported = std::get_if<event::Reported>(&event)) {
+  auto* reported = std::get_if<event::Reported>(&event);
+  if (reported != nullptr && running_.at(id.trial).model.steps == loop_length) {
+    require(++running_.at(id.trial).model.returns == 1, "no final state is trained or restored");
+    event = event::Returned{};
+  } else if (reported != nullptr) {
     Model& model = running_.at(id.trial).model;
     require(!spec_.can_save || model.steps == trial.iterations,
             "the records count the model's steps");
@@ -171,8 +175,9 @@ void Simulation::deliver(AttemptId id, Event event) {
     reported->metrics =
         step_ ? step_(id.trial, trial.config, model) : Metrics{{"score", random_.unit()}};
   } else if (std::holds_alternative<event::Saved>(event)) {
-    memory_[trial.position()] = running_.at(id.trial).model;
-    homes_[trial.position()] = running_.at(id.trial).lease.node();
+    const CheckpointId checkpoint = plan_->next_checkpoint(id.trial);
+    memory_[checkpoint] = running_.at(id.trial).model;
+    homes_[checkpoint] = running_.at(id.trial).lease.node();
   } else if (auto ranks = running_.extract(id.trial)) {
     allocator_->release(std::move(ranks.mapped().lease),
                         std::get<event::Exited>(event).failure.has_value());

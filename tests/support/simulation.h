@@ -28,6 +28,7 @@ struct Faults {
 struct Model {
   std::int64_t steps = 0;
   std::vector<double> weights;
+  int returns = 0;  ///< How often the code after the training loop has run on it.
 };
 
 using Step = std::function<Metrics(int trial, const Config& config, Model& model)>;
@@ -42,6 +43,12 @@ class Simulation {
       : Simulation(std::move(spec), {detail::simulated_node(gpus)}, faults, std::move(step)) {}
 
   const std::vector<detail::TrialRecord>& run();
+
+  /// What the disk holds as this checkpoint.
+  const Model& on_disk(detail::CheckpointId id) const { return disk_.at(id); }
+
+  /// If set, the trainable returns after this many steps. Set it before `run`.
+  std::optional<std::int64_t> loop_length;
 
   std::size_t most_at_once = 0;
   std::size_t checkpoints_lost = 0;
