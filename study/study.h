@@ -62,6 +62,10 @@ struct TrialResult {
   bool out_of_memory = false;     ///< Whether `error` is a lack of GPU memory.
   std::optional<double> score{};  ///< The value that it is judged by, if that is finite.
   std::string node{};  ///< Slurm's name for the node that has `gpus`. Empty outside Slurm.
+
+  /// The folder with the state that earned `score`. If that is not on disk, the trial's latest that
+  /// is. Empty if it has none.
+  std::filesystem::path checkpoint{};
 };
 
 struct BestTrial {

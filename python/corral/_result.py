@@ -18,6 +18,16 @@ def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{name}", value
 
 
+def _load(folder: Path, name: str) -> Any:
+    return _codec.decode(name, lambda path: memoryview(bytearray((folder / path).read_bytes())))
+
+
+def _required(checkpoint: Path | None, trial: int) -> Path:
+    if checkpoint is None:
+        raise FileNotFoundError(f"trial {trial} has no checkpoint; have it track() its state")
+    return checkpoint
+
+
 @dataclass(frozen=True)
 class TrialResult:
     id: int
@@ -33,6 +43,12 @@ class TrialResult:
     """Slurm's name for the node that has `gpus`."""
     gpus: list[int]
     error: str | None
+    checkpoint: Path | None = None
+    """The folder with the state that earned `score`, or else the trial's latest on disk."""
+
+    def load(self, name: str = "model") -> Any:
+        """The `state_dict()` of what the trial tracked under this name, on the CPU."""
+        return _load(_required(self.checkpoint, self.id), name)
 
 
 @dataclass(frozen=True)
@@ -47,10 +63,7 @@ class Best:
 
     def load(self, name: str = "model") -> Any:
         """The `state_dict()` of what the trial tracked under this name, on the CPU."""
-        folder = self.checkpoint
-        if folder is None:
-            raise FileNotFoundError(f"trial {self.id} has no checkpoint; have it track() its state")
-        return _codec.decode(name, lambda path: memoryview(bytearray((folder / path).read_bytes())))
+        return _load(_required(self.checkpoint, self.id), name)
 
 
 @dataclass(frozen=True)
@@ -81,13 +94,18 @@ def _fields_of(kind: Any, entries: Mapping[str, Any]) -> dict[str, Any]:
     return {name: entries[name] for name in kind.__dataclass_fields__}
 
 
+def _absolute(path: str | None) -> Path | None:
+    return None if path is None else Path(path).absolute()
+
+
 def parse_result(text: str) -> Result:
     status = json.loads(text)
     status["folder"] = Path(status["folder"]).absolute()
     for trial in status["trials"]:
         trial["metrics"] = {k: math.nan if v is None else v for k, v in trial["metrics"].items()}
+        trial["checkpoint"] = _absolute(trial["checkpoint"])
     status["trials"] = [TrialResult(**_fields_of(TrialResult, t)) for t in status["trials"]]
     if best := status["best"]:
-        best["checkpoint"] = best["checkpoint"] and Path(best["checkpoint"]).absolute()
+        best["checkpoint"] = _absolute(best["checkpoint"])
         status["best"] = Best(**_fields_of(Best, best))
     return Result(**_fields_of(Result, status))

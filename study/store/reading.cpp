@@ -16,7 +16,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TrialResult result_of(const TrialRecord& trial, const Objective& objective) {
+fs::path checkpoint_of(const TrialRecord& trial, const Objective& objective,
+                       const fs::path& folder) {
+  const auto is_on_disk = [](const SavePoint& save) {
+    return save.place == SavePoint::Place::disk;
+  };
+  const SavePoint* scored = trial.save_of(objective.score(trial));
+  if (scored != nullptr && is_on_disk(*scored))
+    return checkpoint_folder(folder, scored->checkpoint);
+  const auto latest = std::find_if(trial.saves.rbegin(), trial.saves.rend(), is_on_disk);
+  return latest == trial.saves.rend() ? fs::path() : checkpoint_folder(folder, latest->checkpoint);
+}
+
+TrialResult result_of(const TrialRecord& trial, const Objective& objective,
+                      const fs::path& folder) {
   const double cost = objective.score(trial).cost;
   return {trial.id,
           trial.state,
@@ -29,7 +42,8 @@ TrialResult result_of(const TrialRecord& trial, const Objective& objective) {
           trial.failure ? std::optional(trial.failure->message) : std::nullopt,
           trial.out_of_memory(),
           std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt,
-          trial.node};
+          trial.node,
+          checkpoint_of(trial, objective, folder)};
 }
 
 BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Database& database,
@@ -93,7 +107,7 @@ StudyResult read_records(Database& database, const fs::path& folder,
       if (trial.state == TrialState::running) trial.state = TrialState::paused;
       trial.waiting_for.clear();
     }
-    result.trials.push_back(result_of(trial, objective));
+    result.trials.push_back(result_of(trial, objective, folder));
     if (take_score) take_score(objective.score(trial));
   }
   if (const TrialRecord* best = objective.best(trials))

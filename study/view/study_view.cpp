@@ -63,7 +63,8 @@ Value trial_json(const TrialResult& trial) {
                     {"gpus", list_of(trial.gpus)},
                     {"waiting_for", trial.waiting_for.empty() ? Value() : trial.waiting_for},
                     {"error", trial.error ? Value(*trial.error) : Value()},
-                    {"out_of_memory", trial.out_of_memory}};
+                    {"out_of_memory", trial.out_of_memory},
+                    {"checkpoint", trial.checkpoint.empty() ? Value() : trial.checkpoint.string()}};
 }
 
 std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric) {
