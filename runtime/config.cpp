@@ -22,10 +22,15 @@ void flatten(const Value::Map& entries, const std::string& prefix, Value::Map& f
 
 const Value* find_in(const Value::Map& entries, std::string_view key) {
   if (const auto whole = entries.find(key); whole != entries.end()) return &whole->second;
-  const std::size_t dot = key.find('.');
-  const auto head = entries.find(key.substr(0, dot));
-  const auto* group = head == entries.end() ? nullptr : head->second.get_if<Value::Map>();
-  return group == nullptr ? nullptr : find_in(*group, key.substr(dot + 1));
+  // The keys of a value that is a map may have dots of their own.
+  for (std::size_t dot = key.find('.'); dot != std::string_view::npos;
+       dot = key.find('.', dot + 1)) {
+    const auto head = entries.find(key.substr(0, dot));
+    const auto* group = head == entries.end() ? nullptr : head->second.get_if<Value::Map>();
+    const Value* found = group == nullptr ? nullptr : find_in(*group, key.substr(dot + 1));
+    if (found != nullptr) return found;
+  }
+  return nullptr;
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 """Runs studies from a script or a notebook."""
 
 import contextlib
-import datetime
 import json
 import os
 import pickle
@@ -15,6 +14,7 @@ from . import _core
 from ._package import PROGRAM, announce_environment
 from ._pickling import Pickler
 from ._result import Result, parse_result
+from ._settings import to_yaml
 
 AnyPath = str | os.PathLike[str]
 Devices = str | Iterable[int] | None
@@ -139,26 +139,4 @@ def _pickle(trainable: Callable[..., Any], file: Path) -> None:
 
 
 def _overrides(keys: Mapping[str, Any]) -> list[str]:
-    lines = []
-    for key, value in keys.items():
-        try:
-            text = json.dumps(value, default=_plain, ensure_ascii=False, allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise _core.InvalidInput(f"{key}: {error}") from None
-        lines.append(f"{key}={text}")
-    return lines
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
-    if isinstance(value, Mapping | range):
-        return dict(value) if isinstance(value, Mapping) else list(value)
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return value.tolist()
-    raise TypeError(
-        f"{value!r} cannot be stored; a study holds numbers, text, lists and dicts, "
-        "so use a name for it and look that up in the trial"
-    )
+    return [f"{key}={to_yaml(key, value)}" for key, value in keys.items()]

@@ -15,11 +15,10 @@ Value scale_by_steps(const Domain& domain, double low, double step, double numbe
 }
 
 std::optional<Value> neighbour_in(const Choice& choice, const Value& value, double factor) {
-  const auto found = std::ranges::find_if(
-      choice.values, [&](const Value& listed) { return same_value(listed, value); });
-  if (found == choice.values.end()) return std::nullopt;
+  const std::optional<std::size_t> index = index_in(choice, value);
+  if (!index) return std::nullopt;
   const std::ptrdiff_t last = std::ssize(choice.values) - 1;
-  const std::ptrdiff_t at = found - choice.values.begin();
+  const auto at = static_cast<std::ptrdiff_t>(*index);
   const bool up = at == 0 || (at < last && factor > 1);
   return choice.values[std::min(up ? at + 1 : at - 1, last)];
 }
@@ -38,8 +37,11 @@ std::optional<Value> perturb(const Domain& domain, const Value& value, double fa
     return neighbour_in(*choice, value, factor);
   const std::optional<double> number = number_in(value);
   if (!number || !std::isfinite(*number)) return std::nullopt;
-  if (const auto* constant = std::get_if<Value>(&domain))
-    return perturb(unbounded_like(*constant), value, factor);
+  if (const auto* constant = std::get_if<Value>(&domain)) {
+    // `initial` may have given a float in place of a constant that is an integer.
+    const bool is_float = value.get_if<double>() != nullptr;
+    return perturb(unbounded_like(is_float ? value : *constant), value, factor);
+  }
   if (const auto* range = std::get_if<IntRange>(&domain))
     return scale_by_steps(domain, static_cast<double>(range->low), static_cast<double>(range->step),
                           *number, factor);

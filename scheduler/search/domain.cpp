@@ -155,12 +155,12 @@ std::optional<double> position_of(const Domain& domain, const Value& value) {
     const std::optional<double> number = number_in(value);
     return number ? std::optional(scale->position_of(*number)) : std::nullopt;
   }
-  const std::uint64_t count = count_values(domain).value_or(0);
-  for (std::uint64_t index = 0; index < count; ++index) {
-    if (same_value(nth_value(domain, index), value))
-      return (static_cast<double>(index) + 0.5) / static_cast<double>(count);
-  }
-  return std::nullopt;
+  const auto* choice = std::get_if<Choice>(&domain);
+  if (choice == nullptr)
+    return same_value(std::get<Value>(domain), value) ? std::optional(0.5) : std::nullopt;
+  const std::optional<std::size_t> index = index_in(*choice, value);
+  if (!index) return std::nullopt;
+  return (static_cast<double>(*index) + 0.5) / static_cast<double>(choice->values.size());
 }
 
 bool lies_in(const Domain& domain, const Value& value) {
@@ -177,6 +177,16 @@ std::optional<double> number_in(const Value& value) {
 bool same_value(const Value& one, const Value& other) {
   const bool mixed = one.variant().index() != other.variant().index();
   return mixed ? number_in(one) && number_in(one) == number_in(other) : one == other;
+}
+
+std::optional<std::size_t> index_in(const Choice& choice, const Value& value) {
+  const std::vector<Value>& values = choice.values;
+  auto found = std::ranges::find(values, value);
+  if (found == values.end())
+    found =
+        std::ranges::find_if(values, [&](const Value& each) { return same_value(each, value); });
+  if (found == values.end()) return std::nullopt;
+  return static_cast<std::size_t>(found - values.begin());
 }
 
 }  // namespace corral::detail

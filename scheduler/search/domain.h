@@ -72,5 +72,9 @@ std::optional<double> number_in(const Value& value);
 /// Equality, but 1 and 1.0 are the same.
 bool same_value(const Value& one, const Value& other);
 
+/// The value's place in the list. A choice may have both 1 and 1.0, so the one of its own type
+/// comes before one that is only the `same_value`.
+std::optional<std::size_t> index_in(const Choice& choice, const Value& value);
+
 }  // namespace detail
 }  // namespace corral

@@ -86,9 +86,31 @@ Config initial_config(const Space& space, const Axes& axes, Config config) {
   return config;
 }
 
-std::string key_of(const Config& config) {
+/// The choices that list one number both as an integer and as a float. Some libraries read 1 as a
+/// count and 1.0 as a share.
+std::set<std::string> mixed_choices_in(const Space& space) {
+  std::set<std::string> names;
+  for (const auto& [name, parameter] : space) {
+    const auto* choice = std::get_if<Choice>(&parameter.domain);
+    if (choice == nullptr) continue;
+    std::set<double> integers;
+    for (const Value& value : choice->values) {
+      if (const auto* whole = value.get_if<std::int64_t>())
+        integers.insert(static_cast<double>(*whole));
+    }
+    for (const Value& value : choice->values) {
+      const auto* number = value.get_if<double>();
+      if (number != nullptr && integers.contains(*number)) names.insert(name);
+    }
+  }
+  return names;
+}
+
+/// Equal for configs that count as one. 1 and 1.0 do, except in `mixed_choices`.
+std::string key_of(const Config& config, const std::set<std::string>& mixed_choices) {
   Value::Map flat = config.flattened();
   for (auto& entry : flat) {
+    if (mixed_choices.contains(entry.first)) continue;
     const auto* whole = entry.second.get_if<std::int64_t>();
     if (whole != nullptr && std::abs(static_cast<double>(*whole)) < 0x1p53)
       entry.second = static_cast<double>(*whole);
@@ -117,6 +139,7 @@ ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, boo
       may_repeat_(may_repeat ||
                   std::ranges::all_of(
                       space, [](const auto& entry) { return is_constant(entry.second.domain); })),
+      mixed_choices_(mixed_choices_in(space)),
       walk_(axes_) {
   for (const Config& config : options.initial)
     check_key("initial", [&] { initial_.push_back(initial_config(space, axes_, config)); });
@@ -140,7 +163,7 @@ std::optional<Config> ConfigSource::ask(int trial) {
 void ConfigSource::tell(const Observation& observation) {
   if (observation.trial >= known_trials_) {
     known_trials_ = observation.trial + 1;
-    tried_.insert(key_of(observation.config));
+    tried_.insert(key_of(observation.config, mixed_choices_));
     // So that a later round tries only those that are new.
     const auto done = std::ranges::find_if(
         initial_, [&](const Config& part) { return covers(observation.config, part); });
@@ -166,7 +189,7 @@ std::optional<Config> ConfigSource::untried(int trial) {
 }
 
 bool ConfigSource::is_untried(const Config& config) const {
-  return !tried_.contains(key_of(config));
+  return !tried_.contains(key_of(config, mixed_choices_));
 }
 
 }  // namespace detail

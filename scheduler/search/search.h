@@ -69,6 +69,7 @@ class ConfigSource {
   bool learns_;
   bool may_repeat_;
   std::deque<Config> initial_;
+  std::set<std::string> mixed_choices_;  ///< The parameters for which 1 and 1.0 differ.
   std::set<std::string> tried_;
   GridWalk walk_;
   int known_trials_ = 0;

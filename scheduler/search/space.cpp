@@ -104,7 +104,8 @@ void carry_over(Config& config, bool starts_over, const Space& before, const Spa
       continue;
     const bool may_change =
         starts_over || (is_constant(earlier->second.domain) && is_constant(domain));
-    if (may_change && !lies_in(domain, config.get<Value>(name)))
+    // A constant is always taken, since it may have changed only from 1 to 1.0.
+    if (may_change && (is_constant(domain) || !lies_in(domain, config.get<Value>(name))))
       config.set(name, value_at(domain, random.branch(name).unit()));
   }
   const Config drawn = Axes(after).draw(random, config);

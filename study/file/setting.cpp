@@ -90,8 +90,9 @@ double Setting::number() const {
 std::int64_t Setting::integer() const {
   if (const auto* whole = scalar_.get_if<std::int64_t>()) return *whole;
   const auto* number = scalar_.get_if<double>();
-  if (number == nullptr || std::trunc(*number) != *number || std::abs(*number) > 0x1p53)
+  if (number == nullptr || std::trunc(*number) != *number)
     expected("a whole number, without quotes");
+  if (std::abs(*number) > 0x1p53) expected("a smaller whole number");
   return static_cast<std::int64_t>(*number);
 }
 
@@ -114,6 +115,7 @@ Seconds Setting::duration() const {
 }
 
 Value Setting::value() const {
+  if (!why_no_value_.empty()) fail(why_no_value_);
   if (kind_ == Kind::scalar) return scalar_;
   Value::List list;
   Value::Map map;

@@ -51,6 +51,8 @@ class Setting {
   int small_integer() const;
   std::uint64_t bytes() const;
   Seconds duration() const;
+
+  /// For a config. It refuses what a config could hold only in a changed form.
   Value value() const;
 
   /// Sets `target` from this map's entry of that name, if it has one.
@@ -91,6 +93,7 @@ class Setting {
   std::string name_;
   std::string typed_;
   Value scalar_;
+  std::string why_no_value_;  ///< If set, `value` fails with this.
   std::vector<Setting> children_;
 };
 

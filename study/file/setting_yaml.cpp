@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <set>
 #include <sstream>
@@ -12,16 +13,19 @@
 #include "corral/runtime/error.h"
 #include "corral/runtime/text.h"
 #include "corral/study/file/setting.h"
+#include "corral/study/json.h"
 
 namespace corral::detail {
 namespace {
 
 bool is_digit(char letter) { return std::isdigit(static_cast<unsigned char>(letter)) != 0; }
 
-/// The meaning of a scalar that has no quotes.
-Value plain_value(const std::string& typed) {
-  const std::string lower = lower_case(typed);
-  if (lower == "true" || lower == "false") return lower == "true";
+bool is_quoted(const YAML::Node& scalar) {
+  return scalar.Tag() == "!" || scalar.Tag().ends_with(":str");
+}
+
+/// A number as people type it, in the form that `parse_number` reads.
+std::string digits_of(const std::string& typed) {
   std::string digits;
   for (std::size_t i = typed.starts_with('+') ? 1 : 0; i < typed.size(); ++i) {
     const bool separator =
@@ -29,10 +33,75 @@ Value plain_value(const std::string& typed) {
     if (!separator) digits += typed[i];
   }
   if (digits.starts_with("\u2212")) digits.replace(0, 3, "-");  // A minus sign pasted from a paper.
+  return digits;
+}
+
+/// The meaning of a scalar that has no quotes.
+Value plain_value(const std::string& typed) {
+  const std::string lower = lower_case(typed);
+  if (lower == "true" || lower == "false") return lower == "true";
+  const std::string digits = digits_of(typed);
   if (const auto whole = parse_number<std::int64_t>(digits)) return *whole;
   if (const auto number = parse_number<double>(digits); number && std::isfinite(*number))
     return *number;
   return typed;
+}
+
+Value value_of(const YAML::Node& scalar) {
+  if (is_quoted(scalar)) return scalar.Scalar();
+  Value value = plain_value(scalar.Scalar());
+  const auto* whole = value.get_if<std::int64_t>();
+  if (whole != nullptr && scalar.Tag().ends_with(":float")) return static_cast<double>(*whole);
+  return value;
+}
+
+/// Whether all of the text is a number of this kind, and one that the type cannot hold.
+template <class Number>
+bool is_out_of_range(const std::string& digits) {
+  Number number{};
+  const char* const last = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), last, number);
+  return error == std::errc::result_out_of_range && stop == last;
+}
+
+/// Configs are stored as JSON, which is UTF-8.
+bool is_utf8(const std::string& text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; }) ||
+         from_json(to_json(text)) == Value(text);
+}
+
+constexpr const char* kNotUtf8 = "this text is not UTF-8; save the file in that encoding";
+
+/// Why a config cannot hold this scalar as it was written, with the remedy. Empty if it can.
+std::string problem_as_value(const YAML::Node& scalar) {
+  const std::string& typed = scalar.Scalar();
+  if (!is_utf8(typed)) return kNotUtf8;
+  if (is_quoted(scalar)) return "";
+  const std::string digits = lower_case(digits_of(typed));
+  if (is_out_of_range<std::int64_t>(digits)) {
+    return fmt::format(
+        "{0} does not fit a signed 64-bit integer; give it as text, \"{0}\", and convert that in "
+        "the trial",
+        typed);
+  }
+  if (is_out_of_range<double>(digits))
+    return fmt::format("{0} does not fit a 64-bit float; if it is text, write \"{0}\"", typed);
+  if (digits == ".inf" || digits == "-.inf" || digits == ".nan") {
+    return fmt::format(
+        "{} is not finite, and a config holds only finite numbers; give it as text, such as "
+        "\"inf\", and convert that in the trial",
+        typed);
+  }
+  return "";
+}
+
+/// The same for a key of a map.
+std::string problem_as_key(const YAML::Node& key) {
+  if (!is_utf8(key.Scalar())) return kNotUtf8;
+  if (value_of(key).get_if<std::string>() != nullptr) return "";
+  return fmt::format(
+      "the key {0} is not text, and a config's keys are; write \"{0}\", or use a list of pairs",
+      key.Scalar());
 }
 
 /// Web pages indent with no-break spaces, which YAML would take for part of a key.
@@ -135,8 +204,8 @@ class SettingBuilder {
     count(node, depth);
     if (node.IsScalar()) {
       target.typed_ = node.Scalar();
-      const bool quoted = node.Tag() == "!" || node.Tag().ends_with(":str");
-      target.scalar_ = quoted ? Value(target.typed_) : plain_value(target.typed_);
+      target.scalar_ = value_of(node);
+      target.why_no_value_ = problem_as_value(node);
     } else if (node.IsSequence()) {
       target.kind_ = Setting::Kind::list;
       for (const auto& item : node) {
@@ -165,11 +234,13 @@ class SettingBuilder {
       const std::string& name = entry.first.Scalar();
       if (!own.insert(name).second)
         fail_at(entry.first.Mark(), fmt::format("'{}' is given twice; keep one", name));
-      if (name == "<<" && entry.second.IsSequence()) {
+      const bool merges = name == "<<" && !is_quoted(entry.first);
+      if (merges && entry.second.IsSequence()) {
         for (const auto& item : entry.second) merged.push_back(item);
-      } else if (name == "<<") {
+      } else if (merges) {
         merged.push_back(entry.second);
       } else if (taken.insert(name).second) {
+        if (target.why_no_value_.empty()) target.why_no_value_ = problem_as_key(entry.first);
         build(entry.second, depth + 1, target.child(name, origin_of(entry.first.Mark())));
       }
     }
@@ -235,6 +306,7 @@ void Setting::reset(Kind kind, const std::string& origin) {
   origin_ = origin;
   typed_.clear();
   scalar_ = {};
+  why_no_value_.clear();
   children_.clear();
 }
 

@@ -19,6 +19,12 @@ TEST(Config, ReadsValuesAsTheTypeAskedFor) {
   EXPECT_EQ(sample().get("absent", 7), 7);
 }
 
+TEST(Config, FindsAKeyThatHasDotsOfItsOwn) {
+  const Config config{{"rates", Value::Map{{"layer.0", Value::Map{{"lr", 0.5}}}}}};
+  EXPECT_EQ(config.get<double>("rates.layer.0.lr"), 0.5);
+  EXPECT_FALSE(config.contains("rates.layer"));
+}
+
 TEST(Config, AMissingOrWronglyTypedKeyIsNamed) {
   EXPECT_THAT(error_of<InvalidInput>([] { sample().get<int>("layer"); }),
               AllOf(HasSubstr("'layer'"), HasSubstr("did you mean 'layers'")));

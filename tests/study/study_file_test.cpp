@@ -138,6 +138,39 @@ TEST_F(StudyFile, NumbersAreReadAsPeopleTypeThem) {
   EXPECT_EQ(constant("nan"), Value("nan"));
 }
 
+TEST_F(StudyFile, AValueKeepsItsTypeAndItsKeys) {
+  EXPECT_EQ(constant("9223372036854775807"), Value(INT64_MAX));
+  EXPECT_EQ(constant("-9223372036854775808"), Value(INT64_MIN));
+  EXPECT_EQ(constant("'18446744073709551615'"), Value("18446744073709551615"));
+  EXPECT_EQ(constant("1e19"), Value(1e19));
+  EXPECT_EQ(constant("!!float 1"), Value(1.0));
+  EXPECT_EQ(constant("{const: {'0': 1.0, a.b: true, '<<': null}}"),
+            Value(Value::Map{{"0", 1.0}, {"a.b", true}, {"<<", Value()}}));
+}
+
+TEST_F(StudyFile, AValueThatAConfigWouldChangeIsRefusedByName) {
+  const std::map<std::string, std::string> problems{
+      {"9223372036854775808", "space.x: 9223372036854775808 does not fit a signed 64-bit integer"},
+      {"{choice: [1, [-9_223_372_036_854_775_809]]}", "space.x.choice: -9_223"},
+      {"1e999", "space.x: 1e999 does not fit a 64-bit float"},
+      {"-.inf", "space.x: -.inf is not finite"},
+      {".NaN", "space.x: .NaN is not finite"},
+      {"{const: {0: 0.5}}", "space.x.const: the key 0 is not text"},
+      {"{const: {a: {true: 1}}}", "space.x.const.a: the key true is not text"},
+      {"caf\xE9", "space.x: this text is not UTF-8"}};
+  for (const auto& [typed, problem] : problems)
+    EXPECT_THAT(refusal("space:\n  x: " + typed), HasSubstr("s.yaml:5: " + problem));
+  EXPECT_THAT(refusal("space: {x: 1}\ninitial: [{x: 18446744073709551615}]"),
+              HasSubstr("s.yaml:5: initial.x: 18446744073709551615 does not fit"));
+  // A bound is a float however it is written.
+  EXPECT_EQ(read("space: {x: {uniform: [0, 100000000000000000000]}}").space.at("x").domain,
+            Domain(Uniform{0, 1e20}));
+}
+
+TEST_F(StudyFile, AGridTellsAnIntegerFromTheEqualFloat) {
+  EXPECT_EQ(read("search: grid\nspace: {x: {choice: [1, 1.0, true, '1']}}").trials, 4);
+}
+
 TEST_F(StudyFile, JsonAnchorsAndWindowsFilesWork) {
   EXPECT_EQ(
       read_study(
