@@ -87,8 +87,7 @@ if(CORRAL_WITH_PYTHON)
     endforeach()
   endfunction()
 
-  corral_python_tests(${Python_EXECUTABLE} driver examples frameworks resnet setup trial)
-  corral_python_tests(${Python_EXECUTABLE} check)
+  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks resnet results setup trial)
   corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
 
   set(pytest ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider)
