@@ -132,8 +132,15 @@ class Trial:
                 checkpoint.get_folder(name, restored)
             self.mean(0)  # The others wait for the files.
 
+        entered_at = self.iteration
+
+        def save(checkpoint: _core.Checkpoint) -> None:
+            # A library that was restored with nothing left to train has nothing of its own to save.
+            is_untrained = found and self.iteration == entered_at
+            checkpoint.put_folder(name, restored if is_untrained else write())
+
         self._names.add(name)
-        self._native.track(lambda checkpoint: checkpoint.put_folder(name, write()), load)
+        self._native.track(save, load)
         return restored if found else None
 
     def _report(self, metrics: dict[str, float], last: bool) -> None:
