@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "corral/runtime/environment.h"
+#include "corral/runtime/process/launcher.h"
 #include "corral/study/command/invocation.h"
 #include "corral/study/command/placeholders.h"
 
@@ -38,6 +39,7 @@ SpawnOptions with_program_of(const Study& study, bool simulated, SpawnOptions op
   if (options.program.empty()) options.program = interpreter();
   options.program_arguments = {"-u", "-m", "corral._worker",
                                std::filesystem::absolute(study.directory / "."), study.python};
+  options.program_env.emplace(kAwaitedVariable, "1");  // An import may download data, or compile.
   // The launcher is shown no GPU, and tells the module that it imports how many its trials have.
   options.program_env["CORRAL_TRIAL_GPUS"] = std::to_string(simulated ? 0 : study.resources.gpus);
   // Libraries read their variables when they are imported, which the launcher does for all trials.

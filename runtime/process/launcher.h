@@ -6,6 +6,10 @@
 
 namespace corral::detail {
 
+/// In the environment of a launcher that is known to answer once it has loaded the user's code. The
+/// driver then waits for it without a limit.
+inline constexpr const char* kAwaitedVariable = "CORRAL_LAUNCHER_AWAITED";
+
 struct LauncherHooks {
   RankMain rank_main;
 

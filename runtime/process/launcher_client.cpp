@@ -8,7 +8,9 @@
 
 #include <fmt/core.h>
 
+#include "corral/runtime/environment.h"
 #include "corral/runtime/files.h"
+#include "corral/runtime/process/launcher.h"
 #include "corral/runtime/process/sweep.h"
 #include "corral/runtime/wire/codec.h"
 
@@ -17,6 +19,7 @@ namespace {
 
 constexpr const char* kMarkVariable = "CORRAL_LAUNCHER";
 constexpr Seconds kGreetingLimit{120};  // Loading LibTorch from a cold network disk takes a while.
+constexpr Seconds kNoteAfter{30};
 constexpr Seconds kExitLimit{10};
 constexpr std::string_view kEntryHint =
     "its main() must begin with corral::main() or corral::init(), and it may use no GPU before "
@@ -48,10 +51,25 @@ LauncherClient::LauncherClient(EventLoop& loop, const Program& program,
   Packet welcome{.bytes = encode(Welcome{program.command, folder}), .fds = {}};
   welcome.fds.push_back(open_pidfd(::getpid()));
   connection_.send(std::move(welcome));
-  loop.after(kGreetingLimit, [this, lifetime = std::weak_ptr(lifetime_)] {
-    if (lifetime.expired() || greeted_) return;
-    refuse(fmt::format("did not answer within {} s; {}", kGreetingLimit.count(), kEntryHint));
-  });
+
+  const auto if_silent_for = [&](Seconds time, std::function<void()> act) {
+    loop.after(time, [this, act = std::move(act), lifetime = std::weak_ptr(lifetime_)] {
+      if (!lifetime.expired() && !greeted_ && alive()) act();
+    });
+  };
+  const Seconds limit = duration_from_env("CORRAL_LOAD_TIMEOUT", kGreetingLimit);
+  if (program.environment.contains(kAwaitedVariable)) {
+    const Seconds time = std::min(limit, kNoteAfter);
+    if_silent_for(time, [time, what = program.command.back()] {
+      fmt::print(stderr, "corral: {} is still loading after {} s, and corral waits for it.\n", what,
+                 time.count());
+    });
+  } else {
+    if_silent_for(limit, [this, limit] {
+      refuse(fmt::format("did not answer within {} s (CORRAL_LOAD_TIMEOUT); {}", limit.count(),
+                         kEntryHint));
+    });
+  }
 }
 
 LauncherClient::~LauncherClient() {
