@@ -97,7 +97,8 @@ std::optional<Event> LiveAttempt::poll() {
   }
   if (!ending_) notice_returns();
   if (stays_warm_) return event::Exited{};
-  if (!ending_ && Clock::now() > must_leave_by_) {
+  const bool is_awaited = !ending_ || (shutting_down_ && !overstayed_ && !has_ended());
+  if (is_awaited && Clock::now() > must_leave_by_) {
     overstayed_ = true;
     is_command_ ? terminate() : end(std::nullopt);
   }
@@ -160,8 +161,17 @@ void LiveAttempt::notice_returns() {
   } else if (ready.size() == runs_.size()) {
     stays_warm_ = study_.warm.value_or(study_.python.empty()) &&
                   std::ranges::all_of(runs_, [](const auto& run) { return run.get().reusable; });
-    if (!stays_warm_) end(kGrace);
+    if (!stays_warm_) shut_down();
   }
+}
+
+/// A Python rank now joins its threads, which may still be saving. `poll` enforces the limit rather
+/// than the head, so that the user is told of ranks that had to be killed.
+void LiveAttempt::shut_down() {
+  const Seconds grace = std::max<Seconds>(study_.timeout.grace, kGrace);
+  shutting_down_ = true;
+  must_leave_by_ = deadline_after(grace);
+  end(grace + kGrace);
 }
 
 std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> reply) {

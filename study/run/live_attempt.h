@@ -73,6 +73,7 @@ class LiveAttempt {
   const GroupHold& group() const;
   void begin();
   void notice_returns();
+  void shut_down();
   void end(std::optional<Seconds> grace);
 
   AttemptId id_;
@@ -91,6 +92,7 @@ class LiveAttempt {
   bool dismissed_ = false;
   bool overstayed_ = false;
   bool ending_ = false;
+  bool shutting_down_ = false;  ///< Every rank has returned, and has been told to exit.
   bool stays_warm_ = false;
   TimePoint must_leave_by_ = kNever;
 

@@ -164,6 +164,8 @@ void Runner::deliver(AttemptId id, const Event& event) {
   // A group is never kept idle. It goes to the one request that is open, or makes room for it.
   if (warm_) {
     for (auto& entry : live_) entry.second.offer(warm_);
+    if (warm_)
+      begin_end(warm_->hosts, "no trial needs it", std::max<Seconds>(study_.timeout.grace, kGrace));
     warm_.reset();
   }
   progress_.happened(plan_.trials()[id.trial], event);
