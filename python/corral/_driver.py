@@ -3,16 +3,13 @@
 import contextlib
 import json
 import os
-import pickle
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import _core
+from . import _core, _script
 from ._package import PROGRAM, announce_environment
-from ._pickling import Pickler
 from ._result import Result, parse_result
 from ._settings import to_yaml
 
@@ -127,10 +124,8 @@ def _seen_by_all_nodes(out: AnyPath | None) -> Path | None:
 
 def _pickle(trainable: Callable[..., Any], file: Path) -> None:
     with file.open("wb") as stream:
-        # First, since what it refers to by name is imported from there.
-        pickle.dump([str(Path(entry).absolute()) for entry in sys.path], stream)
         try:
-            Pickler(stream).dump(trainable)
+            _script.dump(trainable, stream)
         except Exception as error:
             raise _core.InvalidInput(
                 f"the trainable cannot be sent to its ranks ({error}); "

@@ -4,21 +4,22 @@ import importlib
 import importlib.util
 import inspect
 import os
-import pickle
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import _script
 from ._core import InvalidInput
 
 
 def load_trainable(target: str) -> Callable[..., Any]:
     """`target` is FILE:NAME, MODULE:NAME, or a file that corral.run() has pickled."""
     trainable: Callable[..., Any] = (
-        _unpickle(target) if target.endswith(".pickle") else _find(target)
+        _script.load(Path(target)) if target.endswith(".pickle") else _find(target)
     )
     try:
         inspect.signature(trainable).bind("trial")
@@ -53,16 +54,15 @@ def _is_ours(file: str) -> bool:
     return file.startswith("<frozen ") or Path(file).parent in folders
 
 
-def _unpickle(file: str) -> Any:
-    with Path(file).open("rb") as stream:
-        theirs = pickle.load(stream)
-        sys.path[:] = [*theirs, *(entry for entry in sys.path if entry not in theirs)]
-        return pickle.load(stream)
+def is_library_file(file: str) -> bool:
+    """Whether it is Python's, corral's or an installed package's, as opposed to the user's own."""
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return is_installed or _is_ours(file) or Path(file).is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _find(target: str) -> Any:
     place, _, name = target.rpartition(":")
-    found = _import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
+    found = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     for step in name.split("."):
         if not hasattr(found, step):
             own = [
@@ -75,6 +75,11 @@ def _find(target: str) -> Any:
             )
         found = getattr(found, step)
     return found
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.argv = [name]  # The launcher's own arguments would trouble a module that parses them.
+    return importlib.import_module(name)
 
 
 def _import_file(file: Path) -> ModuleType:

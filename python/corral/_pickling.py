@@ -1,11 +1,23 @@
 """Pickles what a notebook or a script has defined."""
 
 import importlib
+import operator
 import sys
-from types import ModuleType
+from collections.abc import Callable
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
+
+
+class Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 class Pickler(cloudpickle.Pickler):
@@ -15,4 +27,9 @@ class Pickler(cloudpickle.Pickler):
             for name, module in list(sys.modules.items()):
                 if module is value:
                     return importlib.import_module, (name,)
+        # cloudpickle drops the name of the file, by which a traceback finds its lines.
+        if type(value) is CodeType:
+            build, arguments = self.dispatch_table[CodeType](value)
+            rename = operator.methodcaller("replace", co_filename=value.co_filename)
+            return rename, (Call(build, *arguments),)
         return super().reducer_override(value)
