@@ -142,8 +142,9 @@ void bind_trial(nb::module_& module) {
 }
 
 /// Plays the launcher or a rank, and never returns. `train` gives the text of its failure, if any.
+/// `finish` is called when a rank ends, and says whether the interpreter must be finalised.
 void serve(const std::function<std::optional<std::string>(nb::object)>& train,
-           const std::function<void()>& finish, const std::string& load_error,
+           const std::function<bool()>& finish, const std::string& load_error,
            const std::string& fork_hazard) {
   const TrainFunction entry = [&](Trial& trial) {
     if (const std::optional<std::string> failure = train(borrowed(trial))) throw Error(*failure);
@@ -157,7 +158,10 @@ void serve(const std::function<std::optional<std::string>(nb::object)>& train,
       PyOS_AfterFork_Child();
     }
     const int status = rank();
-    finish();
+    if (finish()) {
+      nb::set_leak_warnings(false);  // The frames that led here keep their objects to the end.
+      Py_FinalizeEx();
+    }
     return status;
   };
   enter_if_worker(

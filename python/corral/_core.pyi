@@ -74,7 +74,7 @@ class Trial:
 
 def serve(
     train: Callable[[Trial], str | None],
-    finish: Callable[[], None],
+    finish: Callable[[], bool],
     load_error: str,
     fork_hazard: str,
     /,

@@ -1,39 +1,64 @@
 """Keeps torch.distributed's default process group ready for a trial's function."""
 
+import datetime
 import functools
+import gc
+import inspect
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
 
 from . import _core
 
+_GLOO_AND_NCCL = "cpu:gloo,cuda:nccl"
+
+_entries = 0
+"""How often this process has entered a trainable. It is the same on all ranks of a group."""
+
 
 class ProcessGroup:
-    """Make it before the user's module is imported, which may take init_process_group by name."""
+    """Make it before the user's module is imported, which may take init_process_group by name.
 
-    def __init__(self) -> None:
+    `on_early_init` is called if the module calls that while there is no trial.
+    """
+
+    def __init__(self, on_early_init: Callable[[], None]) -> None:
         self._trial: _core.Trial | None = None
         self._files: list[Path] = []
         self._init = dist.init_process_group
+        self._backend = ""
+        self.is_customised = False
+        """Whether init_process_group has left the group other than a trial would find it."""
+        self._kept: list[Any] = []
 
         # A script that was written for torchrun calls it, and PyTorch refuses a second call.
         @functools.wraps(self._init)
-        def init_process_group(*_: Any, **options: Any) -> None:
-            self._join(options.get("timeout"))
+        def init_process_group(*arguments: Any, **options: Any) -> None:
+            given = inspect.signature(self._init).bind(*arguments, **options).arguments
+            if self._trial is None:
+                on_early_init()
+            self._adapt(given.get("backend"), given.get("timeout"), given.get("pg_options"))
 
-        dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
+        dist.init_process_group = c10d.init_process_group = init_process_group
 
-    def enter(self, trial: _core.Trial) -> None:
+    def enter(self, trial: _core.Trial, keep_settings: bool) -> None:
+        """Undoes what the last entry asked of init_process_group, unless `keep_settings`."""
+        global _entries
+        _entries += 1
         self._trial = trial
         if trial.threads > 0:
             torch.set_num_threads(trial.threads)
-        trial.refuse_shared_gpus()
         if trial.device is not None:
             torch.cuda.set_device(trial.device)
-        self._join()
+        if dist.is_initialized() and self.is_customised and not keep_settings:
+            dist.destroy_process_group()
+        if not dist.is_initialized():
+            self._join(self._backend_for(None))
 
     @staticmethod
     def is_out_of_memory(error: BaseException) -> bool:
@@ -44,27 +69,93 @@ class ProcessGroup:
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
 
-    def remove_files(self) -> None:
+    def leave(self) -> None:
+        """Keeps the groups from Python's shutdown, where one could wait for a rank that is gone."""
+        self._kept = list(c10d._world.pg_map)
         for file in self._files:
             file.unlink(missing_ok=True)
 
-    def _join(self, timeout: Any = None) -> None:
+    def _adapt(self, asked: str | None, timeout: datetime.timedelta | None, options: Any) -> None:
+        """Changes the group in place if it can, and otherwise makes another."""
+        assert self._trial is not None
+        backend = self._backend_for(asked)
+        if self._trial.device is None:
+            options = None  # They are NCCL's.
+        if dist.is_initialized() and (backend != self._backend or options is not None):
+            if _is_in_use():
+                self._trial.warn(
+                    f"init_process_group keeps the backend {self._backend}, since a model or a "
+                    "subgroup already uses it; call init_process_group before making those"
+                )
+                backend, asked = self._backend, None
+            else:
+                dist.destroy_process_group()
+        if not dist.is_initialized():
+            self._join(backend, timeout, options)
+        elif timeout is not None:
+            c10d._check_valid_timeout(timeout)
+            c10d._set_pg_timeout(timeout)
+        if backend == _GLOO_AND_NCCL and asked is not None and asked.lower() == "nccl":
+            # get_backend() gives the name that was asked for, and CPU tensors still work.
+            groups, world = c10d._world.pg_map, c10d._get_default_group()
+            groups[world] = dist.Backend.NCCL, groups[world][1]
+        is_default = backend == self._backend_for(None) and timeout is None and options is None
+        self.is_customised |= not is_default
+
+    def _backend_for(self, asked: str | None) -> str:
+        """A trial without GPUs gets Gloo for NCCL, so that a script runs on a simulated node."""
         trial = self._trial
-        if trial is None:
-            raise RuntimeError(
-                "init_process_group is called while the module is imported, which happens once for "
-                "all trials; move the call into the trial's function, or remove it"
-            )
-        if dist.is_initialized():
-            return
+        assert trial is not None
+        if asked is None:
+            return "gloo" if trial.device is None or _shares_gpus(trial) else _GLOO_AND_NCCL
+        asked = asked.lower()
+        if "nccl" not in (part.rpartition(":")[2] for part in asked.split(",")):
+            return asked
+        trial.refuse_shared_gpus()
+        if trial.device is None:
+            return "gloo"
+        return _GLOO_AND_NCCL if asked == "nccl" else asked
+
+    def _join(
+        self, backend: str, timeout: datetime.timedelta | None = None, options: Any = None
+    ) -> None:
+        trial = self._trial
+        assert trial is not None
         # A file of its own each time, since a killed group leaves its keys behind.
         file = trial.new_shared_path()
         if trial.rank == 0:
             self._files.append(file)
         self._init(
-            "gloo" if trial.device is None else "cpu:gloo,cuda:nccl",
+            backend,
             store=dist.FileStore(os.fspath(file), trial.world_size),
             rank=trial.rank,
             world_size=trial.world_size,
             timeout=timeout,
+            pg_options=options,
         )
+        self._backend, self.is_customised = backend, False
+
+
+def of_rank_0(name: str, value: str) -> str:
+    """Rank 0's `value` under this `name`. Rank 0 does not wait, so it may call this alone."""
+    if not dist.is_initialized():
+        return value
+    store, key = c10d._get_default_store(), f"corral/{_entries}/{name}"
+    if dist.get_rank() == 0:
+        store.set(key, value)
+    return str(store.get(key).decode())
+
+
+def _shares_gpus(trial: _core.Trial) -> bool:
+    try:
+        trial.refuse_shared_gpus()
+    except _core.InvalidInput:
+        return True
+    return False
+
+
+def _is_in_use() -> bool:
+    """Whether destroying the default group would break a subgroup or a DDP model."""
+    wrapper = torch.nn.parallel.DistributedDataParallel
+    has_subgroups = len(c10d._world.pg_map) > 1
+    return has_subgroups or any(issubclass(type(each), wrapper) for each in gc.get_objects())

@@ -9,7 +9,9 @@ import contextlib
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
+
+from ._patching import replaced
 
 
 @contextlib.contextmanager
@@ -17,14 +19,14 @@ def gpus_guarded(count: int, on_use: Callable[[], NoReturn]) -> Iterator[None]:
     """PyTorch counts `count` GPUs in this scope, and calls `on_use` in place of starting CUDA."""
     with contextlib.ExitStack() as scope:
         for name in ("putenv", "unsetenv"):
-            scope.enter_context(_replaced(os, name, _sparing_visibility(getattr(os, name))))
+            scope.enter_context(replaced(os, name, _sparing_visibility(getattr(os, name))))
         if count > 0 and importlib.util.find_spec("torch") is not None:
             import torch
 
             if torch.version.cuda is not None:
-                scope.enter_context(_replaced(torch._C, "_cuda_init", on_use))
-                scope.enter_context(_replaced(torch._C, "_cuda_getDeviceCount", lambda: count))
-                scope.enter_context(_replaced(torch.cuda, "_device_count_nvml", lambda: count))
+                scope.enter_context(replaced(torch._C, "_cuda_init", on_use))
+                scope.enter_context(replaced(torch._C, "_cuda_getDeviceCount", lambda: count))
+                scope.enter_context(replaced(torch.cuda, "_device_count_nvml", lambda: count))
         yield
 
 
@@ -36,13 +38,3 @@ def _sparing_visibility(change: Callable[..., None]) -> Callable[..., None]:
             change(name, *value)
 
     return guarded
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

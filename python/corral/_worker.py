@@ -3,7 +3,6 @@
 It imports PyTorch and the user's module once, and the ranks are forked from it.
 """
 
-import atexit
 import contextlib
 import gc
 import importlib.util
@@ -16,8 +15,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _core, _signals
+from ._forking import SharedImport
 from ._gpu_guard import gpus_guarded
 from ._loading import describe, load_trainable
+from ._shutdown import Shutdown
 from ._trial import Trial, Unwind
 
 if TYPE_CHECKING:
@@ -31,24 +32,37 @@ _EMPTY_LOOP = (
 
 
 class Worker:
-    def __init__(self, target: str) -> None:
+    """`start_over` replaces the launcher with one that imports nothing, for the given reason."""
+
+    def __init__(self, target: str, start_over: Callable[[str], NoReturn]) -> None:
         self._target = target
+        self._start_over = start_over
         self._trainable: Callable[..., Any] | None = None
         self._group: ProcessGroup | None = None
         self._directory = Path()
+        self._import = SharedImport()
+        self._shutdown = Shutdown()
+        self._has_trained = False
+        self._import_set_group_up = False
 
-    def load(self) -> Callable[..., Any]:
+    def load_for_all_ranks(self) -> None:
+        self._prepare_torch()
+        with self._import.watching(self._start_over):
+            self._load()
+        self._shutdown.inherit(self._import.take_objects())
+
+    def _load(self) -> Callable[..., Any]:
         if self._trainable is None:
-            self._prepare_torch()
             self._trainable = load_trainable(self._target)
             self._directory = Path.cwd()
+            self._import_set_group_up = self._group is not None and self._group.is_customised
         return self._trainable
 
     def _prepare_torch(self) -> None:
         if self._group is None and importlib.util.find_spec("torch") is not None:
             from ._distributed import ProcessGroup
 
-            self._group = ProcessGroup()
+            self._group = ProcessGroup(lambda: self._start_over("called init_process_group"))
             # Building an optimizer or a DDP model imports it, which takes a second or more.
             importlib.import_module("torch._dynamo")
             _signals.filter_loader_workers()
@@ -57,13 +71,17 @@ class Worker:
         """Enters the trainable once. Gives the text of its failure, if it fails."""
         failure = None
         try:
+            if not self._has_trained:
+                self._has_trained = True
+                self._import.make_own()
+                self._shutdown.begin_rank({file.descriptor for file in self._import.files})
             variables = native.environment()
             os.environ.update(variables)
             self._prepare_torch()
             # First, so that a module that this rank imports for itself uses the rank's own GPU.
             if self._group is not None:
-                self._group.enter(native)
-            trainable = self.load()
+                self._group.enter(native, keep_settings=self._import_set_group_up)
+            trainable = self._load()
             os.environ["CUDA_VISIBLE_DEVICES"] = variables["CUDA_VISIBLE_DEVICES"]
             os.chdir(self._directory)  # The last trial of a warm rank may have left it.
             gc.collect()  # What the last entry left may hold the GPU's memory.
@@ -77,14 +95,22 @@ class Worker:
                 native.note_out_of_memory()
             # Its frames hold the DataLoaders, whose workers end when those go.
             traceback.clear_frames(error.__traceback__)
+        self._shutdown.flush_files()  # After a failure the rank is killed at once.
         return failure
 
-    def finish(self) -> None:
-        """A rank ends without finalising Python, so this does what users count on."""
-        gc.collect()
-        atexit._run_exitfuncs()
+    def finish(self) -> bool:
+        """Begins the rank's shutdown. Says whether the interpreter must be finalised next."""
+        if not self._has_trained:
+            return False  # It has only checked the import, whose exit handlers are for trials.
+        must_finalise = self._shutdown.run()
         if self._group is not None:
-            self._group.remove_files()
+            self._group.leave()
+        if must_finalise:
+            # The module's globals can then be collected, with all that they hold.
+            self._trainable = None
+            self._shutdown = Shutdown()
+            gc.unfreeze()
+        return must_finalise
 
 
 def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
@@ -101,15 +127,25 @@ def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
         raise
     if inspect.isclass(trainable):
         _step_until_stopped(outcome, trial)
-    elif outcome is None:
-        trial._native.close(None)
-    elif isinstance(outcome, Mapping) or hasattr(outcome, "__float__"):
-        trial._native.close(trial._numbers(outcome))
     else:
+        trial._native.close(_last_report(outcome, trial))
+
+
+def _last_report(outcome: Any, trial: Trial) -> dict[str, float] | None:
+    """What is no report, such as a model or a history, is a mistake only if there is no other."""
+    if outcome is None:
+        return None
+    try:
+        if isinstance(outcome, Mapping) or hasattr(outcome, "__float__"):
+            return trial._numbers(outcome)
         raise TypeError(
             f"the trainable returned a {type(outcome).__name__}; "
             "return a number, a dict of metrics, or nothing"
         )
+    except (TypeError, ValueError, RuntimeError):
+        if trial.iteration == 0:
+            raise
+        return None
 
 
 def _step_until_stopped(instance: Any, trial: Trial) -> None:
@@ -134,7 +170,6 @@ def main() -> None:
     _signals.outlive_warnings()
     directory, target = sys.argv[1:]
     started_with = dict(os.environ)
-    worker = Worker(target)
     hazard = os.environ.get(HAZARD, "")
     load_error = ""
     imports_once = not hazard and os.environ.get("CORRAL_ROLE") == "launcher"
@@ -145,6 +180,7 @@ def main() -> None:
         os.chdir(started_in)
         os.execve(sys.executable, sys.orig_argv, started_with | {HAZARD: hazard})
 
+    worker = Worker(target, start_over)
     os.dup2(2, 1)  # The driver's stdout is for results.
     try:
         os.chdir(directory)
@@ -153,7 +189,7 @@ def main() -> None:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or it would start a thread.
             gpus = int(os.environ["CORRAL_TRIAL_GPUS"])
             with _role_hidden(), gpus_guarded(gpus, lambda: start_over("used a GPU")):
-                worker.load()
+                worker.load_for_all_ranks()
     except BaseException as error:
         load_error = describe(error)
     if imports_once and not load_error and (hazard := _core.fork_hazard()):
