@@ -86,13 +86,16 @@ class Trial:
         A few samples are repeated to give every rank the same number of steps. For evaluation,
         `even=False` gives each sample once.
         """
-        from ._data import Shard, with_sampler
+        from ._data import sharded
+        from ._shares import Share
 
         self._loaders += 1
-        seed = f"{self._data_seed}/{self._loaders}"
-        sampler = Shard(loader, self.rank, self.world_size, even, seed, lambda: self.iteration)
+        share = Share(self.rank, self.world_size, even)
+        result: Loader = sharded(
+            loader, share, self._data_seed, self._loaders, lambda: self.iteration
+        )
         self._after_set_up_step()
-        return with_sampler(loader, sampler)
+        return result
 
     def _track(self, name: str, thing: Any, per_rank: bool) -> None:
         _state.prepare(name, thing)
