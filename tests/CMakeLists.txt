@@ -98,6 +98,8 @@ if(CORRAL_WITH_PYTHON)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
     set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
   endforeach()
+  corral_python_tests(${Python_EXECUTABLE} rank)
+  corral_stand_in_test(Python.rank ${on_stand_in} ${pytest} tests/python/test_rank.py -k on_gpus)
   # scripts/demo configures and builds again, which no other test may see half done.
   set_tests_properties(StandIn.Demo PROPERTIES RUN_SERIAL ON)
 endif()
