@@ -90,6 +90,19 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, 0); }
 
+// Races between processes are not modelled, so another process's event has always ended.
+
+cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, cudaEvent_t event) {
+  return context_call([&] {
+    require(event != nullptr && !event->timed, cudaErrorInvalidResourceHandle);
+    *handle = {};
+  });
+}
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHandle_t) {
+  return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+}
+
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return runtime_call([&] { delete event; });
 }
