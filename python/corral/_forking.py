@@ -5,6 +5,7 @@ import gc
 import inspect
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -44,6 +45,7 @@ class SharedImport:
             *self._remove_temporaries(),
             *map(_hazard_of, self.files),
             self._generators.find_among(self._objects),
+            _lock_among(self._objects),
         ]
         if hazard := next(filter(None, hazards), ""):
             on_hazard(hazard)
@@ -76,6 +78,14 @@ def _hazard_of(file: OpenFile) -> str:
         return f"left {file.name} open"
     if file.is_writable and not file.flags & os.O_APPEND:
         return f"opened {file.name} for writing"
+    return ""
+
+
+def _lock_among(objects: list[Any]) -> str:
+    """A rank that was killed while it held such a lock would block every later trial."""
+    locks = sys.modules.get("multiprocessing.synchronize")
+    if locks and any(issubclass(kind, locks.SemLock) for kind in set(map(type, objects))):
+        return "made a multiprocessing lock"
     return ""
 
 

@@ -15,6 +15,7 @@ import zipfile
 from pathlib import Path
 
 import cloudpickle
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -34,6 +35,7 @@ from torch.utils import data
 
 import corral
 from corral._data import sharded
+from corral._generators import UnseededGenerators
 from corral._shares import Share
 
 
@@ -178,6 +180,15 @@ def test_a_slow_import_is_waited_for_with_a_note(tmp_path, without_torch, monkey
     assert driver.returncode == 0
 
 
+def test_any_other_program_is_given_up_on_after_the_load_timeout(tmp_path, monkeypatch):
+    silent = tmp_path / "silent"
+    silent.write_text("#!/bin/sh\nexec sleep 1000\n")
+    silent.chmod(0o755)
+    monkeypatch.setenv("CORRAL_LOAD_TIMEOUT", "0.1")
+    with pytest.raises(corral.InvalidInput, match=r"within 0\.1 s \(CORRAL_LOAD_TIMEOUT\)"):
+        corral.plan(program=silent, trainable="any", metric="score", mode="min", simulate=1)
+
+
 def test_forked_ranks_have_their_own_files_and_unseeded_generators(tmp_path):
     code = """
         import copy, logging, os, random
@@ -208,6 +219,20 @@ def test_forked_ranks_have_their_own_files_and_unseeded_generators(tmp_path):
     assert (tmp_path / "all.log").read_text() == "imported\n" + "trained\n" * 4
 
 
+def test_a_generator_that_cannot_be_seeded_again_is_a_reason_not_to_fork():
+    def reason_after(make, use):
+        generators = UnseededGenerators()
+        with generators.watching():
+            made = make()
+            use(made)
+        return generators.find_among([[made]])
+
+    assert "NumPy" in reason_after(np.random.PCG64, np.random.PCG64.random_raw)
+    assert "torch.Generator" in reason_after(torch.Generator, torch.Generator.seed)
+    assert reason_after(lambda: np.random.PCG64(1), np.random.PCG64.random_raw) == ""
+    assert reason_after(torch.Generator, lambda generator: generator.manual_seed(1)) == ""
+
+
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
@@ -216,6 +241,7 @@ def test_forked_ranks_have_their_own_files_and_unseeded_generators(tmp_path):
         ("KEPT = os.pipe()", "left pipe:"),
         ("KEPT = tempfile.TemporaryDirectory(dir='.')", "made a temporary directory"),
         ("KEPT = tempfile.NamedTemporaryFile(dir='.')", "made a temporary file"),
+        ("KEPT = multiprocessing.Lock()", "made a multiprocessing lock"),
         ("assert os.getenv('LOCAL_RANK') == os.environ['RANK']", "read LOCAL_RANK"),
     ],
 )
@@ -223,7 +249,7 @@ def test_each_rank_imports_what_a_fork_would_share_and_corral_says_why(
     tmp_path, without_torch, line, reason
 ):
     code = f"""
-        import os, sqlite3, tempfile
+        import multiprocessing, os, sqlite3, tempfile
         {line}
         IMPORTED_BY = os.getpid()
         def train(trial): return trial.mean(IMPORTED_BY == os.getpid())
@@ -298,7 +324,8 @@ def asks_for_a_backend(trial):
     dist.init_process_group(asked, "env://", datetime.timedelta(seconds=2))
     assert dist.get_backend() == (asked if on_gpu else "gloo")
     trial.mean(0)
-    total = torch.ones(1, device=trial.device)
+    # With a CUDA tensor, PyTorch's Gloo threads would open a context on the first rank's GPU.
+    total = torch.ones(1, device=trial.device if asked == "nccl" else "cpu")
     dist.all_reduce(total)
     score = total.item()
     if trial.rank == 0:
