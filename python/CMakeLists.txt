@@ -15,9 +15,9 @@ target_compile_definitions(corral_core PRIVATE CORRAL_VERSION="${PROJECT_VERSION
 # build/python/corral is the package as a wheel installs it, with links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/corral)
 set_target_properties(corral_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package}/bin)
+file(MAKE_DIRECTORY ${package}/bin ${package}/_state)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin/corral ${package}/bin/corral SYMBOLIC)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/corral corral/*.py)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/corral corral/*.py)
 foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/corral/${source} ${package}/${source} SYMBOLIC)
 endforeach()

@@ -2,24 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import _codec
-
-
-def flattened(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in nested.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
-
-
-def _load(folder: Path, name: str) -> Any:
-    return _codec.decode(name, lambda path: memoryview(bytearray((folder / path).read_bytes())))
+from ._state import tracking
+from ._state.tracker import flattened
 
 
 def _required(checkpoint: Path | None, trial: int) -> Path:
@@ -48,7 +37,7 @@ class TrialResult:
 
     def load(self, name: str = "model") -> Any:
         """The `state_dict()` of what the trial tracked under this name, on the CPU."""
-        return _load(_required(self.checkpoint, self.id), name)
+        return tracking.read(_required(self.checkpoint, self.id), name)
 
 
 @dataclass(frozen=True)
@@ -63,7 +52,7 @@ class Best:
 
     def load(self, name: str = "model") -> Any:
         """The `state_dict()` of what the trial tracked under this name, on the CPU."""
-        return _load(_required(self.checkpoint, self.id), name)
+        return tracking.read(_required(self.checkpoint, self.id), name)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, SupportsFloat, TypeVar
 
-from . import _codec, _core, _state
-from ._result import flattened
+from . import _core
+from ._state.retuning import Built
+from ._state.tracker import Tracker, flattened
 
 Loader = TypeVar("Loader")
-
-_GENERATORS = "corral-generators"
 
 
 class Unwind(BaseException):
@@ -33,12 +32,7 @@ class Trial:
         self.folder: Path = native.folder
         """The trial's own, which its ranks share and which outlasts attempts."""
 
-        self._names: set[str] = set()
-        self._data_seed = self.seed
-        self._loaders = 0
-        self._restored_generators: Mapping[str, Any] | None = None
-        _state.seed_generators((native.seed + self.rank) % 2**63)
-        native.track(self._save_generators, self._load_generators)
+        self._tracker = Tracker(native, self.config)
 
     @property
     def iteration(self) -> int:
@@ -66,12 +60,10 @@ class Trial:
     def track(self, *, per_rank: bool = False, **things: Any) -> None:
         """Saves these in every checkpoint, and loads them now if the trial is being restored.
 
-        Each has `state_dict` and `load_state_dict`, or is a dict or a list. Optimizers and
-        schedulers keep the hyperparameters that they were built with.
+        Each has `state_dict` and `load_state_dict`, or is a container, a tensor or a plain object.
+        It is restored in place. If the config has changed, it then gets the new hyperparameters.
         """
-        for name, thing in things.items():
-            self._track(name, thing, per_rank)
-        self._after_set_up_step()
+        self._tracker.track(things, per_rank)
 
     def ddp(self, model: Any, **options: Any) -> Any:
         """Moves the model to the device, and wraps it in DistributedDataParallel."""
@@ -89,38 +81,22 @@ class Trial:
         from ._data import sharded
         from ._shares import Share
 
-        self._loaders += 1
+        tracker = self._tracker
+        tracker.loaders += 1
         share = Share(self.rank, self.world_size, even)
         result: Loader = sharded(
-            loader, share, self._data_seed, self._loaders, lambda: self.iteration
+            loader, share, tracker.data_seed, tracker.loaders, lambda: self.iteration
         )
-        self._after_set_up_step()
+        tracker.note_set_up_call()
         return result
 
-    def _track(self, name: str, thing: Any, per_rank: bool) -> None:
-        _state.prepare(name, thing)
-        self._names.add(name)
+    def _built(self, things: Any) -> Built:
+        """For a library that saves by itself: what `things` are like before it loads them."""
+        return self._tracker.built(things)
 
-        def save(checkpoint: _core.Checkpoint) -> None:
-            # On every rank, since the state of a sharded model is gathered from all.
-            state = _state.state_of(thing)
-            if per_rank or self.rank == 0:
-                _put(checkpoint, name, state, per_rank)
-
-        def load(checkpoint: _core.Checkpoint) -> None:
-            # On the GPU, a second copy of the weights might not fit.
-            on_host = _state.copied_in_place(thing)
-            _state.load_state(thing, _codec.decode(name, checkpoint.get, self._place, on_host))
-
-        self._native.track(save, load)
-
-    def _place(self, saved: str) -> str:
-        """Only a rank that has its trial's GPUs to itself may have used several."""
-        if self.device == "cpu" or self.world_size > 1:
-            return self.device
-        import torch
-
-        return f"cuda:{(torch.device(saved).index or 0) % torch.cuda.device_count()}"
+    def _retune(self, name: str, things: Any, donor: Built, own: Built) -> None:
+        """Writes the config's hyperparameters into `things`, after the library has loaded them."""
+        self._tracker.retune(name, things, donor, own)
 
     def _track_folder(self, name: str, write: Callable[[], Path]) -> Path | None:
         """For a library that saves by itself. Gives the restored folder, if there is one."""
@@ -142,14 +118,18 @@ class Trial:
             is_untrained = found and self.iteration == entered_at
             checkpoint.put_folder(name, restored if is_untrained else write())
 
-        self._names.add(name)
+        self._tracker.names.add(name)
         self._native.track(save, load)
         return restored if found else None
 
     def _report(self, metrics: dict[str, float], last: bool) -> None:
-        self._restored_generators = None
+        self._tracker.note_report()
         if not self._native.report(metrics, last):
             raise Unwind
+
+    def _close(self, metrics: dict[str, float] | None) -> None:
+        self._tracker.close()
+        self._native.close(metrics)
 
     def _numbers(self, metrics: Any) -> dict[str, float]:
         """Leaves out what is not one number."""
@@ -166,29 +146,12 @@ class Trial:
                     raise TypeError(f"the metric {name} must be one number: {value!r}") from None
         return numbers
 
-    def _save_generators(self, checkpoint: _core.Checkpoint) -> None:
-        # A trial that tracks nothing must be seen to have no state.
-        if self._names:
-            states = _state.generator_states(self.device != "cpu") | {"data": self._data_seed}
-            _put(checkpoint, _GENERATORS, states, per_rank=True)
-
-    def _load_generators(self, checkpoint: _core.Checkpoint) -> None:
-        if checkpoint.contains(_GENERATORS):
-            states = self._restored_generators = _codec.decode(_GENERATORS, checkpoint.get)
-            self._data_seed = states["data"]
-
     def _after_set_up_step(self) -> None:
-        """Setting up draws numbers too. Training is to go on with the very next ones."""
-        if self._restored_generators is not None:
-            _state.set_generator_states(self._restored_generators, self.device != "cpu")
+        """For a library that has loaded its checkpoint, and is about to train."""
+        self._tracker.resume_generators()
 
 
 def _number(value: Any) -> float:
     if isinstance(value, str | bytes):
         raise TypeError(f"expected a number, and found {value!r}")
     return float(value.detach() if hasattr(value, "detach") else value)
-
-
-def _put(checkpoint: _core.Checkpoint, name: str, state: Any, per_rank: bool) -> None:
-    for path, size, fill in _codec.encode(name, state):
-        checkpoint.put(path, per_rank, size, fill)

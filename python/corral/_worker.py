@@ -128,7 +128,7 @@ def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
     if inspect.isclass(trainable):
         _step_until_stopped(outcome, trial)
     else:
-        trial._native.close(_last_report(outcome, trial))
+        trial._close(_last_report(outcome, trial))
 
 
 def _last_report(outcome: Any, trial: Trial) -> dict[str, float] | None:

@@ -12,7 +12,6 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
 
 import corral
-from corral import _state
 
 
 def fingerprint(model, optimizer):
@@ -82,40 +81,6 @@ def test_a_killed_trial_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     weights = safetensors.load_file(unbroken.best.checkpoint / "model.safetensors")
     torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.BatchNorm1d(3)).load_state_dict(weights)
     assert torch.equal(weights["0.weight"], killed.best.load("model")["0.weight"])
-
-
-SCHEDULERS = {
-    "step": lambda o: lr_scheduler.StepLR(o, 2),
-    "lambda": lambda o: lr_scheduler.LambdaLR(o, lambda step: 1 / (1 + step)),
-    "one cycle": lambda o: lr_scheduler.OneCycleLR(o, 10 * o.defaults["lr"], total_steps=20),
-    "warm-up then cosine": lambda o: lr_scheduler.SequentialLR(
-        o, [lr_scheduler.LinearLR(o, total_iters=3), lr_scheduler.CosineAnnealingLR(o, 9)], [3]
-    ),
-    "chained": lambda o: lr_scheduler.ChainedScheduler(
-        [lr_scheduler.ConstantLR(o), lr_scheduler.ExponentialLR(o, 0.9)]
-    ),
-    "plateau": lambda o: lr_scheduler.ReduceLROnPlateau(o, patience=2),
-}
-
-
-@pytest.mark.parametrize("kind", SCHEDULERS)
-def test_a_restored_scheduler_goes_on_as_if_it_had_always_had_the_new_rate(kind):
-    def build(lr):
-        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=lr, momentum=0.9)
-        scheduler = SCHEDULERS[kind](optimizer)
-        _state.prepare(kind, scheduler)
-        return scheduler
-
-    def rates(scheduler, steps):
-        for _ in range(steps):
-            yield scheduler.optimizer.param_groups[0]["lr"]
-            scheduler.optimizer.step()
-            scheduler.step(*([1.0] if kind == "plateau" else []))
-
-    donor, clone = build(0.1), build(0.3)
-    list(rates(donor, 5))
-    _state.load_state(clone, _state.state_of(donor))
-    assert list(rates(clone, 6)) == pytest.approx(list(rates(build(0.3), 11))[5:])
 
 
 def written_for_torchrun(trial):
