@@ -76,6 +76,7 @@ endif()
 if(CORRAL_WITH_PYTHON)
   set(CORRAL_READERS_PYTHON ${Python_EXECUTABLE} CACHE FILEPATH
       "A Python with Optuna, its dashboard, TensorBoard and Playwright, for the tests that use them")
+  set(CORRAL_TIMM_PACKAGES "" CACHE PATH "A folder with timm and what it needs, for the tests that use it")
 
   function(corral_python_tests python)
     foreach(name ${ARGN})
@@ -87,19 +88,23 @@ if(CORRAL_WITH_PYTHON)
     endforeach()
   endfunction()
 
-  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks resnet results setup trial)
+  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks rank resnet restore results retuning
+                      setup sharded trial)
   corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
 
   set(pytest ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider)
   corral_stand_in_test(Itself ${pytest} tests/python/test_stand_in.py)
   corral_stand_in_test(Demo ${pytest} tests/python/test_demo.py)
   corral_stand_in_test(Python.gpu_check ${on_stand_in} ${Python_EXECUTABLE} tests/python/gpu_check.py)
-  foreach(name examples frameworks gpu)
+  foreach(name examples frameworks gpu sharded)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
     set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
   endforeach()
-  corral_python_tests(${Python_EXECUTABLE} rank)
-  corral_stand_in_test(Python.rank ${on_stand_in} ${pytest} tests/python/test_rank.py -k on_gpus)
+  foreach(name rank restore)
+    corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py -k on_gpus)
+  endforeach()
+  set_property(TEST Python.restore Python.retuning StandIn.Python.restore
+               PROPERTY ENVIRONMENT_MODIFICATION PYTHONPATH=path_list_append:${CORRAL_TIMM_PACKAGES})
   # scripts/demo configures and builds again, which no other test may see half done.
   set_tests_properties(StandIn.Demo PROPERTIES RUN_SERIAL ON)
 endif()

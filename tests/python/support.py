@@ -30,7 +30,8 @@ def run(trainable, out, **keys):
 
 
 def succeeded(result):
-    assert [trial.error for trial in result.trials if trial.error] == []
+    errors = [trial.error for trial in result.trials if trial.error]
+    assert not errors, "\n".join(errors)
     return result
 
 
