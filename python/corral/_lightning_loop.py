@@ -46,6 +46,7 @@ class Loop:
         self._on_report = on_report
         self._resumed: Position | None = None
         self._sums: dict[str, Any] = {}
+        self._built_flags: dict[tuple[str, str], bool] = {}
         self._at_start: dict[str, Any] = {}
         self._at_epoch: dict[str, Any] = {}
         self._is_mid_epoch: bool | None = None
@@ -87,6 +88,7 @@ class Loop:
             "sums": self._running_sums() if self._is_mid_epoch else {},
             "metrics": {name: (m.metric_state, m.update_count) for name, m in self._metrics()},
             "gradients": self._gradients(),
+            "flags": dict(self._flags().items() - self._built_flags.items()),
         }
 
     def _run(self, run: Callable[[], None]) -> None:
@@ -102,17 +104,13 @@ class Loop:
 
     def _start(self, start: Callable[[], None]) -> None:
         start()
+        self._built_flags = self._flags()
         if (position := self._resumed) is None:
             self._trial._after_set_up_step()
             return
         self._fit._last_train_dl_reload_epoch = position["reloaded_in"]
         self._sums = self._placed(position["sums"])
-        for name, metric in self._metrics():
-            state, metric._update_count = position["metrics"].get(name, ({}, 0))
-            vars(metric).update(move_data_to_device(state, metric.device), _computed=None)
-        for name, parameter in self._trainer.lightning_module.named_parameters():
-            if name in position["gradients"]:
-                parameter.grad = position["gradients"][name].to(parameter.device)
+        self._restore_module(position)
         # Workers that persist draw their seed only once, and an unbroken run has started them.
         for loader in _loaders_of(self._epoch.val_loop):
             if getattr(loader, "persistent_workers", False) and loader._iterator is None:
@@ -121,6 +119,17 @@ class Loop:
             self._end_restart()
             self._set_generators(position["at_report"])
             self._resumed = None
+
+    def _restore_module(self, position: Position) -> None:
+        for key, holder in self._flag_holders().items():
+            if key in position["flags"]:
+                setattr(holder, key[1], position["flags"][key])
+        for name, metric in self._metrics():
+            state, metric._update_count = position["metrics"].get(name, ({}, 0))
+            vars(metric).update(move_data_to_device(state, metric.device), _computed=None)
+        for name, parameter in self._trainer.lightning_module.named_parameters():
+            if name in position["gradients"]:
+                parameter.grad = position["gradients"][name].to(parameter.device)
 
     def _reset_epoch(self, reset: Callable[[], None]) -> None:
         if self._resumed is None:
@@ -198,6 +207,15 @@ class Loop:
         generators.set_states(states, self._is_on_gpu)
         for generator, state in zip(self._own_generators(), states["loaders"], strict=False):
             generator.set_state(state)
+
+    def _flag_holders(self) -> dict[tuple[str, str], Any]:
+        """By their name and their flag's. Fine-tuning changes these as it unfreezes layers."""
+        module = self._trainer.lightning_module
+        holders = {(name, "training"): each for name, each in module.named_modules()}
+        return holders | {(name, "requires_grad"): p for name, p in module.named_parameters()}
+
+    def _flags(self) -> dict[tuple[str, str], bool]:
+        return {key: getattr(holder, key[1]) for key, holder in self._flag_holders().items()}
 
     def _metrics(self) -> list[tuple[str, Any]]:
         """A module's state dict leaves out the state of its torchmetrics."""

@@ -28,6 +28,10 @@ class Line(lightning.LightningModule):
     def loss(self, batch):
         return (self.layers(batch) - batch.sum(1, keepdim=True)).square().mean()
 
+    def on_train_epoch_start(self):
+        if self.trial.config.get("kind") == "plateau" and self.current_epoch == 1:
+            self.layers[1].bias.requires_grad_(False)
+
     def training_step(self, batch):
         if self.trial.config.get("dies") and self.current_epoch == 2:
             die_once(self.trial)
@@ -96,6 +100,8 @@ def options_of(kind):
     if kind == "steps":  # Each rank has 4 batches an epoch, and steps after every second one.
         schedule = {"val_check_interval": 3, "check_val_every_n_epoch": None, "max_steps": 8}
         return schedule | {"max_epochs": None, "accumulate_grad_batches": 2}
+    if kind == "plateau":  # It freezes a parameter, which plain DDP would wait for.
+        return {"strategy": "ddp_find_unused_parameters_true"}
     if kind == "unvalidated":
         return {"limit_val_batches": 0, "enable_checkpointing": False}
     if kind == "older":  # Elsewhere the callback sees to it.

@@ -149,7 +149,7 @@ class Module(Part):
     def settings(self) -> dict[str, Any]:
         found = {prefix + name: value for (prefix, name, _), value in self._attributes()}
         if self.has_fsdp1:  # Its tensors may be views of memory that it has freed.
-            return {key: value for key, value in found.items() if not torch.is_tensor(value)}
+            found = {key: value for key, value in found.items() if not torch.is_tensor(value)}
         return found | self._buffers()
 
     def adopt(self, settings: dict[str, Any]) -> None:
