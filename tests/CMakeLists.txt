@@ -88,8 +88,8 @@ if(CORRAL_WITH_PYTHON)
     endforeach()
   endfunction()
 
-  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks rank resnet restore results retuning
-                      setup sharded trial)
+  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks lora rank resnet restore results
+                      retuning setup sharded trial)
   corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
 
   set(pytest ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider)
