@@ -1,13 +1,13 @@
-#include "corral/actors/cluster.h"
+#include "corral/cluster.h"
 
 #include <fmt/core.h>
 
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/head/head.h"
-#include "corral/actors/peer/endpoint.h"
-#include "corral/actors/worker.h"
-#include "corral/scheduler/placement/placement.h"
-#include "corral/scheduler/topology/node_choice.h"
+#include "actors/cluster_state.h"
+#include "actors/head/head.h"
+#include "actors/peer/endpoint.h"
+#include "actors/worker.h"
+#include "scheduler/placement/placement.h"
+#include "scheduler/topology/node_choice.h"
 
 namespace corral {
 namespace {
@@ -44,6 +44,17 @@ Resources resources_of(const SpawnOptions& options) {
           options.numeric_devices};
 }
 
+detail::Ref request_group(const detail::ClusterState& state, const detail::GroupSpec& spec) {
+  using namespace detail;
+  for (const auto& [name, value] : spec.environment) validate_variable(name, value);
+  try {
+    const auto created = state.endpoint->head().ask<answer::Created>(request::Spawn{spec});
+    return std::make_shared<Reference>(state.endpoint, created.ref);
+  } catch (const Infeasible& error) {
+    throw Infeasible(fmt::format("spawn: {} {}", spec.type, error.what()));
+  }
+}
+
 }  // namespace
 
 namespace detail {
@@ -72,16 +83,42 @@ std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
   return Access::make<Cluster>(start_head(options, std::move(agents)));
 }
 
-SpawnOptions spawn_options_for(const Resources& resources) {
-  return {.gpus = resources.gpus,
-          .ranks = resources.ranks,
-          .cpus = resources.cpus,
-          .memory_bytes = resources.memory_bytes,
-          .gpu_memory_bytes = resources.gpu_memory_bytes,
-          .require_nvlink = resources.require_nvlink,
-          .mix_models = resources.mix_models,
-          .bind = resources.bind,
-          .numeric_devices = resources.numeric_devices};
+std::filesystem::path gpu_lock_folder() { return GpuLocks(/*simulated=*/false).folder(); }
+
+const Nodes& nodes_of(const Cluster& cluster) { return ClusterState::of(cluster).nodes; }
+
+std::uint64_t store_bytes_of(const Cluster& cluster) {
+  return ClusterState::of(cluster).store_bytes;
+}
+
+Endpoint& endpoint_of(const Cluster& cluster) { return *ClusterState::of(cluster).endpoint; }
+
+void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& why) {
+  endpoint_of(cluster).head().tell(request::SetAside{gpu, why});
+}
+
+JobEvents job_events(const Cluster& cluster) {
+  AllocationNews news = ClusterState::of(cluster).head->news();
+  return {std::move(news.losses), news.warned};
+}
+
+void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::path& shared) {
+  Agents::remove_transit(shared, ClusterState::of(cluster).head->transit_folder());
+}
+
+Ref start_group(const Cluster& cluster, const GroupOptions& options, std::string_view type,
+                std::string signature) {
+  const Payload none = pack(endpoint_of(cluster), [](Writer& writer) { writer.write_array(); });
+  GroupSpec spec{.type = std::string(type),
+                 .signature = std::move(signature),
+                 .arguments = {none.bytes},
+                 .resources = options.resources,
+                 .program = options.program,
+                 .logs = options.logs,
+                 .environment = options.env,
+                 .avoided_gpus = options.avoided_gpus};
+  if (spec.program.command.empty()) spec.program.command = this_program();
+  return request_group(ClusterState::of(cluster), spec);
 }
 
 }  // namespace detail
@@ -106,15 +143,8 @@ std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::str
       .timeout = options.timeout,
       .program = program_of(options),
       .logs = options.logs.empty() ? options.logs : std::filesystem::absolute(options.logs),
-      .environment = options.env,
-      .avoided_gpus = options.avoided_gpus};
-  for (const auto& [name, value] : options.env) validate_variable(name, value);
-  try {
-    const auto created = endpoint().head().ask<answer::Created>(request::Spawn{spec});
-    return {std::make_shared<Reference>(state_->endpoint, created.ref), rank_count(spec.resources)};
-  } catch (const Infeasible& error) {
-    throw Infeasible(fmt::format("spawn: {} {}", type, error.what()));
-  }
+      .environment = options.env};
+  return {request_group(*state_, spec), rank_count(spec.resources)};
 }
 
 std::pair<detail::Ref, int> Cluster::look_up(const std::string& name,

@@ -3,8 +3,9 @@
 #include <functional>
 #include <memory>
 
-#include "corral/actors/cluster.h"
-#include "corral/scheduler/topology/topology.h"
+#include "actors/driver.h"
+#include "corral/cluster.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 
@@ -24,10 +25,5 @@ struct ClusterState {
   std::uint64_t store_bytes = 0;  ///< Likewise.
   std::shared_ptr<Endpoint> endpoint;
 };
-
-/// A cluster over all nodes of the Slurm allocation that this process is in, if it is in one.
-/// `shared` is called only then, and gives the folder that the nodes must share, or an empty path.
-std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
-                                             const std::function<std::filesystem::path()>& shared);
 
 }  // namespace corral::detail

@@ -1,8 +1,8 @@
-#include "corral/actors/future.h"
+#include "corral/future.h"
 
 #include <fmt/core.h>
 
-#include "corral/actors/peer/endpoint.h"
+#include "actors/peer/endpoint.h"
 
 namespace corral::detail {
 namespace {

@@ -1,6 +1,7 @@
-#include "corral/actors/handle.h"
+#include "corral/handle.h"
 
-#include "corral/actors/peer/endpoint.h"
+#include "actors/driver.h"
+#include "actors/peer/endpoint.h"
 
 namespace corral::detail {
 namespace {

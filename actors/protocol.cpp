@@ -1,6 +1,6 @@
-#include "corral/actors/protocol.h"
+#include "actors/protocol.h"
 
-#include "corral/actors/errors.h"
+#include "corral/actor_errors.h"
 
 namespace corral::detail {
 

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "corral/runtime/process/launch.h"
-#include "corral/scheduler/placement/placement.h"
+#include "runtime/process/launch.h"
+#include "scheduler/placement/placement.h"
 
 /// Every message of the actor layer. A *peer* is a process that makes or serves calls: the driver,
 /// or a rank. The *head* is the driver's thread that places groups and counts references.

@@ -1,13 +1,14 @@
-#include "corral/actors/rank.h"
+#include "actors/rank.h"
 
 #include <fmt/core.h>
 
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/peer/endpoint.h"
-#include "corral/actors/service.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/placement/device_errors.h"
-#include "corral/scheduler/topology/cuda.h"
+#include "actors/cluster_state.h"
+#include "actors/peer/endpoint.h"
+#include "actors/service.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
+#include "scheduler/placement/device_errors.h"
+#include "scheduler/topology/cuda.h"
 
 namespace corral::detail {
 namespace {
@@ -43,6 +44,8 @@ const RankContext& current_rank() {
   if (!context) throw Error("this_actor was used outside an actor");
   return *context;
 }
+
+bool told_to_quit() { return endpoint_of(current_rank().cluster).told_to_quit(); }
 
 int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena) {
   const auto own = decode<RankTicket>(ticket);

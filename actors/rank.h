@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "corral/actors/actor_type.h"
-#include "corral/actors/cluster.h"
-#include "corral/runtime/fd.h"
-#include "corral/scheduler/placement/placement.h"
+#include "actors/driver.h"
+#include "corral/detail/actor_type.h"
+#include "runtime/fd.h"
+#include "scheduler/placement/placement.h"
 
 namespace corral::detail {
 
@@ -24,6 +24,9 @@ bool is_rank();
 
 /// Throws Error outside an actor.
 const RankContext& current_rank();
+
+/// Whether the head has asked this rank to finish its current call and exit.
+bool told_to_quit();
 
 /// The life of a rank: joins the cluster, checks its GPUs, builds its actor and serves calls.
 int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena);

@@ -1,9 +1,9 @@
-#include "corral/actors/reference.h"
+#include "corral/detail/reference.h"
 
 #include <fcntl.h>
 
-#include "corral/actors/peer/endpoint.h"
-#include "corral/runtime/shared_memory.h"
+#include "actors/peer/endpoint.h"
+#include "runtime/shared_memory.h"
 
 namespace corral::detail {
 namespace {

@@ -1,6 +1,6 @@
-#include "corral/actors/reply.h"
+#include "corral/detail/reply.h"
 
-#include "corral/actors/peer/endpoint.h"
+#include "actors/peer/endpoint.h"
 
 namespace corral::detail {
 

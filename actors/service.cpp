@@ -1,12 +1,13 @@
-#include "corral/actors/service.h"
+#include "actors/service.h"
 
 #include <atomic>
 
 #include <fmt/core.h>
 
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/head/head.h"
-#include "corral/actors/peer/endpoint.h"
+#include "actors/cluster_state.h"
+#include "actors/head/head.h"
+#include "actors/peer/endpoint.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "corral/actors/cluster.h"
+#include "corral/cluster.h"
 
 namespace corral::detail {
 

@@ -1,10 +1,10 @@
-#include "corral/actors/this_actor.h"
+#include "corral/this_actor.h"
 
 #include <fmt/core.h>
 
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/peer/endpoint.h"
-#include "corral/actors/rank.h"
+#include "actors/cluster_state.h"
+#include "actors/peer/endpoint.h"
+#include "actors/rank.h"
 
 namespace corral {
 

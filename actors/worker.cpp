@@ -1,14 +1,14 @@
-#include "corral/actors/worker.h"
+#include "actors/worker.h"
 
 #include <atomic>
 
-#include "corral/actors/agent/agent.h"
-#include "corral/actors/rank.h"
-#include "corral/runtime/process/job.h"
-#include "corral/runtime/process/keeper.h"
-#include "corral/runtime/process/launcher.h"
-#include "corral/scheduler/topology/cuda.h"
-#include "corral/scheduler/topology/probe.h"
+#include "actors/agent/agent.h"
+#include "actors/rank.h"
+#include "runtime/process/job.h"
+#include "runtime/process/keeper.h"
+#include "runtime/process/launcher.h"
+#include "scheduler/topology/cuda.h"
+#include "scheduler/topology/probe.h"
 
 namespace corral::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "corral/actors/actor_type.h"
+#include "corral/detail/actor_type.h"
 
 namespace corral::detail {
 

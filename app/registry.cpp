@@ -1,10 +1,10 @@
 #include "corral/registry.h"
 
-#include "corral/actors/worker.h"
-#include "corral/study/cli/commands.h"
-#include "corral/study/command/command_host.h"
-#include "corral/study/file/algorithm_settings.h"
-#include "corral/trainers/trial_host.h"
+#include "actors/worker.h"
+#include "app/cli/commands.h"
+#include "study/kinds/command/command_host.h"
+#include "study/spec/algorithm_settings.h"
+#include "trainers/trial_host.h"
 
 namespace corral {
 

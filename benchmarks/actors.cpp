@@ -12,7 +12,7 @@
 #include <fmt/core.h>
 #include <zmq.hpp>
 
-#include "corral/runtime/files.h"
+#include "runtime/files.h"
 
 namespace {
 

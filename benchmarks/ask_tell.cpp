@@ -9,8 +9,8 @@
 
 #include <corral/corral.h>
 
-#include "corral/study/file/space_settings.h"
-#include "corral/study/json.h"
+#include "runtime/json.h"
+#include "study/spec/space_settings.h"
 
 namespace {
 

@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/files.h"
-#include "corral/runtime/overloaded.h"
-#include "corral/study/store/store.h"
-#include "corral/study/validation.h"
+#include "runtime/files.h"
+#include "runtime/overloaded.h"
+#include "study/spec/validation.h"
+#include "study/store/store.h"
 
 namespace {
 
@@ -59,18 +59,18 @@ class PlayedStudy {
   }
 
  private:
-  void decide(const std::function<Decisions()>& ask) {
-    const Decisions decisions = timed(planning_, ask);
+  void decide(const std::function<Effects()>& ask) {
+    const Effects decisions = timed(planning_, ask);
     const TimePoint start = Clock::now();
     store_.add(decisions, plan_.trials());
     store_.commit();
     storing_ += Clock::now() - start;
-    for (const SavePoint& save : decisions.to_write)
+    for (const CheckpointRecord& save : decisions.to_write)
       expect(0.1, [this, id = save.checkpoint] { return plan_.stored(id); });
     for (const Action& action : decisions.actions) carry_out(action);
   }
 
-  void expect(double seconds, const std::function<Decisions()>& event) {
+  void expect(double seconds, const std::function<Effects()>& event) {
     due_.emplace(now_ + Seconds(seconds), [this, event] {
       ++events_;
       decide(event);

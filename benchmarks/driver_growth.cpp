@@ -6,7 +6,8 @@
 #include <corral/corral.h>
 #include <fmt/core.h>
 
-#include "corral/runtime/files.h"
+#include "runtime/files.h"
+#include "tuning/search/cost.h"
 
 namespace {
 

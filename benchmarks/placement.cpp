@@ -7,9 +7,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/clock.h"
-#include "corral/scheduler/placement/allocator.h"
-#include "corral/scheduler/search/random.h"
+#include "runtime/clock.h"
+#include "runtime/random.h"
+#include "scheduler/placement/allocator.h"
 
 namespace {
 

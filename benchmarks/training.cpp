@@ -8,7 +8,7 @@
 #include <corral/torch.h>
 
 #include "../examples/fashion_data.h"
-#include "corral/runtime/environment.h"
+#include "runtime/environment.h"
 
 namespace {
 

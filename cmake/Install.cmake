@@ -17,8 +17,7 @@ if(CORRAL_WITH_TORCH)
 endif()
 
 install(TARGETS corral_program)
-install(DIRECTORY include/corral/ ${CORRAL_LAYERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/corral
-        FILES_MATCHING PATTERN *.h)
+install(DIRECTORY include/corral TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 

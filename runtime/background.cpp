@@ -1,10 +1,10 @@
-#include "corral/runtime/background.h"
+#include "runtime/background.h"
 
 #include <sys/eventfd.h>
 
 #include <utility>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "corral/runtime/event_loop.h"
+#include "runtime/event_loop.h"
 
 namespace corral::detail {
 

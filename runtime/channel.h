@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

@@ -2,12 +2,7 @@
 
 #include <chrono>
 
-namespace corral {
-
-/// Any std::chrono duration converts to it.
-using Duration = std::chrono::duration<double>;
-
-}  // namespace corral
+#include "corral/duration.h"
 
 namespace corral::detail {
 

@@ -1,11 +1,11 @@
-#include "corral/runtime/config.h"
+#include "corral/config.h"
 
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral {
 namespace {

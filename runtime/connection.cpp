@@ -1,4 +1,4 @@
-#include "corral/runtime/connection.h"
+#include "runtime/connection.h"
 
 #include <utility>
 

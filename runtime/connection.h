@@ -4,8 +4,8 @@
 #include <functional>
 #include <optional>
 
-#include "corral/runtime/channel.h"
-#include "corral/runtime/event_loop.h"
+#include "runtime/channel.h"
+#include "runtime/event_loop.h"
 
 namespace corral::detail {
 

@@ -1,12 +1,12 @@
-#include "corral/runtime/environment.h"
+#include "runtime/environment.h"
 
 #include <unistd.h>
 
 #include <cstdlib>
 #include <string_view>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "corral/runtime/clock.h"
+#include "runtime/clock.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 #include <cerrno>
 #include <cstdlib>

@@ -6,27 +6,9 @@
 #include <string_view>
 #include <utility>
 
-namespace corral {
+#include "corral/error.h"
 
-/// The base of everything that corral throws.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// A file, flag or argument is wrong. The command line exits with 2.
-class InvalidInput : public Error {
- public:
-  using Error::Error;
-};
-
-/// The request would not fit even if the node were idle. The command line exits with 3.
-class Infeasible : public Error {
- public:
-  using Error::Error;
-};
-
-namespace detail {
+namespace corral::detail {
 
 /// A write failed because the disk, or the user's quota on it, is full.
 class DiskFull : public Error {
@@ -73,5 +55,4 @@ inline void invariant(bool holds, std::string_view what,
 /// The message of the exception being handled, whatever its type.
 std::string current_exception_message();
 
-}  // namespace detail
-}  // namespace corral
+}  // namespace corral::detail

@@ -1,4 +1,4 @@
-#include "corral/runtime/event_loop.h"
+#include "runtime/event_loop.h"
 
 #include <utility>
 

@@ -5,9 +5,9 @@
 #include <map>
 #include <memory>
 
-#include "corral/runtime/clock.h"
-#include "corral/runtime/fd.h"
-#include "corral/runtime/poller.h"
+#include "runtime/clock.h"
+#include "runtime/fd.h"
+#include "runtime/poller.h"
 
 namespace corral::detail {
 

@@ -1,11 +1,11 @@
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 

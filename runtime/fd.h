@@ -3,7 +3,7 @@
 #include <string_view>
 #include <utility>
 
-#include "corral/runtime/clock.h"
+#include "runtime/clock.h"
 
 namespace corral::detail {
 

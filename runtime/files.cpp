@@ -1,4 +1,4 @@
-#include "corral/runtime/files.h"
+#include "runtime/files.h"
 
 #include <fcntl.h>
 #include <iconv.h>
@@ -17,9 +17,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/fd.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/fd.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/loop_socket.h"
+#include "runtime/loop_socket.h"
 
 #include <unistd.h>
 

@@ -7,7 +7,7 @@
 
 #include <zmq.hpp>
 
-#include "corral/runtime/event_loop.h"
+#include "runtime/event_loop.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/poller.h"
+#include "runtime/poller.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -6,7 +6,7 @@
 #include <array>
 #include <span>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {

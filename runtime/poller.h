@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "corral/runtime/clock.h"
-#include "corral/runtime/fd.h"
+#include "runtime/clock.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

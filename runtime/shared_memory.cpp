@@ -1,4 +1,4 @@
-#include "corral/runtime/shared_memory.h"
+#include "runtime/shared_memory.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,7 +9,7 @@
 #include <deque>
 #include <mutex>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 

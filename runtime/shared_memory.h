@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

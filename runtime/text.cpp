@@ -1,4 +1,4 @@
-#include "corral/runtime/text.h"
+#include "runtime/text.h"
 
 #include <algorithm>
 #include <array>

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "corral/runtime/clock.h"
+#include "runtime/clock.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/transport.h"
+#include "runtime/transport.h"
 
 #include <cerrno>
 #include <utility>

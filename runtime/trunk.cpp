@@ -1,4 +1,4 @@
-#include "corral/runtime/trunk.h"
+#include "runtime/trunk.h"
 
 #include <array>
 #include <map>
@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/loop_socket.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/loop_socket.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

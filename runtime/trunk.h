@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "corral/runtime/event_loop.h"
+#include "runtime/event_loop.h"
 
 /// The lines between machines: ZeroMQ over TCP, which CURVE encrypts and authenticates both ways.
 /// Each Spoke dials the one Hub. A line delivers in order until it is lost, and is never mended.

@@ -1,9 +1,9 @@
-#include "corral/runtime/value.h"
+#include "corral/value.h"
 
 #include <fmt/core.h>
 
-#include "corral/runtime/overloaded.h"
-#include "corral/runtime/text.h"
+#include "runtime/overloaded.h"
+#include "runtime/text.h"
 
 namespace corral {
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "corral/scheduler/topology/cuda.h"
+#include "scheduler/topology/cuda.h"
 #include "support/fixtures.h"
 #include "workers.h"
 

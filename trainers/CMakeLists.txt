@@ -2,7 +2,7 @@ corral_layer(trainers
   SOURCES
     attempt.cpp checkpoint.cpp host_collective.cpp shared_values.cpp trainable.cpp trial.cpp
     trial_host.cpp watchdog.cpp
-  ON corral_actors)
+  ON corral_tuning)
 
 # The exchange of gradients on the CPU is these loops, which -O2 leaves scalar.
 set_source_files_properties(host_collective.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

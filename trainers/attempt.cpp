@@ -1,13 +1,13 @@
-#include "corral/trainers/attempt.h"
+#include "trainers/attempt.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "corral/actors/rank.h"
-#include "corral/actors/this_actor.h"
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/text.h"
+#include "actors/rank.h"
+#include "corral/this_actor.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {
@@ -31,9 +31,9 @@ void refuse_shared_gpus(const Trial& trial) {
                   trial.world_size(), count_of(gpus, "GPU")));
 }
 
-Attempt::Attempt(AttemptSpec spec, Handle<TrialDesk> desk, RankServices& services)
+Attempt::Attempt(AttemptSpec spec, Handle<ReportService> reports, RankServices& services)
     : spec_(std::move(spec)),
-      desk_(std::move(desk)),
+      reports_(std::move(reports)),
       services_(services),
       device_(this_actor::device()) {
   open_starting_point();
@@ -71,7 +71,7 @@ bool Attempt::stop_requested() {
   constexpr Seconds kPeriod{0.05};
   constexpr Seconds kRoundTrip{0.001};
   if (collective().rank() == 0 && !stop_answer_ && Clock::now() >= next_stop_question_) {
-    stop_answer_ = desk_.call<&TrialDesk::must_stop>(spec_.trial);
+    stop_answer_ = reports_.call<&ReportService::must_stop>(spec_.trial);
     next_stop_question_ = deadline_after(kPeriod);
     wait(std::vector{*stop_answer_}, 1, kRoundTrip);
   }
@@ -84,11 +84,13 @@ bool Attempt::stop_requested() {
 Ref Attempt::shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack) {
   // Each node loads its own, which is then in its memory and is not lost with another.
   const std::string key = current_rank().placement.node + "/" + name;
-  Ref value = desk_.call<&TrialDesk::ask_shared>(key, spec_.trial).get();
+  Ref value = reports_.call<&ReportService::ask_shared>(key, spec_.trial).get();
   if (value) return value;
-  const auto give = [&] { desk_.call<&TrialDesk::give_shared>(key, spec_.trial, value).get(); };
+  const auto give = [&] {
+    reports_.call<&ReportService::give_shared>(key, spec_.trial, value).get();
+  };
   try {
-    value = pack(Access::ref_of(desk_)->endpoint());
+    value = pack(Access::ref_of(reports_)->endpoint());
   } catch (...) {
     give();
     throw;
@@ -137,12 +139,12 @@ void Attempt::close(const std::optional<Metrics>& metrics) {
 void Attempt::obey(Verdict verdict) {
   if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
   if (std::holds_alternative<verdict::Leave>(verdict)) unwind(Exit::leave);
-  if (auto* start = std::get_if<StartingPoint>(&verdict)) restore(std::move(*start));
+  if (auto* start = std::get_if<TrialStart>(&verdict)) restore(std::move(*start));
 }
 
 Verdict Attempt::submit(decltype(Submission::body) body) const {
-  return desk_
-      .call<&TrialDesk::submit>(
+  return reports_
+      .call<&ReportService::submit>(
           Submission{spec_.trial, spec_.attempt, collective().rank(), std::move(body)})
       .get();
 }
@@ -150,10 +152,10 @@ Verdict Attempt::submit(decltype(Submission::body) body) const {
 CheckpointPart Attempt::save() const {
   Checkpoint checkpoint = RawCheckpoint::create(collective().rank());
   for (const TrackedState& state : tracked_) state.save(checkpoint);
-  return RawCheckpoint::seal(checkpoint, Access::ref_of(desk_)->endpoint());
+  return RawCheckpoint::seal(checkpoint, Access::ref_of(reports_)->endpoint());
 }
 
-void Attempt::restore(StartingPoint start) {
+void Attempt::restore(TrialStart start) {
   // A key that `configure` does not read may have shaped the object, which would go on with the
   // old value in silence. Ranks may read different keys, and must all decide alike.
   const bool can_stay =

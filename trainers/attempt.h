@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "corral/trainers/host_collective.h"
-#include "corral/trainers/trainable.h"
-#include "corral/trainers/trial_desk.h"
+#include "corral/trainable.h"
+#include "trainers/host_collective.h"
+#include "trainers/report_service.h"
 
 namespace corral::detail {
 
@@ -48,7 +48,7 @@ class Attempt {
     std::function<void(const Checkpoint&)> load;
   };
 
-  Attempt(AttemptSpec spec, Handle<TrialDesk> desk, RankServices& services);
+  Attempt(AttemptSpec spec, Handle<ReportService> reports, RankServices& services);
 
   static Attempt& of(Trial& trial) { return trial.attempt_; }
 
@@ -91,13 +91,13 @@ class Attempt {
   Verdict submit(decltype(Submission::body) body) const;
   void obey(Verdict verdict);
   CheckpointPart save() const;
-  void restore(StartingPoint start);
+  void restore(TrialStart start);
   void open_starting_point();
   [[noreturn]] void unwind(Exit exit);
   [[noreturn]] void unwind_again(Exit exit);
 
   AttemptSpec spec_;
-  Handle<TrialDesk> desk_;
+  Handle<ReportService> reports_;
   RankServices& services_;
   std::optional<int> device_;
   std::int64_t iteration_ = 0;

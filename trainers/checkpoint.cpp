@@ -1,4 +1,4 @@
-#include "corral/trainers/checkpoint.h"
+#include "corral/checkpoint.h"
 
 #include <algorithm>
 #include <cstring>
@@ -6,8 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/files.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
 
 namespace corral {
 namespace {

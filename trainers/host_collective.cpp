@@ -1,4 +1,4 @@
-#include "corral/trainers/host_collective.h"
+#include "trainers/host_collective.h"
 
 #include <linux/futex.h>
 #include <sched.h>
@@ -13,9 +13,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/placement/resources.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
+#include "scheduler/placement/ranks.h"
 
 namespace corral::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "corral/runtime/shared_memory.h"
+#include "runtime/shared_memory.h"
 
 namespace corral::detail {
 

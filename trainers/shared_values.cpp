@@ -1,4 +1,4 @@
-#include "corral/trainers/shared_values.h"
+#include "trainers/shared_values.h"
 
 namespace corral::detail {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "corral/actors/reply.h"
+#include "corral/detail/reply.h"
 
 namespace corral::detail {
 

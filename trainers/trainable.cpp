@@ -1,6 +1,6 @@
-#include "corral/trainers/trainable.h"
+#include "corral/trainable.h"
 
-#include "corral/trainers/attempt.h"
+#include "trainers/attempt.h"
 
 namespace corral::detail {
 

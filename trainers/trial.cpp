@@ -1,8 +1,8 @@
-#include "corral/trainers/trial.h"
+#include "corral/trial.h"
 
 #include <array>
 
-#include "corral/trainers/attempt.h"
+#include "trainers/attempt.h"
 
 namespace corral {
 

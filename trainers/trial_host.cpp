@@ -1,15 +1,16 @@
-#include "corral/trainers/trial_host.h"
+#include "trainers/trial_host.h"
 
 #include <algorithm>
 #include <cstdlib>
 
 #include <fmt/core.h>
 
-#include "corral/actors/rank.h"
-#include "corral/actors/this_actor.h"
-#include "corral/runtime/process/output.h"
-#include "corral/runtime/process/sweep.h"
-#include "corral/runtime/text.h"
+#include "actors/rank.h"
+#include "corral/this_actor.h"
+#include "runtime/error.h"
+#include "runtime/process/output.h"
+#include "runtime/process/sweep.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 
@@ -23,7 +24,7 @@ std::vector<std::string> TrialHost::trainables() const {
   return keys_of(trainables_.by_name);
 }
 
-RankOutcome TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
+RankOutcome TrialHost::run(AttemptSpec spec, Handle<ReportService> reports) {
   try {
     send_output_to(log_of_rank(spec.folder, this_actor::rank()));
     std::srand(static_cast<unsigned>(spec.seed + this_actor::rank()));
@@ -31,7 +32,7 @@ RankOutcome TrialHost::run(AttemptSpec spec, Handle<TrialDesk> desk) {
       throw Error("the program no longer has the trainable " + spec.trainable);
     const TrainFunction& train = trainables_.by_name.at(spec.trainable);
     if (!spec.directory.empty()) std::filesystem::current_path(spec.directory);
-    Attempt(std::move(spec), std::move(desk), services_).run(train);
+    Attempt(std::move(spec), std::move(reports), services_).run(train);
     if (services_.tidy) services_.tidy();
     const std::size_t ranks = current_rank().placement.ranks.size();
     return {.reusable = !has_children() && count_siblings() + 1 == ranks};

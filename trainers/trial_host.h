@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/trainers/attempt.h"
+#include "trainers/attempt.h"
 
 namespace corral::detail {
 
@@ -28,7 +28,7 @@ class TrialHost {
 
   /// Returns when the trainable has, has thrown, or has been told to leave. The rank is not
   /// reusable if the attempt has left a process, which only the group's end sweeps away.
-  RankOutcome run(AttemptSpec spec, Handle<TrialDesk> desk);
+  RankOutcome run(AttemptSpec spec, Handle<ReportService> reports);
 
  private:
   static RankOutcome outcome_of_current_exception(Failure::Kind kind);

@@ -1,9 +1,9 @@
-#include "corral/trainers/watchdog.h"
+#include "trainers/watchdog.h"
 
 #include <fmt/core.h>
 
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/text.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "corral/trainers/host_collective.h"
+#include "trainers/host_collective.h"
 
 namespace corral::detail {
 

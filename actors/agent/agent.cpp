@@ -1,4 +1,4 @@
-#include "corral/actors/agent/agent.h"
+#include "actors/agent/agent.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -9,14 +9,15 @@
 
 #include <fmt/core.h>
 
-#include "corral/actors/agent/messages.h"
-#include "corral/actors/errors.h"
-#include "corral/actors/head/buffer_pool.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/process/job.h"
-#include "corral/runtime/trunk.h"
-#include "corral/runtime/wire/codec.h"
-#include "corral/scheduler/topology/node_choice.h"
+#include "actors/agent/messages.h"
+#include "actors/head/buffer_pool.h"
+#include "corral/actor_errors.h"
+#include "corral/codec.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/process/job.h"
+#include "runtime/trunk.h"
+#include "scheduler/topology/node_choice.h"
 
 namespace corral::detail {
 namespace {

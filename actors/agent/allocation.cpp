@@ -1,4 +1,4 @@
-#include "corral/actors/agent/allocation.h"
+#include "actors/agent/allocation.h"
 
 #include <unistd.h>
 
@@ -7,11 +7,11 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/process/job.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/topology.h"
+#include "runtime/error.h"
+#include "runtime/process/child.h"
+#include "runtime/process/job.h"
+#include "runtime/text.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 namespace {
@@ -65,7 +65,7 @@ std::vector<AllocatedNode> ask_for_nodes(const std::string& job) {
 }  // namespace
 
 std::vector<AllocatedNode> current_allocation() {
-  const std::optional<SlurmJob> job = current_job();
+  const std::optional<BatchJob> job = current_job();
   if (!job || is_in_a_step()) return {};
   try {
     return ask_for_nodes(job->id);

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "corral/runtime/process/spawn.h"
+#include "runtime/process/spawn.h"
 
 /// What corral asks of Slurm: which nodes the job has, and a step on each.
 

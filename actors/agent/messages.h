@@ -6,8 +6,8 @@
 #include <string_view>
 #include <variant>
 
-#include "corral/actors/head/node.h"
-#include "corral/actors/protocol.h"
+#include "actors/head/node.h"
+#include "actors/protocol.h"
 
 /// What the head and an agent say to each other.
 ///

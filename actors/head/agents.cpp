@@ -1,4 +1,4 @@
-#include "corral/actors/head/agents.h"
+#include "actors/head/agents.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,9 +8,10 @@
 
 #include <fmt/core.h>
 
-#include "corral/actors/errors.h"
-#include "corral/runtime/text.h"
-#include "corral/runtime/wire/codec.h"
+#include "corral/actor_errors.h"
+#include "corral/codec.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

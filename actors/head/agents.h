@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "corral/actors/agent/allocation.h"
-#include "corral/actors/agent/messages.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/trunk.h"
+#include "actors/agent/allocation.h"
+#include "actors/agent/messages.h"
+#include "runtime/files.h"
+#include "runtime/trunk.h"
 
 namespace corral::detail {
 

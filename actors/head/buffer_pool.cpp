@@ -1,4 +1,4 @@
-#include "corral/actors/head/buffer_pool.h"
+#include "actors/head/buffer_pool.h"
 
 #include <unistd.h>
 
@@ -6,11 +6,11 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/shared_memory.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/cgroup.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/shared_memory.h"
+#include "runtime/text.h"
+#include "scheduler/topology/cgroup.h"
 
 namespace corral::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <deque>
 #include <unordered_map>
 
-#include "corral/actors/protocol.h"
-#include "corral/runtime/background.h"
-#include "corral/runtime/fd.h"
+#include "actors/protocol.h"
+#include "runtime/background.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

@@ -1,6 +1,6 @@
-#include "corral/actors/head/buffers.h"
+#include "actors/head/buffers.h"
 
-#include "corral/actors/errors.h"
+#include "corral/actor_errors.h"
 
 namespace corral::detail {
 

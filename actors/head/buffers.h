@@ -5,9 +5,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "corral/actors/head/agents.h"
-#include "corral/actors/head/buffer_pool.h"
-#include "corral/actors/head/ref_counts.h"
+#include "actors/head/agents.h"
+#include "actors/head/buffer_pool.h"
+#include "actors/head/ref_counts.h"
 
 namespace corral::detail {
 

@@ -1,10 +1,10 @@
-#include "corral/actors/head/gpu_check.h"
+#include "actors/head/gpu_check.h"
 
 #include <utility>
 
-#include "corral/runtime/text.h"
-#include "corral/runtime/wire/codec.h"
-#include "corral/scheduler/topology/probe.h"
+#include "corral/codec.h"
+#include "runtime/text.h"
+#include "scheduler/topology/probe.h"
 
 namespace corral::detail {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "corral/runtime/event_loop.h"
-#include "corral/runtime/process/child.h"
-#include "corral/scheduler/topology/gpu_health.h"
+#include "runtime/event_loop.h"
+#include "runtime/process/child.h"
+#include "scheduler/topology/gpu_health.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/actors/head/gpu_lock.h"
+#include "actors/head/gpu_lock.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "corral/runtime/environment.h"
-#include "corral/runtime/error.h"
+#include "runtime/environment.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

@@ -1,12 +1,12 @@
-#include "corral/actors/head/gpu_watch.h"
+#include "actors/head/gpu_watch.h"
 
 #include <utility>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/text.h"
-#include "corral/runtime/wire/codec.h"
-#include "corral/scheduler/topology/probe.h"
+#include "corral/codec.h"
+#include "runtime/text.h"
+#include "scheduler/topology/probe.h"
 
 namespace corral::detail {
 namespace {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "corral/actors/head/gpu_check.h"
-#include "corral/actors/head/gpu_lock.h"
-#include "corral/runtime/connection.h"
-#include "corral/runtime/process/child.h"
-#include "corral/scheduler/topology/topology.h"
+#include "actors/head/gpu_check.h"
+#include "actors/head/gpu_lock.h"
+#include "runtime/connection.h"
+#include "runtime/process/child.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 

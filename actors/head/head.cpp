@@ -1,10 +1,10 @@
-#include "corral/actors/head/head.h"
+#include "actors/head/head.h"
 
 #include <fmt/core.h>
 
-#include "corral/actors/errors.h"
-#include "corral/runtime/overloaded.h"
-#include "corral/runtime/wire/codec.h"
+#include "corral/actor_errors.h"
+#include "corral/codec.h"
+#include "runtime/overloaded.h"
 
 namespace corral::detail {
 namespace {

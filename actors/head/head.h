@@ -5,10 +5,10 @@
 #include <mutex>
 #include <thread>
 
-#include "corral/actors/head/agents.h"
-#include "corral/actors/head/buffers.h"
-#include "corral/actors/head/supervisor.h"
-#include "corral/runtime/files.h"
+#include "actors/head/agents.h"
+#include "actors/head/buffers.h"
+#include "actors/head/supervisor.h"
+#include "runtime/files.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/actors/head/node.h"
+#include "actors/head/node.h"
 
 #include <sched.h>
 
@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/overloaded.h"
+#include "runtime/error.h"
+#include "runtime/overloaded.h"
 
 namespace corral::detail {
 

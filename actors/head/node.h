@@ -5,8 +5,8 @@
 #include <memory>
 #include <variant>
 
-#include "corral/actors/head/gpu_watch.h"
-#include "corral/runtime/process/launcher_client.h"
+#include "actors/head/gpu_watch.h"
+#include "runtime/process/launcher_client.h"
 
 namespace corral::detail {
 

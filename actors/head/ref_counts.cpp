@@ -1,8 +1,8 @@
-#include "corral/actors/head/ref_counts.h"
+#include "actors/head/ref_counts.h"
 
 #include <algorithm>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 

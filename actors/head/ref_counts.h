@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "corral/actors/protocol.h"
+#include "actors/protocol.h"
 
 namespace corral::detail {
 

@@ -1,14 +1,14 @@
-#include "corral/actors/head/supervisor.h"
+#include "actors/head/supervisor.h"
 
 #include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/overloaded.h"
-#include "corral/runtime/process/output.h"
-#include "corral/runtime/text.h"
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
+#include "runtime/overloaded.h"
+#include "runtime/process/output.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

@@ -6,9 +6,9 @@
 #include <set>
 #include <string>
 
-#include "corral/actors/head/node.h"
-#include "corral/actors/head/ref_counts.h"
-#include "corral/scheduler/placement/allocator.h"
+#include "actors/head/node.h"
+#include "actors/head/ref_counts.h"
+#include "scheduler/placement/allocator.h"
 
 namespace corral::detail {
 

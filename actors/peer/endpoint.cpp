@@ -1,4 +1,4 @@
-#include "corral/actors/peer/endpoint.h"
+#include "actors/peer/endpoint.h"
 
 #include <sched.h>
 
@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/overloaded.h"
+#include "runtime/overloaded.h"
 
 namespace corral::detail {
 namespace {

@@ -9,8 +9,8 @@
 #include <span>
 #include <thread>
 
-#include "corral/actors/peer/head_link.h"
-#include "corral/actors/peer/outbound.h"
+#include "actors/peer/head_link.h"
+#include "actors/peer/outbound.h"
 
 namespace corral::detail {
 

@@ -1,6 +1,6 @@
-#include "corral/actors/peer/head_link.h"
+#include "actors/peer/head_link.h"
 
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
 
 namespace corral::detail {
 namespace {

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include "corral/actors/protocol.h"
-#include "corral/runtime/channel.h"
+#include "actors/protocol.h"
+#include "runtime/channel.h"
 
 namespace corral::detail {
 

@@ -1,10 +1,10 @@
-#include "corral/actors/peer/outbound.h"
+#include "actors/peer/outbound.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "corral/actors/errors.h"
+#include "corral/actor_errors.h"
 
 namespace corral::detail {
 namespace {

@@ -7,10 +7,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "corral/actors/peer/head_link.h"
-#include "corral/actors/peer/switchboard.h"
-#include "corral/actors/protocol.h"
-#include "corral/actors/reference.h"
+#include "actors/peer/head_link.h"
+#include "actors/peer/switchboard.h"
+#include "actors/protocol.h"
+#include "corral/detail/reference.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/actors/peer/switchboard.h"
+#include "actors/peer/switchboard.h"
 
 namespace corral::detail {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "corral/runtime/poller.h"
-#include "corral/runtime/transport.h"
+#include "runtime/poller.h"
+#include "runtime/transport.h"
 
 namespace corral::detail {
 

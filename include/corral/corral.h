@@ -4,8 +4,8 @@
 /// `corral` is kept working from release to release. `corral::detail`, and the paths of all headers
 /// but this one and <corral/torch.h>, are not.
 
-#include "corral/actors/cluster.h"
-#include "corral/actors/this_actor.h"
+#include "corral/cluster.h"
+#include "corral/dry_run.h"
 #include "corral/registry.h"
-#include "corral/study/dry_run.h"
-#include "corral/study/study.h"
+#include "corral/run.h"
+#include "corral/this_actor.h"

@@ -3,9 +3,9 @@
 #include <string>
 #include <utility>
 
-#include "corral/actors/actor_type.h"
-#include "corral/scheduler/algorithms.h"
-#include "corral/trainers/trainable.h"
+#include "corral/algorithms.h"
+#include "corral/detail/actor_type.h"
+#include "corral/trainable.h"
 
 namespace corral {
 

@@ -5,5 +5,5 @@
 #include <torch/torch.h>
 
 #include "corral/corral.h"
-#include "corral/trainers/torch/optimizers.h"
-#include "corral/trainers/torch/torch_trial.h"
+#include "corral/torch/optimizers.h"
+#include "corral/torch/trial.h"

@@ -6,14 +6,14 @@
 
 #include <corral/corral.h>
 
-#include "corral/runtime/process/child.h"
-#include "corral/study/check/check_view.h"
-#include "corral/study/file/study_file.h"
-#include "corral/study/json.h"
-#include "corral/study/run/interrupt.h"
-#include "corral/study/view/node_view.h"
-#include "corral/study/view/study_view.h"
+#include "app/check/check_view.h"
+#include "app/view/node_view.h"
+#include "app/view/study_view.h"
 #include "parts.h"
+#include "runtime/json.h"
+#include "runtime/process/child.h"
+#include "study/run/interrupt.h"
+#include "study/spec/study_file.h"
 
 namespace corral::python {
 namespace {

@@ -1,5 +1,5 @@
-#include "corral/runtime/error.h"
 #include "parts.h"
+#include "runtime/error.h"
 
 namespace nb = nanobind;
 

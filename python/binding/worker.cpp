@@ -1,4 +1,4 @@
-#include "corral/actors/worker.h"
+#include "actors/worker.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
@@ -10,16 +10,16 @@
 
 #include <random>
 
-#include "corral/actors/rank.h"
-#include "corral/runtime/process/job.h"
-#include "corral/runtime/process/launcher.h"
-#include "corral/scheduler/topology/cuda.h"
-#include "corral/study/command/invocation.h"
-#include "corral/study/command/port.h"
-#include "corral/study/json.h"
-#include "corral/study/python_program.h"
-#include "corral/trainers/trial_host.h"
+#include "actors/job.h"
+#include "actors/rank.h"
 #include "parts.h"
+#include "runtime/json.h"
+#include "runtime/process/launcher.h"
+#include "scheduler/topology/cuda.h"
+#include "study/kinds/command/invocation.h"
+#include "study/kinds/command/port.h"
+#include "study/kinds/python.h"
+#include "trainers/trial_host.h"
 
 namespace corral::python {
 namespace {

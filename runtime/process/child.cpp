@@ -1,4 +1,4 @@
-#include "corral/runtime/process/child.h"
+#include "runtime/process/child.h"
 
 #include <fcntl.h>
 #include <sys/syscall.h>
@@ -14,9 +14,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/process/job.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/process/job.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "corral/runtime/channel.h"
-#include "corral/runtime/process/spawn.h"
+#include "runtime/channel.h"
+#include "runtime/process/spawn.h"
 
 namespace corral::detail {
 

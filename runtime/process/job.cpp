@@ -1,11 +1,11 @@
-#include "corral/runtime/process/job.h"
+#include "runtime/process/job.h"
 
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 
-#include "corral/runtime/text.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {
@@ -45,10 +45,10 @@ struct sigaction action_for(int number) {
 
 }  // namespace
 
-std::optional<SlurmJob> current_job() {
+std::optional<BatchJob> current_job() {
   std::string id = get_env("SLURM_JOB_ID").value_or("");
   if (!parse_number<std::uint64_t>(id)) return std::nullopt;
-  return SlurmJob{std::move(id),
+  return BatchJob{std::move(id),
                   parse_number<int>(get_env("SLURM_RESTART_COUNT").value_or("")).value_or(0)};
 }
 

@@ -5,21 +5,21 @@
 #include <optional>
 #include <string>
 
-#include "corral/runtime/environment.h"
+#include "runtime/environment.h"
 
 /// The Slurm job that this process is in. Slurm warns of a job's end by signalling each of its
 /// processes, and trials can save only if theirs live through that.
 
 namespace corral::detail {
 
-struct SlurmJob {
+struct BatchJob {
   std::string id;
   int restarts = 0;  ///< Times that it has been requeued.
 
-  bool operator==(const SlurmJob&) const = default;
+  bool operator==(const BatchJob&) const = default;
 };
 
-std::optional<SlurmJob> current_job();
+std::optional<BatchJob> current_job();
 
 /// Within a job, these two only ever mean a warning.
 inline constexpr std::array kWarningSignals{SIGUSR1, SIGUSR2};

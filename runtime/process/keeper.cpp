@@ -1,4 +1,4 @@
-#include "corral/runtime/process/keeper.h"
+#include "runtime/process/keeper.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -16,12 +16,12 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/process/job.h"
-#include "corral/runtime/process/output.h"
-#include "corral/runtime/process/sweep.h"
-#include "corral/runtime/shared_memory.h"
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
+#include "runtime/error.h"
+#include "runtime/process/job.h"
+#include "runtime/process/output.h"
+#include "runtime/process/sweep.h"
+#include "runtime/shared_memory.h"
 
 namespace corral::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "corral/runtime/process/launch.h"
+#include "runtime/process/launch.h"
 
 namespace corral::detail {
 

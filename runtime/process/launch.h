@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "corral/runtime/process/child.h"
+#include "runtime/process/child.h"
 
 /// What the driver, a launcher and its keepers say to each other.
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/process/launcher.h"
+#include "runtime/process/launcher.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -12,10 +12,10 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/overloaded.h"
-#include "corral/runtime/process/keeper.h"
-#include "corral/runtime/process/sweep.h"
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
+#include "runtime/overloaded.h"
+#include "runtime/process/keeper.h"
+#include "runtime/process/sweep.h"
 
 namespace corral::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "corral/runtime/process/launcher_client.h"
+#include "runtime/process/launcher_client.h"
 
 #include <unistd.h>
 
@@ -8,11 +8,11 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/environment.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/process/launcher.h"
-#include "corral/runtime/process/sweep.h"
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
+#include "runtime/environment.h"
+#include "runtime/files.h"
+#include "runtime/process/launcher.h"
+#include "runtime/process/sweep.h"
 
 namespace corral::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "corral/runtime/connection.h"
-#include "corral/runtime/process/launch.h"
+#include "runtime/connection.h"
+#include "runtime/process/launch.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/process/output.h"
+#include "runtime/process/output.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <iostream>
 
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/process/spawn.h"
+#include "runtime/process/spawn.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -10,8 +10,8 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/process/job.h"
+#include "runtime/error.h"
+#include "runtime/process/job.h"
 
 namespace corral::detail {
 

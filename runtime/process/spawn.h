@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "corral/runtime/environment.h"
+#include "runtime/environment.h"
 
 namespace corral::detail {
 

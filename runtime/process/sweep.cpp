@@ -1,4 +1,4 @@
-#include "corral/runtime/process/sweep.h"
+#include "runtime/process/sweep.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <vector>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

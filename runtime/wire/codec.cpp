@@ -1,4 +1,4 @@
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
 
 namespace corral {
 

@@ -1,4 +1,4 @@
-#include "corral/runtime/wire/reader.h"
+#include "corral/reader.h"
 
 #include <array>
 #include <msgpack/null_visitor.hpp>

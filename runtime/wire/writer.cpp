@@ -1,4 +1,4 @@
-#include "corral/runtime/wire/writer.h"
+#include "corral/writer.h"
 
 #include <sched.h>
 
@@ -9,8 +9,8 @@
 #include <msgpack/pack.hpp>
 #include <thread>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral {
 namespace {

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "corral/scheduler/placement/node_stock.h"
+#include "scheduler/placement/node_stock.h"
 
 namespace corral::detail {
 

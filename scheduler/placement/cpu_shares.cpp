@@ -1,4 +1,4 @@
-#include "corral/scheduler/placement/cpu_shares.h"
+#include "scheduler/placement/cpu_shares.h"
 
 #include <algorithm>
 #include <map>

@@ -3,7 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "corral/scheduler/placement/grouping.h"
+#include "scheduler/placement/grouping.h"
 
 namespace corral::detail {
 

@@ -1,8 +1,8 @@
-#include "corral/scheduler/placement/device_errors.h"
+#include "scheduler/placement/device_errors.h"
 
 #include <fmt/core.h>
 
-#include "corral/runtime/text.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 

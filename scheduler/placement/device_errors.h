@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "corral/scheduler/placement/placement.h"
+#include "scheduler/placement/placement.h"
 
 /// What the last words of CUDA, its libraries or a framework suggest. These are only hints: a
 /// program may print anything, so none of them may set a GPU aside or stop a study.

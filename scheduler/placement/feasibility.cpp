@@ -1,11 +1,11 @@
-#include "corral/scheduler/placement/feasibility.h"
+#include "scheduler/placement/feasibility.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

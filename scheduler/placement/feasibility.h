@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "corral/scheduler/placement/grouping.h"
+#include "scheduler/placement/grouping.h"
 
 namespace corral::detail {
 

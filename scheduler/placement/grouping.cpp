@@ -1,4 +1,4 @@
-#include "corral/scheduler/placement/grouping.h"
+#include "scheduler/placement/grouping.h"
 
 #include <algorithm>
 #include <bit>

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "corral/scheduler/placement/resources.h"
-#include "corral/scheduler/topology/topology.h"
+#include "scheduler/placement/ranks.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/scheduler/placement/node_stock.h"
+#include "scheduler/placement/node_stock.h"
 
 #include <algorithm>
 #include <functional>
@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/placement/feasibility.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
+#include "scheduler/placement/feasibility.h"
 
 namespace corral::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "corral/scheduler/placement/placement.h"
-#include "corral/scheduler/topology/gpu_health.h"
+#include "scheduler/placement/placement.h"
+#include "scheduler/topology/gpu_health.h"
 
 namespace corral::detail {
 

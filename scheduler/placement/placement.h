@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/environment.h"
-#include "corral/scheduler/placement/cpu_shares.h"
+#include "runtime/environment.h"
+#include "scheduler/placement/cpu_shares.h"
 
 namespace corral::detail {
 

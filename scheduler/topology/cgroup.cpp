@@ -1,9 +1,9 @@
-#include "corral/scheduler/topology/cgroup.h"
+#include "scheduler/topology/cgroup.h"
 
 #include <algorithm>
 
-#include "corral/runtime/files.h"
-#include "corral/runtime/text.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "corral/scheduler/topology/cuda.h"
+#include "scheduler/topology/cuda.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/environment.h"
-#include "corral/scheduler/topology/shared_library.h"
+#include "runtime/environment.h"
+#include "scheduler/topology/shared_library.h"
 
 namespace corral::detail {
 namespace {

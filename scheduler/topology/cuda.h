@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/scheduler/topology/pci_address.h"
+#include "scheduler/topology/pci_address.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/scheduler/topology/discovery.h"
+#include "scheduler/topology/discovery.h"
 
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -7,13 +7,13 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/environment.h"
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/cgroup.h"
-#include "corral/scheduler/topology/cuda.h"
-#include "corral/scheduler/topology/machine.h"
-#include "corral/scheduler/topology/nvml.h"
+#include "runtime/environment.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
+#include "scheduler/topology/cgroup.h"
+#include "scheduler/topology/cuda.h"
+#include "scheduler/topology/machine.h"
+#include "scheduler/topology/nvml.h"
 
 namespace corral::detail {
 namespace {

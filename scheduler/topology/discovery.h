@@ -1,6 +1,6 @@
 #pragma once
 
-#include "corral/scheduler/topology/topology.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 

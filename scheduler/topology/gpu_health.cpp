@@ -1,7 +1,7 @@
-#include "corral/scheduler/topology/gpu_health.h"
+#include "scheduler/topology/gpu_health.h"
 
-#include "corral/runtime/error.h"
-#include "corral/scheduler/topology/nvml.h"
+#include "runtime/error.h"
+#include "scheduler/topology/nvml.h"
 
 namespace corral::detail {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/machine.h"
-#include "corral/scheduler/topology/topology_file.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
+#include "scheduler/topology/machine.h"
+#include "scheduler/topology/topology_file.h"
 
 namespace corral::detail {
 namespace {

@@ -1,12 +1,12 @@
-#include "corral/scheduler/topology/machine.h"
+#include "scheduler/topology/machine.h"
 
 #include <algorithm>
 #include <span>
 
 #include <hwloc.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "corral/scheduler/topology/pci_address.h"
-#include "corral/scheduler/topology/topology.h"
+#include "scheduler/topology/pci_address.h"
+#include "scheduler/topology/topology.h"
 
 struct hwloc_topology;
 

@@ -1,13 +1,13 @@
-#include "corral/scheduler/topology/node_choice.h"
+#include "scheduler/topology/node_choice.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/probe.h"
-#include "corral/scheduler/topology/topology_file.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
+#include "scheduler/topology/probe.h"
+#include "scheduler/topology/topology_file.h"
 
 namespace corral::detail {
 namespace {

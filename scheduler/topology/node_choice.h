@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "corral/scheduler/topology/topology.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 

@@ -1,9 +1,9 @@
-#include "corral/scheduler/topology/nvml.h"
+#include "scheduler/topology/nvml.h"
 
 #include <algorithm>
 #include <array>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "corral/scheduler/topology/gpu_health.h"
-#include "corral/scheduler/topology/pci_address.h"
-#include "corral/scheduler/topology/shared_library.h"
-#include "corral/scheduler/topology/topology.h"
+#include "scheduler/topology/gpu_health.h"
+#include "scheduler/topology/pci_address.h"
+#include "scheduler/topology/shared_library.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 

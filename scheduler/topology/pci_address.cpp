@@ -1,11 +1,11 @@
-#include "corral/scheduler/topology/pci_address.h"
+#include "scheduler/topology/pci_address.h"
 
 #include <array>
 #include <charconv>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/text.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 

@@ -1,4 +1,4 @@
-#include "corral/scheduler/topology/probe.h"
+#include "scheduler/topology/probe.h"
 
 #include <sys/prctl.h>
 
@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/text.h"
-#include "corral/runtime/wire/codec.h"
-#include "corral/scheduler/topology/discovery.h"
-#include "corral/scheduler/topology/nvml.h"
+#include "corral/codec.h"
+#include "runtime/text.h"
+#include "scheduler/topology/discovery.h"
+#include "scheduler/topology/nvml.h"
 
 namespace corral::detail {
 namespace {

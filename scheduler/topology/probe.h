@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "corral/runtime/process/child.h"
-#include "corral/scheduler/topology/gpu_health.h"
+#include "runtime/process/child.h"
+#include "scheduler/topology/gpu_health.h"
 
 /// The helper processes that talk to the GPU driver, so that corral's driver never does: a broken
 /// GPU can hang or crash its caller, and a process that has used CUDA cannot fork.

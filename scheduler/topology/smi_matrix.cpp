@@ -3,8 +3,8 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/topology_file.h"
+#include "runtime/text.h"
+#include "scheduler/topology/topology_file.h"
 
 namespace corral::detail {
 namespace {

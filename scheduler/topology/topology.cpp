@@ -1,4 +1,4 @@
-#include "corral/scheduler/topology/topology.h"
+#include "scheduler/topology/topology.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

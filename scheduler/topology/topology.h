@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "corral/scheduler/topology/cuda.h"
+#include "scheduler/topology/cuda.h"
 
 namespace corral::detail {
 

@@ -1,9 +1,9 @@
-#include "corral/scheduler/topology/topology_file.h"
+#include "scheduler/topology/topology_file.h"
 
 #include <algorithm>
 
-#include "corral/runtime/files.h"
-#include "corral/runtime/text.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "corral/runtime/error.h"
-#include "corral/scheduler/topology/topology.h"
+#include "runtime/error.h"
+#include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 

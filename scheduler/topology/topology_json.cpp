@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "corral/scheduler/topology/topology_file.h"
+#include "scheduler/topology/topology_file.h"
 
 namespace corral::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "corral/study/run/diagnosis.h"
+#include "study/run/diagnosis.h"
 
 #include <algorithm>
 #include <csignal>
@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/process/output.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/placement/device_errors.h"
-#include "corral/trainers/trial_host.h"
+#include "runtime/process/output.h"
+#include "runtime/text.h"
+#include "scheduler/placement/device_errors.h"
+#include "trainers/trial_host.h"
 
 namespace corral::detail {
 namespace {

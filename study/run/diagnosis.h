@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "corral/scheduler/placement/placement.h"
-#include "corral/scheduler/trial_record.h"
+#include "scheduler/placement/placement.h"
+#include "tuning/plan/trial_record.h"
 
 /// Turns what is known about a rank's end into a failure that a user can act on.
 

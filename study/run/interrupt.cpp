@@ -1,10 +1,10 @@
-#include "corral/study/run/interrupt.h"
+#include "study/run/interrupt.h"
 
 #include <algorithm>
 #include <atomic>
 
-#include "corral/runtime/clock.h"
-#include "corral/runtime/process/job.h"
+#include "actors/job.h"
+#include "runtime/clock.h"
 
 namespace corral::detail {
 namespace {

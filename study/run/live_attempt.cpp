@@ -1,20 +1,19 @@
-#include "corral/study/run/live_attempt.h"
+#include "study/run/live_attempt.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/protocol.h"
-#include "corral/runtime/text.h"
-#include "corral/study/command/placeholders.h"
-#include "corral/study/python_program.h"
+#include "actors/driver.h"
+#include "runtime/text.h"
+#include "study/kinds/command/placeholders.h"
+#include "study/kinds/python.h"
 
 namespace corral::detail {
 
 LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-                         std::vector<GpuId> avoided_gpus, AttemptSpec spec, Handle<TrialDesk> desk,
-                         std::optional<WarmGroup>& warm)
+                         std::vector<GpuId> avoided_gpus, AttemptSpec spec,
+                         Handle<ReportService> reports, std::optional<WarmGroup>& warm)
     : id_{spec.trial, spec.attempt},
       study_(study),
       is_command_(!study.command.empty()),
@@ -22,21 +21,18 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resou
       env_(Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env)),
       logs_(spec.folder, rank_count(resources)),
       spec_(std::move(spec)),
-      desk_(std::move(desk)) {
+      reports_(std::move(reports)) {
   if (warm && suits(*warm)) {
     hosts_ = warm->hosts;
     warm.reset();
     return;
   }
-  SpawnOptions options = with_program_of(study, ClusterState::of(cluster).nodes.at(0).simulated,
-                                         spawn_options_for(resources));
-  options.avoided_gpus = std::move(avoided_gpus);
-  options.logs = spec_.folder;
-  options.env = env_;  // For a command too, whose host must find it on the study's PATH.
+  const GroupOptions options{resources, program_of(study, nodes_of(cluster).at(0).simulated),
+                             spec_.folder, env_, std::move(avoided_gpus)};
   if (is_command_) {
-    hosts_ = cluster.spawn_group<CommandHost>(options);
+    hosts_ = spawn_group<CommandHost>(cluster, options);
   } else {
-    hosts_ = cluster.spawn_group<TrialHost>(options);
+    hosts_ = spawn_group<TrialHost>(cluster, options);
   }
 }
 
@@ -63,7 +59,7 @@ const GroupHold& LiveAttempt::group() const {
 /// Not before the group is placed, since until then another may take its place.
 void LiveAttempt::begin() {
   if (const auto* hosts = std::get_if<Group<TrialHost>>(&hosts_)) {
-    runs_ = hosts->call_all<&TrialHost::run>(spec_, desk_);
+    runs_ = hosts->call_all<&TrialHost::run>(spec_, reports_);
     spec_.start.state.clear();
     return;
   }
@@ -71,7 +67,7 @@ void LiveAttempt::begin() {
       CommandSpec{study_.command, study_.env, study_.directory, study_.metric,
                   study_.metric_pattern, resources_.ranks == 1, study_.max_failures, spec_.trial,
                   spec_.attempt, spec_.seed, spec_.folder, spec_.start.config},
-      desk_);
+      reports_);
 }
 
 LiveAttempt::~LiveAttempt() {

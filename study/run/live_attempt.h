@@ -3,11 +3,11 @@
 #include <optional>
 #include <vector>
 
-#include "corral/scheduler/decisions.h"
-#include "corral/study/command/command_host.h"
-#include "corral/study/run/diagnosis.h"
-#include "corral/study/study.h"
-#include "corral/trainers/trial_host.h"
+#include "corral/run.h"
+#include "study/kinds/command/command_host.h"
+#include "study/run/diagnosis.h"
+#include "trainers/trial_host.h"
+#include "tuning/plan/events.h"
 
 namespace corral::detail {
 
@@ -26,7 +26,7 @@ class LiveAttempt {
   /// Takes the `warm` group if it suits, or asks for one. Throws Infeasible if none could ever be
   /// placed.
   LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-              std::vector<GpuId> avoided_gpus, AttemptSpec spec, Handle<TrialDesk> desk,
+              std::vector<GpuId> avoided_gpus, AttemptSpec spec, Handle<ReportService> reports,
               std::optional<WarmGroup>& warm);
   LiveAttempt(const LiveAttempt&) = delete;
   LiveAttempt& operator=(const LiveAttempt&) = delete;
@@ -83,7 +83,7 @@ class LiveAttempt {
   Environment env_;
   AttemptLogs logs_;
   AttemptSpec spec_;
-  Handle<TrialDesk> desk_;
+  Handle<ReportService> reports_;
   std::variant<Group<TrialHost>, Group<CommandHost>> hosts_;
   std::vector<Future<RankOutcome>> runs_;
   std::string waiting_for_;

@@ -1,17 +1,15 @@
-#include "corral/study/run/runner.h"
+#include "study/run/runner.h"
 
 #include <fmt/core.h>
 
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/head/head.h"
-#include "corral/actors/peer/endpoint.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/overloaded.h"
-#include "corral/study/python_program.h"
-#include "corral/study/run/interrupt.h"
-#include "corral/study/store/checkpoint_files.h"
-#include "corral/study/store/layout.h"
-#include "corral/study/store/stop_requests.h"
+#include "actors/driver.h"
+#include "runtime/files.h"
+#include "runtime/overloaded.h"
+#include "study/kinds/python.h"
+#include "study/run/interrupt.h"
+#include "study/store/checkpoint_files.h"
+#include "study/store/layout.h"
+#include "study/store/stop_requests.h"
 
 namespace corral::detail {
 namespace {
@@ -20,8 +18,9 @@ constexpr Seconds kTick{0.05};
 constexpr Seconds kFolderPeriod{0.25};
 
 /// These are by far the most common decisions, so all that are at hand share one commit.
-bool only_lets_go_on(const Decisions& decisions) {
-  return decisions.report && decisions.changed_saves.empty() && decisions.actions.size() == 1 &&
+bool only_lets_go_on(const Effects& decisions) {
+  return decisions.report && decisions.changed_checkpoints.empty() &&
+         decisions.actions.size() == 1 &&
          std::holds_alternative<action::Continue>(decisions.actions[0].what);
 }
 
@@ -35,10 +34,10 @@ Runner::Runner(const Study& study, Plan& plan, const Cluster& cluster, Store& st
       store_(store),
       progress_(progress),
       folder_(std::filesystem::absolute(store.folder())),
-      desk_([this](int trial) { return plan_.must_stop(trial); }),
-      service_(cluster, desk_),
-      vault_(folder_, *ClusterState::of(cluster).endpoint,
-             ClusterState::of(cluster).store_bytes / 4, [this] { service_.wake(); }),
+      reports_([this](int trial) { return plan_.must_stop(trial); }),
+      service_(cluster, reports_),
+      vault_(folder_, endpoint_of(cluster), store_bytes_of(cluster) / 4,
+             [this] { service_.wake(); }),
       tensorboard_(folder_ / "tensorboard") {}
 
 void Runner::run(bool retry_failed) {
@@ -78,12 +77,13 @@ Seconds Runner::now() {
 }
 
 void Runner::attend_to_job() {
-  const ClusterState& cluster = ClusterState::of(cluster_);
-  const AllocationNews news = cluster.head->news();
-  if (news.warned || Interrupt::by_warning()) progress_.warned_by_slurm();
-  if (news.warned || Interrupt::count() > 0) apply(plan_.wind_up(StudyState::interrupted, now()));
-  for (const auto& entry : news.losses) progress_.warn_once(entry.second);
-  if (news.losses.size() == cluster.nodes.size()) apply(plan_.wind_up(StudyState::died, now()));
+  const JobEvents news = job_events(cluster_);
+  if (news.is_ending || Interrupt::by_warning()) progress_.warned_by_slurm();
+  if (news.is_ending || Interrupt::count() > 0)
+    apply(plan_.wind_up(StudyState::interrupted, now()));
+  for (const auto& entry : news.lost_nodes) progress_.warn_once(entry.second);
+  if (news.lost_nodes.size() == nodes_of(cluster_).size())
+    apply(plan_.wind_up(StudyState::died, now()));
 }
 
 void Runner::attend_to_vault() {
@@ -118,7 +118,7 @@ void Runner::hear_ranks() {
   }
   for (const auto& [id, failure] : std::exchange(refused_, {})) deliver(id, event::Exited{failure});
   if (service_.take_news() || Clock::now() >= next_poll_) poll_attempts();
-  for (auto& [submission, reply] : desk_.take()) accept(std::move(submission), std::move(reply));
+  for (auto& [submission, reply] : reports_.take()) accept(std::move(submission), std::move(reply));
   apply(plan_.tick(heard_until));
   commit();
 }
@@ -150,7 +150,7 @@ void Runner::deliver(AttemptId id, const Event& event) {
     progress_.placed(plan_.trials()[id.trial], live_.at(id.trial).placement());
   if (const auto* exited = std::get_if<event::Exited>(&event)) {
     if (exited->failure) attend_to_job();  // The end of the job is no failure of the trial's.
-    desk_.forget(id.trial);
+    reports_.forget(id.trial);
     if (const auto gone = live_.extract(id.trial)) {
       if (gone.mapped().overstayed()) progress_.overstayed();
       warm_ = gone.mapped().take_warm_group();
@@ -159,7 +159,7 @@ void Runner::deliver(AttemptId id, const Event& event) {
     if (exited->failure && disk_is_full(folder_))
       throw DiskFull(fmt::format("trial {} failed: {}", id.trial, exited->failure->message));
   }
-  const Decisions decisions = plan_.on(id, event, now());
+  const Effects decisions = plan_.on(id, event, now());
   apply(decisions);
   // A group is never kept idle. It goes to the one request that is open, or makes room for it.
   if (warm_) {
@@ -187,11 +187,10 @@ void Runner::accept(Submission submission, Reply<Verdict> reply) {
   deliver(id, *event);
 }
 
-void Runner::apply(const Decisions& decisions) {
+void Runner::apply(const Effects& decisions) {
   store_.add(decisions, plan_.trials());
   for (const GpuId& gpu : decisions.to_set_aside) {
-    ClusterState::of(cluster_).endpoint->head().tell(
-        request::SetAside{gpu, "has failed different trials that then ran well on other GPUs"});
+    set_gpu_aside(cluster_, gpu, "has failed different trials that then ran well on other GPUs");
   }
   if (only_lets_go_on(decisions)) {
     going_on_.push_back(decisions.actions[0]);
@@ -248,7 +247,8 @@ void Runner::start(AttemptId id) {
       study_.python.empty() ? std::filesystem::absolute(study_.directory / ".") : ""};
   try {
     live_.try_emplace(id.trial, cluster_, study_, plan_.request_of(id.trial),
-                      plan_.gpus_avoided_by(id.trial), spec, service_.handle<TrialDesk>(), warm_);
+                      plan_.gpus_avoided_by(id.trial), spec, service_.handle<ReportService>(),
+                      warm_);
   } catch (const Infeasible& error) {  // GPUs have been set aside since the study began.
     refused_.emplace_back(id, Failure{error.what(), Failure::Kind::final});
   } catch (const InvalidInput& error) {  // Its config does not go into a variable.
@@ -256,14 +256,14 @@ void Runner::start(AttemptId id) {
   }
 }
 
-StartingPoint Runner::starting_point(int id) {
+TrialStart Runner::starting_point(int id) {
   const TrialRecord& trial = plan_.trials()[id];
   apply(plan_.go_back(id));
-  while (!trial.saves.empty()) {
+  while (!trial.checkpoints.empty()) {
     try {
-      return {trial.config, trial.iterations, vault_.get(trial.saves.back())};
+      return {trial.config, trial.iterations, vault_.get(trial.checkpoints.back())};
     } catch (const DamagedCheckpoint& error) {
-      apply(plan_.lost(trial.saves.back().checkpoint));
+      apply(plan_.lost(trial.checkpoints.back().checkpoint));
       apply(plan_.go_back(id));
       progress_.fell_back(trial, error.what());
     }

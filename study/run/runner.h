@@ -3,13 +3,14 @@
 #include <map>
 #include <vector>
 
-#include "corral/actors/service.h"
-#include "corral/scheduler/plan.h"
-#include "corral/study/export/tensorboard.h"
-#include "corral/study/run/live_attempt.h"
-#include "corral/study/store/checkpoint_vault.h"
-#include "corral/study/store/store.h"
-#include "corral/study/view/progress.h"
+#include "actors/job.h"
+#include "actors/service.h"
+#include "app/export/tensorboard.h"
+#include "app/view/progress.h"
+#include "study/run/live_attempt.h"
+#include "study/store/checkpoint_store.h"
+#include "study/store/store.h"
+#include "tuning/plan/plan.h"
 
 namespace corral::detail {
 
@@ -35,11 +36,11 @@ class Runner {
   void deliver(AttemptId id, const Event& event);
   void accept(Submission submission, Reply<Verdict> reply);
 
-  void apply(const Decisions& decisions);
+  void apply(const Effects& decisions);
   void commit();
   void carry_out(const Action& action);
   void start(AttemptId id);
-  StartingPoint starting_point(int id);
+  TrialStart starting_point(int id);
 
   const Study& study_;
   Plan& plan_;
@@ -50,9 +51,9 @@ class Runner {
   bool in_a_job_ = current_job().has_value();
   TimePoint clock_read_at_ = Clock::now();
   Seconds elapsed_{};
-  TrialDesk desk_;
+  ReportService reports_;
   Service service_;
-  CheckpointVault vault_;
+  CheckpointStore vault_;
   TensorBoard tensorboard_;
   TimePoint next_look_at_folder_;
   TimePoint next_poll_;

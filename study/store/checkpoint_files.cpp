@@ -1,13 +1,13 @@
-#include "corral/study/store/checkpoint_files.h"
+#include "study/store/checkpoint_files.h"
 
 #include <set>
 
 #include <fmt/core.h>
 #include <xxhash.h>
 
-#include "corral/runtime/files.h"
-#include "corral/scheduler/placement/resources.h"
-#include "corral/study/json.h"
+#include "runtime/files.h"
+#include "runtime/json.h"
+#include "scheduler/placement/ranks.h"
 
 namespace corral::detail {
 namespace {
@@ -21,7 +21,8 @@ std::string checksum_of(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-void write_entries(const fs::path& folder, const SavePoint& save, const CheckpointParts& parts) {
+void write_entries(const fs::path& folder, const CheckpointRecord& save,
+                   const CheckpointParts& parts) {
   Value::Map entries;
   std::set<fs::path> folders{folder};
   for (const CheckpointPart& part : parts) {
@@ -40,8 +41,8 @@ void write_entries(const fs::path& folder, const SavePoint& save, const Checkpoi
                                     {"trial", save.checkpoint.trial},
                                     {"iteration", save.checkpoint.iteration},
                                     {"ranks", parts.size()},
-                                    {"config", save.standing.config.entries()},
-                                    {"metrics", exact_metrics(save.standing.metrics)},
+                                    {"config", save.state.config.entries()},
+                                    {"metrics", exact_metrics(save.state.metrics)},
                                     {"entries", entries}};
   write_synced(folder / kManifest, bytes_of(to_json(manifest) + "\n"));
   for (const fs::path& made : folders) sync_path(made);
@@ -87,7 +88,8 @@ Manifest parse_manifest(std::string_view text) {
   return as_damage(kManifest, [&] { return manifest_in(json); });
 }
 
-void write_checkpoint(const fs::path& folder, const SavePoint& save, const CheckpointParts& parts) {
+void write_checkpoint(const fs::path& folder, const CheckpointRecord& save,
+                      const CheckpointParts& parts) {
   const fs::path draft = folder.parent_path() / ".writing";
   fs::remove_all(draft);
   try {

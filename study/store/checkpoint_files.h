@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "corral/runtime/error.h"
-#include "corral/scheduler/trial_record.h"
-#include "corral/trainers/checkpoint.h"
+#include "corral/checkpoint.h"
+#include "runtime/error.h"
+#include "tuning/plan/trial_record.h"
 
 /// A checkpoint on disk: a file for each entry, and manifest.json with their sizes and checksums.
 
@@ -29,7 +29,7 @@ struct Manifest {
 Manifest parse_manifest(std::string_view text);
 
 /// The folder appears whole or not at all.
-void write_checkpoint(const std::filesystem::path& folder, const SavePoint& save,
+void write_checkpoint(const std::filesystem::path& folder, const CheckpointRecord& save,
                       const CheckpointParts& parts);
 
 /// Checks every entry as it reads it into shared memory. Throws as `parse_manifest` does.

@@ -1,13 +1,13 @@
-#include "corral/study/store/database.h"
+#include "study/store/database.h"
 
 #include <system_error>
 
 #include <fmt/core.h>
 #include <sqlite3.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/overloaded.h"
-#include "corral/study/json.h"
+#include "runtime/error.h"
+#include "runtime/json.h"
+#include "runtime/overloaded.h"
 
 namespace corral::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/config.h"
+#include "corral/config.h"
 
 struct sqlite3;
 struct sqlite3_stmt;

@@ -1,4 +1,4 @@
-#include "corral/study/store/driver_lock.h"
+#include "study/store/driver_lock.h"
 
 #include <fcntl.h>
 
@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "corral/runtime/fd.h"
+#include "runtime/fd.h"
 
 namespace corral::detail {
 

@@ -1,10 +1,10 @@
-#include "corral/study/store/history.h"
+#include "study/store/history.h"
 
-#include "corral/study/file/space_settings.h"
-#include "corral/study/json.h"
-#include "corral/study/store/driver_lock.h"
-#include "corral/study/store/reading.h"
-#include "corral/study/store/rows.h"
+#include "runtime/json.h"
+#include "study/spec/space_settings.h"
+#include "study/store/driver_lock.h"
+#include "study/store/reading.h"
+#include "study/store/rows.h"
 
 namespace corral::detail {
 namespace {
@@ -38,7 +38,7 @@ PastExploit exploit_in(const Config& row) {
 History::History(const std::filesystem::path& folder) : database_(opened(folder)) {
   reading(folder, [&] {
     result_ = read_records(database_, folder,
-                           [&](const Mark& score) { scoring_origins_.push_back(score.origin); });
+                           [&](const Score& score) { scoring_exploits_.push_back(score.exploit); });
     const Config setup = json_in(database_.one("SELECT setup FROM study"), "setup");
     space_ = read_space(Setting::of(setup.get<Value>("study.space"), "the stored study"));
     database_.each("SELECT * FROM exploits WHERE NOT superseded ORDER BY number", {},

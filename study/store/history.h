@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "corral/study/store/timeline.h"
-#include "corral/study/study.h"
+#include "corral/run.h"
+#include "study/store/timeline.h"
 
 namespace corral::detail {
 
@@ -37,7 +37,7 @@ class History {
   const std::vector<PastAttempt>& attempts() const { return attempts_; }
 
   /// The exploit that began the stretch in which the trial earned its score, or 0.
-  int scoring_origin(int trial) const { return scoring_origins_.at(trial); }
+  int scoring_exploit(int trial) const { return scoring_exploits_.at(trial); }
 
   /// What the trial trained with from exploit `origin`, or from its start if that is 0.
   const Config& config_of(int trial, int origin) const;
@@ -49,7 +49,7 @@ class History {
   Database database_;
   StudyResult result_;
   Space space_;
-  std::vector<int> scoring_origins_;
+  std::vector<int> scoring_exploits_;
   std::vector<PastExploit> exploits_;
   std::vector<PastAttempt> attempts_;
   std::map<std::pair<int, int>, const Config*> configs_;

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "corral/scheduler/trial_record.h"
+#include "tuning/plan/trial_record.h"
 
 /// Where things are in a study's folder. Nothing in it holds the folder's own path.
 
@@ -24,7 +24,7 @@ inline std::filesystem::path checkpoints_folder(const std::filesystem::path& stu
 
 inline std::filesystem::path checkpoint_folder(const std::filesystem::path& study,
                                                CheckpointId id) {
-  const std::string era = id.origin == 0 ? "" : "-exploit-" + std::to_string(id.origin);
+  const std::string era = id.exploit == 0 ? "" : "-exploit-" + std::to_string(id.exploit);
   return checkpoints_folder(study, id.trial) /
          ("iteration-" + std::to_string(id.iteration) + era + (id.after_report ? "-final" : ""));
 }

@@ -1,14 +1,14 @@
-#include "corral/study/store/reading.h"
+#include "study/store/reading.h"
 
 #include <algorithm>
 #include <thread>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/files.h"
-#include "corral/study/store/driver_lock.h"
-#include "corral/study/store/rows.h"
-#include "corral/study/store/timeline.h"
+#include "runtime/files.h"
+#include "study/store/driver_lock.h"
+#include "study/store/rows.h"
+#include "study/store/timeline.h"
 
 namespace corral {
 namespace detail {
@@ -18,14 +18,16 @@ namespace fs = std::filesystem;
 
 fs::path checkpoint_of(const TrialRecord& trial, const Objective& objective,
                        const fs::path& folder) {
-  const auto is_on_disk = [](const SavePoint& save) {
-    return save.place == SavePoint::Place::disk;
+  const auto is_on_disk = [](const CheckpointRecord& save) {
+    return save.place == CheckpointRecord::Place::disk;
   };
-  const SavePoint* scored = trial.save_of(objective.score(trial));
+  const CheckpointRecord* scored = trial.checkpoint_of(objective.score(trial));
   if (scored != nullptr && is_on_disk(*scored))
     return checkpoint_folder(folder, scored->checkpoint);
-  const auto latest = std::find_if(trial.saves.rbegin(), trial.saves.rend(), is_on_disk);
-  return latest == trial.saves.rend() ? fs::path() : checkpoint_folder(folder, latest->checkpoint);
+  const auto latest =
+      std::find_if(trial.checkpoints.rbegin(), trial.checkpoints.rend(), is_on_disk);
+  return latest == trial.checkpoints.rend() ? fs::path()
+                                            : checkpoint_folder(folder, latest->checkpoint);
 }
 
 TrialResult result_of(const TrialRecord& trial, const Objective& objective,
@@ -48,16 +50,16 @@ TrialResult result_of(const TrialRecord& trial, const Objective& objective,
 
 BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Database& database,
                         const fs::path& folder) {
-  const Mark score = objective.score(trial);
+  const Score score = objective.score(trial);
   BestTrial best{.id = trial.id,
                  .config = trial.config,
                  .value = cost_of(score.cost, objective.mode),
                  .iteration = score.iteration,
-                 .schedule = get_schedule(database, score.origin)};
+                 .schedule = get_schedule(database, score.exploit)};
   if (!best.schedule.empty()) best.config = best.schedule.back().config;
-  const SavePoint* save = trial.save_of(score);
-  if (save != nullptr && !save->inherited()) best.config = save->standing.config;
-  if (save != nullptr && save->place == SavePoint::Place::disk)
+  const CheckpointRecord* save = trial.checkpoint_of(score);
+  if (save != nullptr && !save->inherited()) best.config = save->state.config;
+  if (save != nullptr && save->place == CheckpointRecord::Place::disk)
     best.checkpoint = checkpoint_folder(folder, save->checkpoint);
   if (best.schedule.empty()) best.schedule = {{0, trial.id, best.config}};
   return best;
@@ -78,7 +80,7 @@ Database open_to_read(const fs::path& folder) {
 }
 
 StudyResult read_records(Database& database, const fs::path& folder,
-                         const std::function<void(const Mark&)>& take_score) {
+                         const std::function<void(const Score&)>& take_score) {
   const bool had_driver = DriverLock::is_held(folder);
   // A driver that has just begun commits its first records within moments.
   for (const TimePoint limit = deadline_after(Seconds(5));

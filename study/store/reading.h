@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <functional>
 
-#include "corral/study/store/database.h"
-#include "corral/study/store/layout.h"
-#include "corral/study/store/setup.h"
+#include "study/store/database.h"
+#include "study/store/layout.h"
+#include "study/store/setup.h"
 
 namespace corral::detail {
 
@@ -15,7 +15,7 @@ Database open_to_read(const std::filesystem::path& folder);
 /// Leaves a transaction open, so that further queries see the same moment. `take_score` gets the
 /// report that each trial is judged by.
 StudyResult read_records(Database& database, const std::filesystem::path& folder,
-                         const std::function<void(const Mark&)>& take_score = {});
+                         const std::function<void(const Score&)>& take_score = {});
 
 /// Nothing if there is no such trial. Throws InvalidInput.
 std::optional<TrialState> read_trial_state(const std::filesystem::path& folder, int trial);

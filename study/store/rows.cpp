@@ -1,14 +1,14 @@
-#include "corral/study/store/rows.h"
+#include "study/store/rows.h"
 
 #include <array>
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/scheduler/search/domain.h"
-#include "corral/study/json.h"
-#include "corral/study/store/timeline.h"
+#include "runtime/error.h"
+#include "runtime/json.h"
+#include "study/store/timeline.h"
+#include "tuning/search/domain.h"
 
 namespace corral::detail {
 namespace {
@@ -41,26 +41,26 @@ constexpr std::array kMigrations{
 };
 static_assert(kMigrations.size() + 1 == kStoreFormat);
 
-Value mark_cell(const std::optional<Mark>& mark) {
+Value mark_cell(const std::optional<Score>& mark) {
   if (!mark) return {};
-  return Value::Map{{"origin", mark->origin},
+  return Value::Map{{"origin", mark->exploit},
                     {"iteration", mark->iteration},
                     {"step", mark->step},
                     {"cost", mark->cost}};
 }
 
-std::optional<Mark> mark_in(const Config& row, std::string_view column) {
+std::optional<Score> mark_in(const Config& row, std::string_view column) {
   if (row.get<Value>(column) == Value()) return std::nullopt;
   const Config mark = json_in(row, column);
-  return Mark{mark.get<int>("origin"), mark.get<std::int64_t>("iteration"),
-              mark.get<double>("step"), number_in(mark.get<Value>("cost")).value_or(HUGE_VAL)};
+  return Score{mark.get<int>("origin"), mark.get<std::int64_t>("iteration"),
+               mark.get<double>("step"), number_in(mark.get<Value>("cost")).value_or(HUGE_VAL)};
 }
 
 /// Writes a row of `cells`, followed by those of the standing, and by those that migrations added.
 void put_row(Database& database, std::string_view table, std::vector<Value> cells,
-             const Standing& standing, const std::vector<Value>& added = {}) {
+             const TrainingState& standing, const std::vector<Value>& added = {}) {
   cells.insert(cells.end(),
-               {standing.origin, standing.iterations, standing.config.entries(),
+               {standing.exploit, standing.iterations, standing.config.entries(),
                 exact_metrics(standing.metrics), standing.step, mark_cell(standing.last),
                 mark_cell(standing.peak), mark_cell(standing.gain)});
   cells.insert(cells.end(), added.begin(), added.end());
@@ -69,7 +69,7 @@ void put_row(Database& database, std::string_view table, std::vector<Value> cell
   database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);
 }
 
-Standing standing_in(const Config& row) {
+TrainingState standing_in(const Config& row) {
   return {row.get<int>("origin"),  row.get<std::int64_t>("iterations"),
           json_in(row, "config"),  metrics_in(json_in(row, "metrics")),
           row.get<double>("step"), mark_in(row, "last"),
@@ -134,35 +134,35 @@ void put_trial(Database& database, const TrialRecord& trial) {
 
 void put_saves(Database& database, const TrialRecord& trial) {
   database.run("DELETE FROM saves WHERE trial = ?", {trial.id});
-  for (const SavePoint& save : trial.saves) {
+  for (const CheckpointRecord& save : trial.checkpoints) {
     if (!save.durable()) continue;
     put_row(database, "saves",
-            {trial.id, save.checkpoint.trial, save.checkpoint.origin,
-             save.place == SavePoint::Place::disk},
-            save.standing, {save.checkpoint.after_report});
+            {trial.id, save.checkpoint.trial, save.checkpoint.exploit,
+             save.place == CheckpointRecord::Place::disk},
+            save.state, {save.checkpoint.after_report});
   }
 }
 
 void put_report(Database& database, const ReportRecord& report) {
   const CheckpointId& position = report.position;
   database.run("INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-               {position.trial, report.attempt, position.origin, position.iteration,
+               {position.trial, report.attempt, position.exploit, position.iteration,
                 exact_metrics(report.metrics), report.worked.count(), wall_time()});
 }
 
 void put_exploit(Database& database, const Exploit& exploit) {
   const CheckpointId& donor = exploit.donor.checkpoint;
   database.run("INSERT INTO exploits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-               {exploit.number, exploit.trial, exploit.iteration, donor.trial, donor.origin,
-                donor.iteration, exploit.donor.standing.config.entries(), exploit.config.entries(),
+               {exploit.number, exploit.trial, exploit.iteration, donor.trial, donor.exploit,
+                donor.iteration, exploit.donor.state.config.entries(), exploit.config.entries(),
                 exploit.replaced.entries(), wall_time()});
 }
 
 void supersede_after(Database& database, CheckpointId position) {
   database.run("UPDATE reports SET superseded = 1 WHERE trial = ? AND (origin, iteration) > (?, ?)",
-               {position.trial, position.origin, position.iteration});
+               {position.trial, position.exploit, position.iteration});
   database.run("UPDATE exploits SET superseded = 1 WHERE trial = ? AND number > ?",
-               {position.trial, position.origin});
+               {position.trial, position.exploit});
 }
 
 std::vector<TrialRecord> get_trials(Database& database) {
@@ -172,13 +172,13 @@ std::vector<TrialRecord> get_trials(Database& database) {
       throw Error(fmt::format("the record of trial {} is missing", trials.size() - 1));
   });
   database.each("SELECT * FROM saves ORDER BY rowid", {}, [&](const Config& row) {
-    Standing standing = standing_in(row);
-    const CheckpointId id{row.get<int>("author"), row.get<int>("author_origin"),
-                          standing.iterations, row.get("after_report", 0) != 0};
+    TrainingState state = standing_in(row);
+    const CheckpointId id{row.get<int>("author"), row.get<int>("author_origin"), state.iterations,
+                          row.get("after_report", 0) != 0};
     trials.at(row.get<std::size_t>("trial"))
-        .saves.push_back(
-            {id, std::move(standing),
-             row.get<int>("on_disk") == 0 ? SavePoint::Place::nowhere : SavePoint::Place::disk});
+        .checkpoints.push_back({id, std::move(standing),
+                                row.get<int>("on_disk") == 0 ? CheckpointRecord::Place::nowhere
+                                                             : CheckpointRecord::Place::disk});
   });
   return trials;
 }

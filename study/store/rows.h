@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "corral/runtime/error.h"
-#include "corral/scheduler/decisions.h"
-#include "corral/scheduler/policy/replay.h"
-#include "corral/study/store/database.h"
+#include "runtime/error.h"
+#include "study/store/database.h"
+#include "tuning/plan/events.h"
+#include "tuning/policy/replay.h"
 
 /// The database's tables, and records as their rows. A change here is a new format version.
 

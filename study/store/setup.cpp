@@ -1,10 +1,12 @@
-#include "corral/study/store/setup.h"
+#include "study/store/setup.h"
 
-#include "corral/runtime/files.h"
-#include "corral/study/file/study_file.h"
-#include "corral/study/json.h"
-#include "corral/study/python_program.h"
-#include "corral/study/store/layout.h"
+#include "actors/job.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/json.h"
+#include "study/kinds/python.h"
+#include "study/spec/study_file.h"
+#include "study/store/layout.h"
 
 namespace corral::detail {
 namespace {
@@ -51,7 +53,7 @@ Value remember(const Setup& setup, const fs::path& folder) {
                     {"node", node},
                     {"driver", setup.driver.string()},
                     {"folder", fs::canonical(folder).string()}};
-  if (const std::optional<SlurmJob> job = current_job())
+  if (const std::optional<BatchJob> job = current_job())
     stored["job"] = Value::Map{{"id", job->id}, {"restarts", job->restarts}};
   return stored;
 }
@@ -76,9 +78,9 @@ Setup recall(const Config& stored, const fs::path& folder, const Algorithms& reg
   return setup;
 }
 
-std::optional<SlurmJob> job_in(const Config& stored) {
+std::optional<BatchJob> job_in(const Config& stored) {
   if (!stored.contains("job")) return std::nullopt;
-  return SlurmJob{stored.get<std::string>("job.id"), stored.get<int>("job.restarts")};
+  return BatchJob{stored.get<std::string>("job.id"), stored.get<int>("job.restarts")};
 }
 
 bool matches(const Setup& setup, const Config& stored) {

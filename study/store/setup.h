@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "corral/runtime/process/job.h"
-#include "corral/study/study.h"
+#include "actors/job.h"
+#include "corral/run.h"
 
 namespace corral::detail {
 
@@ -23,7 +23,7 @@ Setup recall(const Config& stored, const std::filesystem::path& folder,
              const Algorithms& registered);
 
 /// The Slurm job that it was remembered in, if any.
-std::optional<SlurmJob> job_in(const Config& stored);
+std::optional<BatchJob> job_in(const Config& stored);
 
 /// Whether it is the same study, on the same kind of node: real, simulated or played.
 bool matches(const Setup& setup, const Config& stored);

@@ -1,9 +1,9 @@
-#include "corral/study/store/stop_requests.h"
+#include "study/store/stop_requests.h"
 
 #include <fstream>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

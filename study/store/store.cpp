@@ -1,13 +1,13 @@
-#include "corral/study/store/store.h"
+#include "study/store/store.h"
 
 #include <system_error>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/files.h"
-#include "corral/study/store/reading.h"
-#include "corral/study/store/rows.h"
-#include "corral/study/store/timeline.h"
+#include "runtime/files.h"
+#include "study/store/reading.h"
+#include "study/store/rows.h"
+#include "study/store/timeline.h"
 
 namespace corral::detail {
 namespace {
@@ -92,11 +92,11 @@ void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<Tria
   database_.run("COMMIT");
 }
 
-void Store::add(const Decisions& decisions, const std::vector<TrialRecord>& trials) {
-  if (decisions.changed_trials.empty() && decisions.changed_saves.empty()) return;
+void Store::add(const Effects& decisions, const std::vector<TrialRecord>& trials) {
+  if (decisions.changed_trials.empty() && decisions.changed_checkpoints.empty()) return;
   if (!std::exchange(has_additions_, true)) database_.run("BEGIN IMMEDIATE");
   for (const int id : decisions.changed_trials) put_trial(database_, trials[id]);
-  for (const int id : decisions.changed_saves) put_saves(database_, trials[id]);
+  for (const int id : decisions.changed_checkpoints) put_saves(database_, trials[id]);
   for (const CheckpointId& position : decisions.rewinds) supersede_after(database_, position);
   if (decisions.placed) begin_attempt(database_, trials[*decisions.placed]);
   for (const AttemptId& attempt : decisions.ended) end_attempt(database_, attempt);

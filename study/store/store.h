@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <vector>
 
-#include "corral/scheduler/plan.h"
-#include "corral/study/store/database.h"
-#include "corral/study/store/driver_lock.h"
-#include "corral/study/store/setup.h"
+#include "study/store/database.h"
+#include "study/store/driver_lock.h"
+#include "study/store/setup.h"
+#include "tuning/plan/plan.h"
 
 namespace corral::detail {
 
@@ -32,7 +32,7 @@ class Store {
   void begin(const Setup& setup, const Nodes& nodes, const std::vector<TrialRecord>& trials);
 
   /// `commit` stores all that has been added, or none of it.
-  void add(const Decisions& decisions, const std::vector<TrialRecord>& trials);
+  void add(const Effects& decisions, const std::vector<TrialRecord>& trials);
   void commit();
   void end(StudyState state);
 

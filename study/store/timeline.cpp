@@ -1,10 +1,10 @@
-#include "corral/study/store/timeline.h"
+#include "study/store/timeline.h"
 
 #include <algorithm>
 #include <chrono>
 
-#include "corral/study/json.h"
-#include "corral/study/store/rows.h"
+#include "runtime/json.h"
+#include "study/store/rows.h"
 
 namespace corral::detail {
 

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "corral/scheduler/decisions.h"
-#include "corral/study/store/database.h"
-#include "corral/study/study.h"
+#include "corral/run.h"
+#include "study/store/database.h"
+#include "tuning/plan/events.h"
 
 /// The tables of runs and attempts: who held which GPUs, and when.
 

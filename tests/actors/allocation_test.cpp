@@ -1,4 +1,4 @@
-#include "corral/actors/agent/allocation.h"
+#include "actors/agent/allocation.h"
 
 #include "support/fixtures.h"
 

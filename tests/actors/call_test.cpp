@@ -1,10 +1,10 @@
 #include <atomic>
 #include <thread>
 
+#include "actors/cluster_state.h"
 #include "actors/counter.h"
-#include "corral/actors/cluster_state.h"
-#include "corral/actors/head/head.h"
-#include "corral/actors/peer/outbound.h"
+#include "actors/head/head.h"
+#include "actors/peer/outbound.h"
 #include "workers.h"
 
 namespace corral::test {

@@ -1,4 +1,4 @@
-#include "corral/study/store/checkpoint_files.h"
+#include "study/store/checkpoint_files.h"
 #include "target.h"
 
 using namespace corral;

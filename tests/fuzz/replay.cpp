@@ -1,4 +1,4 @@
-#include "corral/runtime/files.h"
+#include "runtime/files.h"
 #include "target.h"
 
 /// Gives the target each file in a folder. Fails if there is none.

@@ -1,5 +1,6 @@
-#include "corral/study/command/report_reader.h"
-#include "corral/study/json.h"
+#include "runtime/error.h"
+#include "runtime/json.h"
+#include "study/kinds/command/report_reader.h"
 #include "target.h"
 
 using namespace corral;

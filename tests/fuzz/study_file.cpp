@@ -1,7 +1,7 @@
-#include "corral/study/file/study_file.h"
+#include "study/spec/study_file.h"
 
-#include "corral/study/json.h"
-#include "corral/study/validation.h"
+#include "runtime/json.h"
+#include "study/spec/validation.h"
 #include "target.h"
 
 using namespace corral;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 /// Parses one input. It may throw only what the parser's contract allows, and catches that itself.
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.

@@ -1,5 +1,5 @@
-#include "corral/scheduler/placement/allocator.h"
-#include "corral/scheduler/topology/topology_file.h"
+#include "scheduler/placement/allocator.h"
+#include "scheduler/topology/topology_file.h"
 #include "target.h"
 
 using namespace corral;

@@ -1,6 +1,7 @@
-#include "corral/actors/protocol.h"
-#include "corral/trainers/trial_desk.h"
+#include "actors/protocol.h"
+#include "runtime/error.h"
 #include "target.h"
+#include "trainers/report_service.h"
 
 using namespace corral;
 using namespace corral::detail;

@@ -1,4 +1,4 @@
-#include "corral/runtime/trunk.h"
+#include "runtime/trunk.h"
 
 #include <map>
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "corral/scheduler/search/random.h"
+#include "runtime/random.h"
 #include "support/fixtures.h"
 
 namespace corral::test {

@@ -1,9 +1,10 @@
-#include "corral/scheduler/placement/allocator.h"
+#include "scheduler/placement/allocator.h"
 
 #include <set>
 
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/topology_file.h"
+#include "runtime/random.h"
+#include "runtime/text.h"
+#include "scheduler/topology/topology_file.h"
 #include "support/fixtures.h"
 
 namespace corral::test {
@@ -68,10 +69,10 @@ Nodes named(Nodes nodes) {
 TEST(Allocator, SingleGpusShareABridgeSoThatPairsKeepTheirs) {
   std::vector<int> sizes{1, 1, 2, 2, 2};
   do {
-    Desk desk(bridged());
+    Desk reports(bridged());
     std::vector<int> singles;
     for (const int size : sizes) {
-      const Placement placement = desk.place({.gpus = size});
+      const Placement placement = reports.place({.gpus = size});
       if (size == 1) singles.push_back(placement.gpus[0].number);
       EXPECT_EQ(placement.link, size == 2 ? "NV4" : "") << join(sizes);
     }
@@ -81,24 +82,24 @@ TEST(Allocator, SingleGpusShareABridgeSoThatPairsKeepTheirs) {
 
 TEST(Allocator, AnEarlyGroupDoesNotStrandALaterOne) {
   // In the chain 0-1-2-3 the middle link is the best, and taking it would leave 0 and 3 unlinked.
-  Desk desk(
+  Desk reports(
       parse_topology("GPU0 GPU1 GPU2 GPU3\nGPU0 X NV2 SYS SYS\nGPU1 NV2 X NV3 SYS\nGPU2 SYS NV3 X "
                      "NV2\nGPU3 SYS SYS NV2 X\n"));
-  EXPECT_THAT(desk.gpus_for({.gpus = 2}), ElementsAre(0, 1));
-  EXPECT_THAT(desk.gpus_for({.gpus = 2}), ElementsAre(2, 3));
+  EXPECT_THAT(reports.gpus_for({.gpus = 2}), ElementsAre(0, 1));
+  EXPECT_THAT(reports.gpus_for({.gpus = 2}), ElementsAre(2, 3));
 }
 
 TEST(Allocator, RequireNvlinkWaitsRatherThanTakeASlowPair) {
   Topology node = bridged();
   node.keep({true, true, true, false, true, false, false, false});
-  Desk desk(node);
-  const RequestId first = desk.ask({.gpus = 2});
-  const RequestId picky = desk.ask({.gpus = 2, .require_nvlink = true});
-  EXPECT_THAT(desk.waits.at(picky), HasSubstr("NVLinks"));
-  desk.release(first);
-  EXPECT_EQ(desk.leases.at(picky).placement().link, "NV4");
-  EXPECT_THAT(desk.place({.gpus = 2}).warnings, ElementsAre(HasSubstr("slow link (SYS)")));
-  EXPECT_THAT(error_of<Infeasible>([&] { desk.ask({.gpus = 3, .require_nvlink = true}); }),
+  Desk reports(node);
+  const RequestId first = reports.ask({.gpus = 2});
+  const RequestId picky = reports.ask({.gpus = 2, .require_nvlink = true});
+  EXPECT_THAT(reports.waits.at(picky), HasSubstr("NVLinks"));
+  reports.release(first);
+  EXPECT_EQ(reports.leases.at(picky).placement().link, "NV4");
+  EXPECT_THAT(reports.place({.gpus = 2}).warnings, ElementsAre(HasSubstr("slow link (SYS)")));
+  EXPECT_THAT(error_of<Infeasible>([&] { reports.ask({.gpus = 3, .require_nvlink = true}); }),
               HasSubstr("joined by NVLink"));
 }
 
@@ -112,39 +113,41 @@ TEST(Allocator, AGroupDoesNotMixModelsUnlessAllowed) {
   EXPECT_THAT(error_of<Infeasible>([&] { Desk(node).ask({.gpus = 3}); }), HasSubstr("mix_models"));
   EXPECT_EQ(Desk(node).gpus_for({.gpus = 3, .mix_models = true}).size(), 3);
 
-  Desk desk(node);
-  EXPECT_THAT(desk.gpus_for({.gpus = 2, .gpu_memory_bytes = 40 * kGiB}), ElementsAre(1, 3));
-  EXPECT_TRUE(desk.waits.contains(desk.ask({.gpus = 1, .gpu_memory_bytes = 40 * kGiB})));
-  EXPECT_THAT(error_of<Infeasible>([&] { desk.ask({.gpus = 1, .gpu_memory_bytes = 90 * kGiB}); }),
-              AllOf(HasSubstr("90 GiB"), HasSubstr("80 GiB")));
+  Desk reports(node);
+  EXPECT_THAT(reports.gpus_for({.gpus = 2, .gpu_memory_bytes = 40 * kGiB}), ElementsAre(1, 3));
+  EXPECT_TRUE(reports.waits.contains(reports.ask({.gpus = 1, .gpu_memory_bytes = 40 * kGiB})));
+  EXPECT_THAT(
+      error_of<Infeasible>([&] { reports.ask({.gpus = 1, .gpu_memory_bytes = 90 * kGiB}); }),
+      AllOf(HasSubstr("90 GiB"), HasSubstr("80 GiB")));
 }
 
 TEST(Allocator, ALargeRequestIsNotStarvedBySmallOnes) {
-  Desk desk(simulated_node(4));
-  const RequestId running = desk.ask({.gpus = 1});
-  const RequestId large = desk.ask({.gpus = 4});
-  const RequestId small = desk.ask({.gpus = 1});
-  EXPECT_THAT(desk.waits.at(large), HasSubstr("needs 4 GPUs, and 3 of 4 are free"));
-  EXPECT_THAT(desk.waits.at(small), HasSubstr("earlier request"));
-  EXPECT_TRUE(desk.leases.contains(desk.ask({.cpus = 1})))
+  Desk reports(simulated_node(4));
+  const RequestId running = reports.ask({.gpus = 1});
+  const RequestId large = reports.ask({.gpus = 4});
+  const RequestId small = reports.ask({.gpus = 1});
+  EXPECT_THAT(reports.waits.at(large), HasSubstr("needs 4 GPUs, and 3 of 4 are free"));
+  EXPECT_THAT(reports.waits.at(small), HasSubstr("earlier request"));
+  EXPECT_TRUE(reports.leases.contains(reports.ask({.cpus = 1})))
       << "it wants nothing that the large one does";
-  desk.release(running);
-  EXPECT_TRUE(desk.leases.contains(large));
-  EXPECT_FALSE(desk.leases.contains(small));
+  reports.release(running);
+  EXPECT_TRUE(reports.leases.contains(large));
+  EXPECT_FALSE(reports.leases.contains(small));
 }
 
 TEST(Allocator, CpusAndMemoryLimitHowManyRun) {
-  Desk desk(simulated_node(2));
-  desk.ask({.cpus = 10, .memory_bytes = 200 * kGiB});
-  EXPECT_THAT(desk.waits.at(desk.ask({.cpus = 7})),
+  Desk reports(simulated_node(2));
+  reports.ask({.cpus = 10, .memory_bytes = 200 * kGiB});
+  EXPECT_THAT(reports.waits.at(reports.ask({.cpus = 7})),
               HasSubstr("needs 7 CPUs, and 6 of 16 are free"));
-  EXPECT_THAT(desk.waits.at(desk.ask({.memory_bytes = 100 * kGiB})), HasSubstr("56 GiB is free"));
+  EXPECT_THAT(reports.waits.at(reports.ask({.memory_bytes = 100 * kGiB})),
+              HasSubstr("56 GiB is free"));
 }
 
 TEST(Allocator, RanksAreBoundNearTheirGpuWithThreadsToMatch) {
-  Desk desk(parse_topology(two_socket_xml()));
-  desk.ask({.gpus = 4});
-  const Placement far = desk.place({.gpus = 4, .ranks = 2});
+  Desk reports(parse_topology(two_socket_xml()));
+  reports.ask({.gpus = 4});
+  const Placement far = reports.place({.gpus = 4, .ranks = 2});
   EXPECT_THAT(far.ranks[0].cpus, ElementsAre(4, 6));
   EXPECT_THAT(far.ranks[1].cpus, ElementsAre(5, 7));
   EXPECT_EQ(far.environment.at("OMP_NUM_THREADS"), "2");
@@ -189,21 +192,22 @@ TEST(Allocator, AGpuWithNoCpuNearItStillGetsAnEqualShareOfItsOwn) {
 }
 
 TEST(Allocator, AGpuWhoseLeaseHasFailedIsUsedLast) {
-  Desk desk(simulated_node(2));
-  desk.allocator.release(std::move(desk.leases.extract(desk.ask({.gpus = 1})).mapped()), true);
-  EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(1));
-  EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(0));
+  Desk reports(simulated_node(2));
+  reports.allocator.release(std::move(reports.leases.extract(reports.ask({.gpus = 1})).mapped()),
+                            true);
+  EXPECT_THAT(reports.gpus_for({.gpus = 1}), ElementsAre(1));
+  EXPECT_THAT(reports.gpus_for({.gpus = 1}), ElementsAre(0));
 }
 
 TEST(Allocator, ARequestWaitsToAvoidAGpuUnlessTheRunHasNoOther) {
-  Desk desk(simulated_node(2));
-  desk.allocator.submit(100, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
-  desk.allocator.submit(101, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
-  desk.decide();
-  EXPECT_THAT(desk.waits.at(101), HasSubstr("other GPUs"));
-  desk.allocator.stock(0).set_busy(simulated_uuid(0), "is someone else's");
-  desk.release(100);
-  EXPECT_THAT(numbers_of(desk.leases.at(101).placement().gpus), ElementsAre(1));
+  Desk reports(simulated_node(2));
+  reports.allocator.submit(100, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
+  reports.allocator.submit(101, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
+  reports.decide();
+  EXPECT_THAT(reports.waits.at(101), HasSubstr("other GPUs"));
+  reports.allocator.stock(0).set_busy(simulated_uuid(0), "is someone else's");
+  reports.release(100);
+  EXPECT_THAT(numbers_of(reports.leases.at(101).placement().gpus), ElementsAre(1));
 }
 
 TEST(Allocator, TheUsersThreadCountAndBindFalseAreRespected) {
@@ -229,48 +233,48 @@ TEST(Allocator, EveryOrdinalIsValidWithMoreRanksThanGpusOrFewer) {
 }
 
 TEST(Allocator, AWaiterIsRefusedOnceItsGpuIsSetAside) {
-  Desk desk(simulated_node(2));
-  const RequestId running = desk.ask({.gpus = 2});
-  const RequestId waiting = desk.ask({.gpus = 2});
-  EXPECT_TRUE(desk.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
-  EXPECT_FALSE(desk.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
-  desk.release(running);
-  EXPECT_THAT(desk.refusals.at(waiting), HasSubstr("GPU 0 is set aside"));
-  EXPECT_THAT(desk.gpus_for({.gpus = 1}), ElementsAre(1));
+  Desk reports(simulated_node(2));
+  const RequestId running = reports.ask({.gpus = 2});
+  const RequestId waiting = reports.ask({.gpus = 2});
+  EXPECT_TRUE(reports.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
+  EXPECT_FALSE(reports.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
+  reports.release(running);
+  EXPECT_THAT(reports.refusals.at(waiting), HasSubstr("GPU 0 is set aside"));
+  EXPECT_THAT(reports.gpus_for({.gpus = 1}), ElementsAre(1));
 }
 
 TEST(Allocator, FillsOneNodeBeforeTheNextSoThatLargeGroupsStillFit) {
-  Desk desk(named({simulated_node(4), simulated_node(4)}));
+  Desk reports(named({simulated_node(4), simulated_node(4)}));
   std::vector<std::string> nodes;
-  for (const int gpus : {1, 2, 4, 1}) nodes.push_back(desk.place({.gpus = gpus}).node);
+  for (const int gpus : {1, 2, 4, 1}) nodes.push_back(reports.place({.gpus = gpus}).node);
   EXPECT_THAT(nodes, ElementsAre("n1", "n1", "n2", "n1"));
-  EXPECT_THAT(desk.waits.at(desk.ask({.gpus = 1})), HasSubstr("no room on 2 nodes"));
+  EXPECT_THAT(reports.waits.at(reports.ask({.gpus = 1})), HasSubstr("no room on 2 nodes"));
 }
 
 TEST(Allocator, AGroupNeverSpansNodes) {
-  Desk desk(named({simulated_node(2), simulated_node(4)}));
-  EXPECT_THAT(error_of<Infeasible>([&] { desk.ask({.gpus = 5}); }),
+  Desk reports(named({simulated_node(2), simulated_node(4)}));
+  EXPECT_THAT(error_of<Infeasible>([&] { reports.ask({.gpus = 5}); }),
               AllOf(HasSubstr("node n2 has 4"), HasSubstr("stays within one node")));
-  desk.ask({.gpus = 3});
-  EXPECT_TRUE(desk.waits.contains(desk.ask({.gpus = 3})));
+  reports.ask({.gpus = 3});
+  EXPECT_TRUE(reports.waits.contains(reports.ask({.gpus = 3})));
 }
 
 TEST(Allocator, AnEmptierNodeIsBetterThanASlowLink) {
-  Desk desk(named({bridged(), bridged()}));
+  Desk reports(named({bridged(), bridged()}));
   for (const int gpu : {0, 2, 4, 6})
-    desk.allocator.stock(0).set_busy(bridged().gpus[gpu].uuid, "is someone else's");
-  EXPECT_EQ(desk.place({.gpus = 2}).node, "n2");
+    reports.allocator.stock(0).set_busy(bridged().gpus[gpu].uuid, "is someone else's");
+  EXPECT_EQ(reports.place({.gpus = 2}).node, "n2");
 }
 
 TEST(Allocator, ALostNodeIsNeverGrantedAndWhatOnlyItFitsIsRefused) {
-  Desk desk(named({simulated_node(2), simulated_node(4)}));
-  const RequestId running = desk.ask({.gpus = 4});
-  const RequestId waiting = desk.ask({.gpus = 4});
-  desk.allocator.lose(1);
-  desk.release(running);
-  EXPECT_THAT(desk.refusals.at(waiting), HasSubstr("has lost 1 node"));
-  EXPECT_EQ(desk.place({.gpus = 2}).node, "n1");
-  EXPECT_TRUE(desk.waits.contains(desk.ask({.gpus = 1})));
+  Desk reports(named({simulated_node(2), simulated_node(4)}));
+  const RequestId running = reports.ask({.gpus = 4});
+  const RequestId waiting = reports.ask({.gpus = 4});
+  reports.allocator.lose(1);
+  reports.release(running);
+  EXPECT_THAT(reports.refusals.at(waiting), HasSubstr("has lost 1 node"));
+  EXPECT_EQ(reports.place({.gpus = 2}).node, "n1");
+  EXPECT_TRUE(reports.waits.contains(reports.ask({.gpus = 1})));
 }
 
 Topology random_node(Random& random) {
@@ -285,9 +289,9 @@ Topology random_node(Random& random) {
   return node;
 }
 
-void expect_sound(const Desk& desk) {
+void expect_sound(const Desk& reports) {
   std::set<std::string> taken;
-  for (const auto& [id, lease] : desk.leases) {
+  for (const auto& [id, lease] : reports.leases) {
     const Placement& placement = lease.placement();
     std::vector<std::string> uuids;
     for (const Gpu& gpu : placement.gpus) {
@@ -301,43 +305,43 @@ void expect_sound(const Desk& desk) {
   }
 }
 
-void act_at_random(Desk& desk, Random& random) {
-  const std::vector<Gpu>& gpus = desk.allocator.stock(0).node().gpus;
+void act_at_random(Desk& reports, Random& random) {
+  const std::vector<Gpu>& gpus = reports.allocator.stock(0).node().gpus;
   const std::string& some_gpu = gpus[random.index(gpus.size())].uuid;
   const double choice = random.unit();
   if (choice < 0.5) {
     error_of<Infeasible>([&] {
-      desk.ask({.gpus = static_cast<int>(random.index(5)),
-                .ranks = 1 + random.index(5),
-                .cpus = random.index(12),
-                .require_nvlink = random.unit() < 0.2});
+      reports.ask({.gpus = static_cast<int>(random.index(5)),
+                   .ranks = 1 + random.index(5),
+                   .cpus = random.index(12),
+                   .require_nvlink = random.unit() < 0.2});
     });
-  } else if (choice < 0.85 && !desk.leases.empty()) {
-    desk.release(std::next(desk.leases.begin(),
-                           static_cast<std::ptrdiff_t>(random.index(desk.leases.size())))
-                     ->first);
+  } else if (choice < 0.85 && !reports.leases.empty()) {
+    reports.release(std::next(reports.leases.begin(),
+                              static_cast<std::ptrdiff_t>(random.index(reports.leases.size())))
+                        ->first);
   } else if (choice < 0.88) {
-    desk.allocator.stock(0).set_aside(fault_of(some_gpu));
+    reports.allocator.stock(0).set_aside(fault_of(some_gpu));
   } else {
-    desk.allocator.stock(0).set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
+    reports.allocator.stock(0).set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
   }
-  desk.decide();
+  reports.decide();
 }
 
 TEST(Allocator, NoHistoryOverbooksAGpuOrLosesOne) {
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
-    Desk desk(random_node(random));
+    Desk reports(random_node(random));
     for (int step = 0; step < 60; ++step) {
-      act_at_random(desk, random);
-      ASSERT_NO_FATAL_FAILURE(expect_sound(desk));
+      act_at_random(reports, random);
+      ASSERT_NO_FATAL_FAILURE(expect_sound(reports));
     }
-    for (const Gpu& gpu : desk.allocator.stock(0).node().gpus)
-      desk.allocator.stock(0).set_busy(gpu.uuid, "");
-    for (desk.decide(); !desk.leases.empty();) desk.release(desk.leases.begin()->first);
-    ASSERT_THAT(desk.waits, IsEmpty());
-    ASSERT_EQ(desk.allocator.stock(0).idle_gpus(), desk.allocator.stock(0).node().gpus);
+    for (const Gpu& gpu : reports.allocator.stock(0).node().gpus)
+      reports.allocator.stock(0).set_busy(gpu.uuid, "");
+    for (reports.decide(); !reports.leases.empty();) reports.release(reports.leases.begin()->first);
+    ASSERT_THAT(reports.waits, IsEmpty());
+    ASSERT_EQ(reports.allocator.stock(0).idle_gpus(), reports.allocator.stock(0).node().gpus);
   }
 }
 

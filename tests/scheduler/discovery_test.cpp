@@ -1,5 +1,5 @@
-#include "corral/scheduler/topology/cgroup.h"
-#include "corral/scheduler/topology/topology_file.h"
+#include "scheduler/topology/cgroup.h"
+#include "scheduler/topology/topology_file.h"
 #include "support/fixtures.h"
 
 namespace corral::test {

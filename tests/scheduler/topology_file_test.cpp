@@ -1,6 +1,6 @@
-#include "corral/scheduler/topology/topology_file.h"
+#include "scheduler/topology/topology_file.h"
 
-#include "corral/runtime/text.h"
+#include "runtime/text.h"
 #include "support/fixtures.h"
 
 namespace corral::test {

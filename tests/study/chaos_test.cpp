@@ -2,9 +2,9 @@
 #include <iostream>
 #include <thread>
 
-#include "corral/scheduler/search/random.h"
-#include "corral/study/store/layout.h"
-#include "corral/study/store/rows.h"
+#include "runtime/random.h"
+#include "study/store/layout.h"
+#include "study/store/rows.h"
 #include "support/fixtures.h"
 #include "support/records.h"
 #include "workers.h"
@@ -56,8 +56,8 @@ max_failures: 1000000
     std::set<std::filesystem::path> recorded;
     std::set<std::filesystem::path> found;
     for (const TrialRecord& trial : get_trials(database)) {
-      EXPECT_NE(trial.current_save(), nullptr);
-      for (const SavePoint& save : trial.saves)
+      EXPECT_NE(trial.current_checkpoint(), nullptr);
+      for (const CheckpointRecord& save : trial.checkpoints)
         recorded.insert(checkpoint_folder(out, save.checkpoint));
       for (const auto& entry :
            std::filesystem::directory_iterator(checkpoints_folder(out, trial.id)))

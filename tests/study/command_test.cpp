@@ -1,10 +1,10 @@
 #include <cmath>
 #include <csignal>
 
-#include "corral/runtime/text.h"
-#include "corral/study/command/placeholders.h"
-#include "corral/study/command/port.h"
-#include "corral/study/command/report_reader.h"
+#include "runtime/text.h"
+#include "study/kinds/command/placeholders.h"
+#include "study/kinds/command/port.h"
+#include "study/kinds/command/report_reader.h"
 #include "support/fixtures.h"
 #include "support/records.h"
 

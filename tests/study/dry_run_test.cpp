@@ -1,4 +1,4 @@
-#include "corral/scheduler/topology/topology_file.h"
+#include "scheduler/topology/topology_file.h"
 #include "support/fixtures.h"
 
 namespace corral::test {

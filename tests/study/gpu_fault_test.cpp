@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "corral/scheduler/topology/cuda.h"
+#include "scheduler/topology/cuda.h"
 #include "support/fixtures.h"
 #include "workers.h"
 

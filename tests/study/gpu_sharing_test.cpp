@@ -3,10 +3,10 @@
 
 #include <csignal>
 
-#include "corral/actors/head/gpu_lock.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/cuda.h"
-#include "corral/scheduler/topology/shared_library.h"
+#include "actors/head/gpu_lock.h"
+#include "runtime/text.h"
+#include "scheduler/topology/cuda.h"
+#include "scheduler/topology/shared_library.h"
 #include "support/fixtures.h"
 #include "workers.h"
 

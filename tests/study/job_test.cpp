@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "corral/study/store/database.h"
+#include "study/store/database.h"
 #include "support/fixtures.h"
 
 namespace corral::test {

@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
-#include "corral/runtime/process/child.h"
-#include "corral/study/store/database.h"
+#include "runtime/process/child.h"
+#include "study/store/database.h"
 #include "support/fixtures.h"
 #include "support/records.h"
 #include "workers.h"

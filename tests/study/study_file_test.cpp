@@ -1,7 +1,7 @@
-#include "corral/study/file/study_file.h"
+#include "study/spec/study_file.h"
 
-#include "corral/runtime/text.h"
-#include "corral/study/json.h"
+#include "runtime/json.h"
+#include "runtime/text.h"
 #include "support/fixtures.h"
 
 namespace corral::test {

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <fstream>
 
-#include "corral/runtime/wire/codec.h"
+#include "corral/codec.h"
 #include "support/fixtures.h"
 #include "support/records.h"
 #include "workers.h"

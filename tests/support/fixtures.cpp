@@ -4,7 +4,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "corral/runtime/process/child.h"
+#include "runtime/process/child.h"
 #include "tools/node.h"
 
 namespace corral::test {

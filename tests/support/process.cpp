@@ -9,10 +9,10 @@
 
 #include <gtest/gtest.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/text.h"
-#include "corral/study/json.h"
+#include "runtime/error.h"
+#include "runtime/json.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
 
 namespace corral::test {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/config.h"
-#include "corral/runtime/environment.h"
-#include "corral/runtime/files.h"
+#include "corral/config.h"
+#include "runtime/environment.h"
+#include "runtime/files.h"
 
 namespace corral::test {
 

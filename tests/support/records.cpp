@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "corral/study/store/rows.h"
+#include "study/store/rows.h"
 
 namespace corral::test {
 namespace {

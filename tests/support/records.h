@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "corral/runtime/config.h"
+#include "corral/config.h"
 
 namespace corral::test {
 

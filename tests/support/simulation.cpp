@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/overloaded.h"
+#include "runtime/error.h"
+#include "runtime/overloaded.h"
 
 namespace corral::test {
 namespace {
@@ -48,7 +48,7 @@ const std::vector<TrialRecord>& Simulation::run() {
   std::set<CheckpointId> recorded;
   for (const TrialRecord& trial : store_.trials) {
     require(trial.finished(), "the store has every trial finished");
-    for (const SavePoint& save : trial.saves) recorded.insert(save.checkpoint);
+    for (const CheckpointRecord& save : trial.checkpoints) recorded.insert(save.checkpoint);
   }
   require(
       std::ranges::equal(recorded, disk_, {}, {}, [](const auto& entry) { return entry.first; }),
@@ -185,9 +185,9 @@ void Simulation::deliver(AttemptId id, Event event) {
   apply(plan_->on(id, event, now_));
 }
 
-void Simulation::apply(const Decisions& decisions) {
+void Simulation::apply(const Effects& decisions) {
   commit(decisions);
-  for (const SavePoint& save : decisions.to_write) {
+  for (const CheckpointRecord& save : decisions.to_write) {
     require(memory_.contains(save.checkpoint), "only what is in memory is written");
     writes_.emplace_back(save.checkpoint, memory_.at(save.checkpoint));
   }
@@ -208,7 +208,7 @@ void Simulation::apply(const Decisions& decisions) {
 }
 
 /// As the store does, it takes only what the decisions name.
-void Simulation::commit(const Decisions& decisions) {
+void Simulation::commit(const Effects& decisions) {
   store_.trials.resize(plan_->trials().size());
   for (const int id : decisions.changed_trials) {
     TrialRecord& stored = store_.trials[id];
@@ -218,13 +218,13 @@ void Simulation::commit(const Decisions& decisions) {
     require(!stored.finished() || is_refunded ||
                 (changed.state == stored.state && changed.position() == stored.position()),
             "a finished trial runs again only if its failure is put down to a GPU");
-    changed.saves = std::move(stored.saves);
+    changed.checkpoints = std::move(stored.checkpoints);
     changed.closing_as.reset();
     stored = std::move(changed);
   }
-  for (const int id : decisions.changed_saves) {
-    store_.trials[id].saves = plan_->trials()[id].saves;
-    std::erase_if(store_.trials[id].saves, std::not_fn(&SavePoint::durable));
+  for (const int id : decisions.changed_checkpoints) {
+    store_.trials[id].checkpoints = plan_->trials()[id].checkpoints;
+    std::erase_if(store_.trials[id].checkpoints, std::not_fn(&CheckpointRecord::durable));
   }
   for (const CheckpointId& back : decisions.rewinds) {
     std::erase_if(standing_reports_, [&](const ReportRecord& report) {
@@ -275,9 +275,9 @@ void Simulation::carry_out(const Action& action) {
 }
 
 Model Simulation::starting_model(int trial) {
-  for (apply(plan_->go_back(trial)); !plan_->trials()[trial].saves.empty();
+  for (apply(plan_->go_back(trial)); !plan_->trials()[trial].checkpoints.empty();
        apply(plan_->go_back(trial))) {
-    const CheckpointId id = plan_->trials()[trial].saves.back().checkpoint;
+    const CheckpointId id = plan_->trials()[trial].checkpoints.back().checkpoint;
     if (!went_with_its_node(id)) {
       if (memory_.contains(id)) return memory_.at(id);
       require(disk_.contains(id), "a checkpoint that is needed is kept");

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "corral/scheduler/placement/allocator.h"
-#include "corral/scheduler/plan.h"
+#include "scheduler/placement/allocator.h"
+#include "tuning/plan/plan.h"
 
 namespace corral::test {
 
@@ -71,8 +71,8 @@ class Simulation {
   void write_next();
   void place();
   bool fails_at_once(int trial, const std::vector<int>& gpus) const;
-  void apply(const detail::Decisions& decisions);
-  void commit(const detail::Decisions& decisions);
+  void apply(const detail::Effects& decisions);
+  void commit(const detail::Effects& decisions);
   void carry_out(const detail::Action& action);
   void expect(detail::AttemptId id, detail::Event event);
   void deliver(detail::AttemptId id, detail::Event event);

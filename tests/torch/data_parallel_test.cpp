@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/data_parallel.h"
+#include "trainers/torch/data_parallel.h"
 
 #include <unistd.h>
 
@@ -8,6 +8,7 @@
 #include <corral/torch.h>
 
 #include "scenarios.h"
+#include "scheduler/placement/ranks.h"
 
 namespace corral::test {
 namespace {

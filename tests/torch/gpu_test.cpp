@@ -1,10 +1,10 @@
 #include <cmath>
 #include <set>
 
-#include "corral/actors/rank.h"
-#include "corral/runtime/text.h"
-#include "corral/scheduler/topology/cuda.h"
+#include "actors/rank.h"
+#include "runtime/text.h"
 #include "scenarios.h"
+#include "scheduler/topology/cuda.h"
 
 namespace corral::test {
 namespace {

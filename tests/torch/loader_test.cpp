@@ -3,7 +3,7 @@
 
 #include <ATen/ATen.h>
 
-#include "corral/trainers/torch/torch_trial.h"
+#include "corral/torch/trial.h"
 #include "scenarios.h"
 
 namespace corral::test {

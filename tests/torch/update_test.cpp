@@ -3,12 +3,12 @@
 #include <torch/nn/module.h>
 #include <torch/nn/utils/clip_grad.h>
 
-#include "corral/trainers/attempt.h"
-#include "corral/trainers/torch/gpu.h"
-#include "corral/trainers/torch/optimizers.h"
-#include "corral/trainers/torch/torch_trial.h"
+#include "corral/torch/optimizers.h"
+#include "corral/torch/trial.h"
 #include "scenarios.h"
 #include "support/records.h"
+#include "trainers/attempt.h"
+#include "trainers/torch/gpu.h"
 
 namespace corral::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "corral/trainers/data/array_files.h"
+#include "trainers/data/array_files.h"
 
 #include <cstring>
 

@@ -3,9 +3,9 @@
 #include <map>
 #include <numeric>
 
-#include "corral/trainers/data/prefetcher.h"
-#include "corral/trainers/data/sampler.h"
 #include "support/fixtures.h"
+#include "trainers/data/prefetcher.h"
+#include "trainers/data/sampler.h"
 
 namespace corral::test {
 namespace {

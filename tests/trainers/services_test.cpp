@@ -6,10 +6,10 @@
 #include <csignal>
 #include <fstream>
 
-#include "corral/runtime/text.h"
-#include "corral/trainers/attempt.h"
-#include "corral/trainers/watchdog.h"
+#include "runtime/text.h"
 #include "support/fixtures.h"
+#include "trainers/attempt.h"
+#include "trainers/watchdog.h"
 #include "workers.h"
 
 namespace corral::test {

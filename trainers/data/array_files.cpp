@@ -1,11 +1,11 @@
-#include "corral/trainers/data/array_files.h"
+#include "trainers/data/array_files.h"
 
 #include <algorithm>
 #include <array>
 
 #include <fmt/core.h>
 
-#include "corral/trainers/data/data_file.h"
+#include "trainers/data/data_file.h"
 
 namespace corral::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "corral/trainers/data/data_file.h"
+#include "trainers/data/data_file.h"
 
 #include <algorithm>
 #include <system_error>

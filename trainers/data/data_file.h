@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 

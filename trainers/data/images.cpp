@@ -1,12 +1,12 @@
-#include "corral/trainers/data/images.h"
+#include "trainers/data/images.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/text.h"
+#include "runtime/error.h"
+#include "runtime/text.h"
 
 namespace corral::detail {
 namespace {

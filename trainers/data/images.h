@@ -4,25 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "corral/trainers/data/sampler.h"
+#include "corral/torch/images.h"
+#include "trainers/data/sampler.h"
 
-namespace corral {
-
-/// What a loader does to inputs of shape [samples, channels, height, width]. They become floats,
-/// and bytes are first divided by 255.
-struct Images {
-  /// Pads each side with this many zeros, and crops back to the size at a random place.
-  int pad = 0;
-
-  /// Mirrors half of them left to right.
-  bool flip = false;
-
-  /// Subtracted, and then divided by. One for each channel, or one for all.
-  std::vector<double> mean{0};
-  std::vector<double> std{1};
-};
-
-namespace detail {
+namespace corral::detail {
 
 /// Takes a pixel to `pixel * scale + shift`, for each channel.
 struct Normaliser {
@@ -39,5 +24,4 @@ template <class Pixel>
 void transform_images(const Pixel* from, float* to, std::int64_t height, std::int64_t width,
                       std::span<const Pick> picks, const Normaliser& normaliser);
 
-}  // namespace detail
-}  // namespace corral
+}  // namespace corral::detail

@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "corral/runtime/text.h"
-#include "corral/trainers/data/array_files.h"
-#include "corral/trainers/data/data_file.h"
+#include "runtime/text.h"
+#include "trainers/data/array_files.h"
+#include "trainers/data/data_file.h"
 
 namespace corral::detail {
 namespace {

@@ -1,11 +1,11 @@
-#include "corral/trainers/data/safetensors.h"
+#include "trainers/data/safetensors.h"
 
 #include <bit>
 #include <cstring>
 
 #include <nlohmann/json.hpp>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 

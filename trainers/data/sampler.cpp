@@ -1,10 +1,10 @@
-#include "corral/trainers/data/sampler.h"
+#include "trainers/data/sampler.h"
 
 #include <algorithm>
 #include <bit>
 #include <utility>
 
-#include "corral/scheduler/search/random.h"
+#include "runtime/random.h"
 
 namespace corral::detail {
 namespace {

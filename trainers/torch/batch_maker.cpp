@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/batch_maker.h"
+#include "trainers/torch/batch_maker.h"
 
 #include <cstring>
 
@@ -10,8 +10,8 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/GradMode.h>
 
-#include "corral/runtime/error.h"
-#include "corral/trainers/torch/gpu.h"
+#include "runtime/error.h"
+#include "trainers/torch/gpu.h"
 
 namespace corral::detail {
 namespace {

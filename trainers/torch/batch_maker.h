@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "corral/trainers/data/images.h"
-#include "corral/trainers/torch/data.h"
+#include "corral/torch/data.h"
+#include "trainers/data/images.h"
 
 namespace corral::detail {
 

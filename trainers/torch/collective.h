@@ -6,7 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
-#include "corral/trainers/host_collective.h"
+#include "trainers/host_collective.h"
 
 namespace corral::detail {
 

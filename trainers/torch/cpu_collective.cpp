@@ -10,8 +10,8 @@
 
 #include <ATen/ops/from_blob.h>
 
-#include "corral/trainers/torch/collective.h"
-#include "corral/trainers/watchdog.h"
+#include "trainers/torch/collective.h"
+#include "trainers/watchdog.h"
 
 namespace corral::detail {
 namespace {

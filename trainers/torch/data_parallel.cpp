@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/data_parallel.h"
+#include "trainers/torch/data_parallel.h"
 
 #include <algorithm>
 #include <map>
@@ -16,7 +16,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {

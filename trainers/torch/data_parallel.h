@@ -8,7 +8,7 @@
 
 #include <c10/core/Stream.h>
 
-#include "corral/trainers/torch/collective.h"
+#include "trainers/torch/collective.h"
 
 namespace corral::detail {
 

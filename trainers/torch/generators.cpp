@@ -1,9 +1,10 @@
-#include "corral/trainers/torch/generators.h"
+#include "trainers/torch/generators.h"
 
 #include <ATen/Context.h>
 #include <ATen/ops/scalar_tensor.h>
 
-#include "corral/scheduler/search/random.h"
+#include "runtime/random.h"
+#include "trainers/torch/tensor_entries.h"
 
 namespace corral::detail {
 

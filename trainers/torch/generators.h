@@ -5,8 +5,9 @@
 
 #include <ATen/core/Generator.h>
 
-#include "corral/trainers/torch/tensors.h"
-#include "corral/trainers/trial.h"
+#include "corral/torch/tensors.h"
+#include "corral/trial.h"
+#include "trainers/torch/tensor_entries.h"
 
 namespace corral::detail {
 

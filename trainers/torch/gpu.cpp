@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/gpu.h"
+#include "trainers/torch/gpu.h"
 
 #include <algorithm>
 #include <span>
@@ -8,7 +8,7 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <cuda_runtime_api.h>
 
-#include "corral/runtime/error.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "corral/trainers/host_collective.h"
+#include "trainers/host_collective.h"
 
 /// What corral needs of the CUDA runtime beyond LibTorch. A build with a CPU-only LibTorch has none
 /// of it, so calls stand under `if constexpr (kWithCuda)`.

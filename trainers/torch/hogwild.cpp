@@ -1,10 +1,10 @@
-#include "corral/trainers/torch/hogwild.h"
+#include "trainers/torch/hogwild.h"
 
 #include <ATen/ops/from_blob.h>
 
-#include "corral/actors/this_actor.h"
-#include "corral/trainers/attempt.h"
-#include "corral/trainers/torch/gpu.h"
+#include "corral/this_actor.h"
+#include "trainers/attempt.h"
+#include "trainers/torch/gpu.h"
 
 namespace corral::detail {
 namespace {

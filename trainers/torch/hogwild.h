@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "corral/trainers/trial.h"
+#include "corral/trial.h"
 
 namespace corral::detail {
 

@@ -1,8 +1,8 @@
-#include "corral/trainers/torch/loader.h"
+#include "corral/torch/loader.h"
 
-#include "corral/runtime/error.h"
-#include "corral/trainers/data/prefetcher.h"
-#include "corral/trainers/torch/batch_maker.h"
+#include "runtime/error.h"
+#include "trainers/data/prefetcher.h"
+#include "trainers/torch/batch_maker.h"
 
 namespace corral {
 namespace {

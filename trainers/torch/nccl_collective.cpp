@@ -8,9 +8,9 @@
 #include <c10/cuda/CUDAStream.h>
 #include <nccl.h>
 
-#include "corral/runtime/error.h"
-#include "corral/trainers/torch/collective.h"
-#include "corral/trainers/watchdog.h"
+#include "runtime/error.h"
+#include "trainers/torch/collective.h"
+#include "trainers/watchdog.h"
 
 namespace corral::detail {
 namespace {

@@ -1,11 +1,12 @@
-#include "corral/trainers/torch/optimizer_state.h"
+#include "trainers/torch/optimizer_state.h"
 
 #include <torch/optim/adam.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
-#include "corral/runtime/overloaded.h"
+#include "runtime/overloaded.h"
+#include "trainers/torch/tensor_entries.h"
 
 namespace corral::detail {
 namespace {

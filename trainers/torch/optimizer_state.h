@@ -3,7 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "corral/trainers/torch/tensors.h"
+#include "corral/torch/tensors.h"
+#include "trainers/torch/tensor_entries.h"
 
 namespace torch::optim {
 class Optimizer;

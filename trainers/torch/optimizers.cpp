@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/optimizers.h"
+#include "corral/torch/optimizers.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "corral/trainers/torch/tensors.h"
+#include "corral/torch/tensors.h"
 
 #include <algorithm>
 #include <array>
@@ -8,11 +8,12 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
-#include "corral/actors/rank.h"
-#include "corral/actors/this_actor.h"
-#include "corral/trainers/data/array_files.h"
-#include "corral/trainers/data/safetensors.h"
-#include "corral/trainers/torch/data.h"
+#include "actors/rank.h"
+#include "corral/this_actor.h"
+#include "corral/torch/data.h"
+#include "trainers/data/array_files.h"
+#include "trainers/data/safetensors.h"
+#include "trainers/torch/tensor_entries.h"
 
 namespace corral {
 namespace {

@@ -1,19 +1,19 @@
-#include "corral/trainers/torch/torch_trial.h"
-
 #include <list>
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
 #include <torch/nn/module.h>
 
-#include "corral/actors/rank.h"
-#include "corral/scheduler/search/random.h"
-#include "corral/trainers/attempt.h"
-#include "corral/trainers/torch/data_parallel.h"
-#include "corral/trainers/torch/generators.h"
-#include "corral/trainers/torch/gpu.h"
-#include "corral/trainers/torch/hogwild.h"
-#include "corral/trainers/torch/optimizer_state.h"
+#include "actors/rank.h"
+#include "corral/torch/trial.h"
+#include "runtime/random.h"
+#include "trainers/attempt.h"
+#include "trainers/torch/data_parallel.h"
+#include "trainers/torch/generators.h"
+#include "trainers/torch/gpu.h"
+#include "trainers/torch/hogwild.h"
+#include "trainers/torch/optimizer_state.h"
+#include "trainers/torch/tensor_entries.h"
 
 namespace corral {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "corral/runtime/text.h"
+#include "runtime/text.h"
 
 namespace stand_in {
 namespace {

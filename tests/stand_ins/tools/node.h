@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/runtime/environment.h"
+#include "runtime/environment.h"
 
 /// The stand-in node from outside: how to put a process on it, and what it saw.
 

@@ -11,11 +11,11 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
-#include "corral/runtime/error.h"
-#include "corral/runtime/files.h"
-#include "corral/runtime/process/child.h"
-#include "corral/runtime/text.h"
 #include "model/machine.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
 #include "tools/node.h"
 
 namespace {

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/protocol.h"
+#include "corral/cluster.h"
+
+/// What the layers above may ask of a cluster in the driver's process, beyond the public API.
+
+namespace corral::detail {
+
+/// The node that the options choose, discovered or played.
+Topology topology_for(const ClusterOptions& options);
+
+/// Why each GPU that other programs are using must be skipped, by UUID.
+std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes);
+
+/// Where the locks on real GPUs are kept.
+std::filesystem::path gpu_lock_folder();
+
+/// A cluster over all nodes of the batch job that this process is in, if it is in one. `shared` is
+/// called only then, and gives the folder that the nodes must share, or an empty path.
+std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
+                                             const std::function<std::filesystem::path()>& shared);
+
+const Nodes& nodes_of(const Cluster& cluster);
+
+/// The most memory that objects and checkpoints may take.
+std::uint64_t store_bytes_of(const Cluster& cluster);
+
+/// For making buffers.
+Endpoint& endpoint_of(const Cluster& cluster);
+
+/// Grants the GPU no more. `why` follows the GPU's name in a sentence.
+void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& why);
+
+/// What has happened so far to the batch job that a cluster spans.
+struct JobEvents {
+  std::map<std::string, std::string> lost_nodes;  ///< The cause, by the node's name.
+  bool is_ending = false;                         ///< A node has had the warning of the job's end.
+};
+
+JobEvents job_events(const Cluster& cluster);
+
+/// Removes the copies of buffers that earlier clusters have left in the shared folder.
+void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::path& shared);
+
+/// As SpawnOptions, in the types that the layers above already have.
+struct GroupOptions {
+  Resources resources;
+  Program program;  ///< With an empty command, the running program.
+  std::filesystem::path logs;
+  Environment env;
+  std::vector<GpuId> avoided_gpus;  ///< The group gets these only if no others can serve.
+};
+
+/// Throws as `Cluster::spawn_group` does.
+Ref start_group(const Cluster& cluster, const GroupOptions& options, std::string_view type,
+                std::string signature);
+
+/// For an actor whose constructor takes nothing.
+template <class T>
+Group<T> spawn_group(const Cluster& cluster, const GroupOptions& options) {
+  return Access::make<Group<T>>(
+      start_group(cluster, options, TableOf<T>::kName, TableOf<T>::signature()),
+      rank_count(options.resources));
+}
+
+/// The latest that the head has said of the group. Neither this nor the next two block.
+GroupStatus status_of(const GroupHold& group);
+
+/// Asks for the group's end. Its ranks are killed after `grace`, or at once if there is none.
+void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace);
+
+/// Kills a group whose work has failed, and has its GPUs checked before they are granted again.
+void end_as_failed(const GroupHold& group, const std::string& cause);
+
+}  // namespace corral::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "corral/algorithms.h"
+
+namespace corral::detail {
+
+enum class ExitCode : std::uint8_t {
+  done = 0,
+  failed = 1,
+  bad_input = 2,
+  cannot_fit = 3,
+  interrupted = 130
+};
+
+/// The command line, as typed. Numbers stay text so that they are read as in a study file.
+struct Arguments {
+  std::filesystem::path path;  ///< The study's file or folder.
+  bool json = false;
+  std::optional<int> simulate;
+  std::filesystem::path topology;
+  std::optional<std::string> devices;
+  std::optional<std::string> busy_above;
+  std::optional<std::string> store_size;
+  std::filesystem::path out;
+  std::vector<std::string> overrides;  ///< "key=value", from --set and from flags such as --gpus.
+  bool dry_run = false;
+  std::optional<int> nodes;
+  std::optional<std::int64_t> iterations;
+  std::optional<double> tolerance;
+  std::filesystem::path study;
+  bool retry_failed = false;
+  bool watch = false;
+  std::optional<int> trial;
+  int rank = 0;
+  bool follow = false;
+  std::optional<std::string> format;
+  bool last = false;
+  Algorithms registered;  ///< The program's, not the command line's.
+};
+
+void print(const std::string& text);
+void print_json(const Value& value);
+
+// Each prints its result on stdout, and throws for what `run_command_line` turns into a message.
+ExitCode topology_command(const Arguments& arguments);
+ExitCode plan_command(const Arguments& arguments);
+ExitCode check_command(const Arguments& arguments);
+ExitCode run_command(const Arguments& arguments);
+ExitCode resume_command(const Arguments& arguments);
+ExitCode replay_command(const Arguments& arguments);
+ExitCode status_command(const Arguments& arguments);
+ExitCode best_command(const Arguments& arguments);
+ExitCode doctor_command(const Arguments& arguments);
+ExitCode watch_command(const Arguments& arguments);
+ExitCode logs_command(const Arguments& arguments);
+ExitCode stop_command(const Arguments& arguments);
+ExitCode init_command(const Arguments& arguments);
+ExitCode report_command(const Arguments& arguments);
+ExitCode export_command(const Arguments& arguments);
+
+int run_command_line(int argc, const char* const* argv, const Algorithms& registered);
+
+}  // namespace corral::detail

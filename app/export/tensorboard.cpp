@@ -1,0 +1,130 @@
+// An event file is a series of TFRecords, each holding one Event. Protocol Buffers would be a heavy
+// dependency for these few fields, whose numbers are those of TensorBoard's .proto files.
+
+#include "app/export/tensorboard.h"
+
+#include <fcntl.h>
+
+#include <array>
+#include <bit>
+
+#include <fmt/core.h>
+
+#include "corral/codec.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/json.h"
+#include "runtime/text.h"
+#include "study/store/timeline.h"
+#include "tuning/search/domain.h"
+
+namespace corral::detail {
+namespace {
+
+template <class T>
+std::string little_endian(T value) {
+  static_assert(std::endian::native == std::endian::little);
+  const auto bytes = std::bit_cast<std::array<char, sizeof value>>(value);
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string varint(std::uint64_t number) {
+  std::string bytes;
+  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
+  return bytes + static_cast<char>(number);
+}
+
+// One field of a message, for each of the four wire types.
+std::string field(unsigned number, std::int64_t value) {
+  return varint(number << 3U) + varint(value);
+}
+std::string field(unsigned number, double value) {
+  return varint((number << 3U) | 1U) + little_endian(value);
+}
+std::string field(unsigned number, float value) {
+  return varint((number << 3U) | 5U) + little_endian(value);
+}
+std::string field(unsigned number, const std::string& bytes) {
+  return varint((number << 3U) | 2U) + varint(bytes.size()) + bytes;
+}
+
+/// CRC-32C, rotated and offset as TFRecord has it.
+std::string checksum(std::string_view bytes) {
+  static constexpr auto kTable = [] {
+    std::array<std::uint32_t, 256> table{};
+    for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
+      std::uint32_t& entry = table[byte] = byte;
+      for (int bit = 0; bit < 8; ++bit) entry = (entry >> 1U) ^ ((entry & 1U) * 0x82F63B78U);
+    }
+    return table;
+  }();
+  std::uint32_t crc = ~0U;
+  for (const char byte : bytes)
+    crc = (crc >> 8U) ^ kTable[(crc ^ static_cast<unsigned char>(byte)) & 0xFFU];
+  return little_endian(std::rotr(~crc, 15) + 0xA282EAD8U);
+}
+
+std::string record(std::int64_t step, const std::string& what) {
+  const std::string message = field(1, wall_time()) + field(2, step) + what;
+  const std::string length = little_endian<std::uint64_t>(message.size());
+  return length + checksum(length) + message + checksum(message);
+}
+
+/// Text goes through `printable`, since a reader drops a message with a string that is not UTF-8.
+std::string hyperparameter(const Value& value) {
+  if (const auto* flag = value.get_if<bool>()) return field(4, std::int64_t{*flag ? 1 : 0});
+  if (const auto number = number_in(value)) return field(2, *number);
+  const auto* text = value.get_if<std::string>();
+  return field(3, printable(text == nullptr ? to_json(value) : *text));
+}
+
+std::string hyperparameters(const Config& config, const std::string& run) {
+  std::string session = field(4, run) + field(5, wall_time());
+  for (const auto& [name, value] : config.flattened())
+    session += field(1, field(1, printable(name)) + field(2, hyperparameter(value)));
+  const std::string plugin = field(1, "hparams") + field(2, field(3, session));
+  const std::string empty_tensor = field(1, std::int64_t{1});
+  return field(5, field(1, field(1, "_hparams_/session_start_info") + field(8, empty_tensor) +
+                               field(9, field(1, plugin))));
+}
+
+std::string scalars(const Metrics& metrics) {
+  std::string summary;
+  for (const auto& [name, value] : metrics)
+    summary += field(1, field(1, printable(name)) + field(2, static_cast<float>(value)));
+  return field(5, summary);
+}
+
+/// Tells readers to drop what they have from this step on.
+std::string restart() { return field(7, field(1, std::int64_t{1})); }
+
+}  // namespace
+
+void TensorBoard::add(const ReportRecord& report, const Config& config) {
+  const CheckpointId& at = report.position;
+  Run& run = runs_[at.trial];
+  const bool is_new_file = std::exchange(run.exploit, at.exploit) != at.exploit;
+  if (is_new_file) {
+    const std::string name = fmt::format(
+        "trial-{}{}", at.trial, at.exploit == 0 ? "" : fmt::format("-exploit-{}", at.exploit));
+    // Readers take a run's files in the order of their names.
+    run.file = folder_ / name / fmt::format("events.out.tfevents.{:.6f}.corral", wall_time());
+    pending_[run.file] =
+        record(0, field(3, "brain.Event:2")) + record(0, hyperparameters(config, name));
+  }
+  std::string& pending = pending_[run.file];
+  if (std::exchange(run.attempt, report.attempt) != report.attempt || is_new_file)
+    pending += record(at.iteration, restart());
+  pending += record(at.iteration, scalars(report.metrics));
+}
+
+void TensorBoard::flush() {
+  for (const auto& [file, bytes] : std::exchange(pending_, {})) {
+    std::filesystem::create_directories(file.parent_path());
+    const Fd opened(::open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    if (!opened || !write_all(opened.get(), bytes_of(bytes)))
+      throw_errno("cannot write " + file.string());
+  }
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,216 @@
+#include "app/view/progress.h"
+
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "app/view/study_view.h"
+#include "runtime/text.h"
+#include "study/spec/warnings.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr Seconds kWaitWorthSaying{0.5};
+
+std::string score_in(const Metrics& metrics, const std::string& metric) {
+  const auto found = metrics.find(metric);
+  return found == metrics.end() ? "no " + metric : fmt::format("{} {:.4g}", metric, found->second);
+}
+
+std::string in_words(const Nodes& nodes) {
+  const bool simulated = nodes[0].simulated;
+  if (!is_allocation(nodes)) return simulated ? "a simulated node" : "this node";
+  return count_of(std::ssize(nodes), simulated ? "simulated node" : "node");
+}
+
+}  // namespace
+
+Progress::Progress(const Study& study, const Plan& plan, const Nodes& nodes,
+                   std::filesystem::path folder, bool quiet)
+    : study_(study),
+      plan_(plan),
+      folder_(std::move(folder)),
+      needs_state_(make_policy(plan.spec())->uses_checkpoints()),
+      display_(BoardMaker(study, nodes, plan), folder_, quiet) {
+  display_.print(fmt::format(
+      "{}: {} on {} with {}{}.\nResults go to {}\n", study.name, count_of(study.trials, "trial"),
+      in_words(nodes), count_of(static_cast<std::int64_t>(count_gpus(nodes)), "GPU"),
+      nodes[0].simulated ? ", so training runs on the CPU" : "", folder_.string()));
+  for (const std::string& warning : warnings_about(plan.spec(), nodes)) warn_once(warning);
+  const std::vector<TrialRecord>& earlier = plan.trials();
+  if (earlier.empty()) return;
+  display_.print(
+      fmt::format("Resuming, with {} finished and {} unfinished\n",
+                  count_of(std::ranges::count_if(earlier, &TrialRecord::finished), "trial"),
+                  std::ranges::count_if(earlier, std::not_fn(&TrialRecord::finished))));
+  if (std::ssize(earlier) == study_.trials && std::ranges::all_of(earlier, &TrialRecord::finished))
+    display_.print(
+        "Finished trials stay as they are, whatever has changed. --trials adds new ones\n");
+}
+
+void Progress::placed(const TrialRecord& trial, const Placement& placement) {
+  unsaid_wait_.clear();
+  std::string where = "the CPU";
+  if (!placement.gpus.empty()) {
+    const bool one = placement.gpus.size() == 1;
+    where = fmt::format("{}GPU{} {} ({} {}{}{})", placement.simulated ? "simulated " : "",
+                        one ? "" : "s", names_of(placement.gpus),
+                        placement.ranks.size() == 1 ? "ordinal" : "ordinals",
+                        join(placement.ordinals()), one ? "" : "; link ", placement.link);
+  }
+  if (!placement.node.empty()) where = fmt::format("{}, {}", placement.node, where);
+  display_.mention(fmt::format("trial {} {} on {} {}", trial.id,
+                               trial.attempts == 0 ? "started" : "resumed", where,
+                               drawn_part(study_.space, trial.config)));
+  for (const std::string& warning : placement.warnings) warn_once(warning);
+}
+
+void Progress::happened(const TrialRecord& trial, const Event& event) {
+  if (const auto* waiting = std::get_if<event::Waiting>(&event)) {
+    if (unsaid_wait_.empty()) waiting_since_ = Clock::now();
+    unsaid_wait_ = fmt::format("trial {} waits: it {}", trial.id, waiting->reason);
+  }
+  if (const auto* saved = std::get_if<event::Saved>(&event);
+      saved != nullptr && saved->empty && needs_state_) {
+    warn_once(
+        "the trainable saves no state, so a paused or cloned trial gets only its config and "
+        "iteration; "
+        "track() the state, or override save() and load()");
+  }
+  const auto* exit = std::get_if<event::Exited>(&event);
+  if (exit == nullptr) return;
+  if (exit->failure && asked_to_stop_.contains(trial.id) && trial.iterations > 0 &&
+      trial.current_checkpoint() == nullptr) {
+    warn(trial.id, "it ended before it could save: " + gist_of(exit->failure->message) +
+                       (trial.checkpoints.empty()
+                            ? ""
+                            : fmt::format("; its latest checkpoint is of iteration {}",
+                                          trial.checkpoints.back().checkpoint.iteration)));
+  }
+  exited(trial);
+}
+
+void Progress::decided(const Effects& decisions) {
+  if (const auto& report = decisions.report) {
+    display_.note_progress();
+    if (std::exchange(first_report_, false) && !report->metrics.contains(study_.metric)) {
+      warn_once(fmt::format("the first report has no '{}', which is the study's metric; it has: {}",
+                            study_.metric, join(keys_of(report->metrics))));
+    }
+  }
+  for (const Exploit& exploit : decisions.exploits) exploited(exploit);
+}
+
+void Progress::fell_back(const TrialRecord& trial, const std::string& why) {
+  warn(trial.id, why + (trial.checkpoints.empty()
+                            ? "; there is none before it, so the trial starts over"
+                            : fmt::format("; going back to iteration {}", trial.iterations)));
+}
+
+void Progress::warn(int trial, const std::string& warning) {
+  if (listener_.warning) listener_.warning(warning);
+  display_.print(fmt::format("warning: trial {}: {}\n", trial, warning));
+}
+
+void Progress::overstayed() {
+  warn_once(
+      fmt::format("a trial was still running {} after its last iteration, and was ended; if it was "
+                  "saving, raise timeout.grace",
+                  format_duration(study_.timeout.grace)));
+}
+
+void Progress::asked_to_stop(std::optional<int> trial) {
+  if (!asked_to_stop_.insert(trial).second || !trial) return;
+  display_.say(fmt::format("trial {} is asked to stop", *trial));
+}
+
+void Progress::ended() {
+  if (plan_.state() != StudyState::finished)
+    display_.print(how_it_ended(plan_.state(), folder_) + "\n");
+}
+
+void Progress::winding_up(StudyState why) {
+  if (why == StudyState::interrupted && listener_.interrupted) listener_.interrupted();
+  if (why == StudyState::gave_up) {
+    display_.say(
+        fmt::format("giving up: the first {} failed in the same way, before any report "
+                    "(give_up_after: 0 turns this off)",
+                    count_of(study_.give_up_after, "trial")));
+    return;
+  }
+  if (why == StudyState::died) return;
+  const char* const consequence = study_.command.empty()
+                                      ? "trials checkpoint at their next report, and stop"
+                                      : "trials are sent SIGTERM";
+  if (warned_by_slurm_) {
+    display_.say(fmt::format("Slurm is about to end the job: {}", consequence));
+    return;
+  }
+  const bool by_signal = why == StudyState::interrupted && !asked_to_stop_.contains(std::nullopt);
+  const char* const cause = by_signal ? "interrupted" : "asked to stop";
+  display_.say(
+      fmt::format("{}: {}. Ctrl-C {} kills them at once",
+                  why == StudyState::timed_out ? "the study's time limit is reached" : cause,
+                  consequence, by_signal ? "again" : "twice"));
+}
+
+void Progress::tick() {
+  if (const auto why = plan_.winding_up(); why && !std::exchange(winding_up_, true))
+    winding_up(*why);
+  if (!winding_up_ && !unsaid_wait_.empty() && Clock::now() - waiting_since_ > kWaitWorthSaying) {
+    if (listener_.waiting) listener_.waiting(unsaid_wait_);
+    display_.mention(std::exchange(unsaid_wait_, ""));
+  }
+  display_.refresh();
+}
+
+void Progress::exploited(const Exploit& exploit) {
+  std::vector<std::string> changes;
+  for (const std::string& key : changed_keys(exploit.donor.state.config, exploit.config)) {
+    changes.push_back(fmt::format("{} {} -> {}", key,
+                                  exploit.donor.state.config.get(key, Value()).to_string(),
+                                  exploit.config.get(key, Value()).to_string()));
+  }
+  if (exploit.trial == exploit.donor.checkpoint.trial) {
+    display_.mention(fmt::format("trial {} changes its config at iteration {}: {}", exploit.trial,
+                                 exploit.iteration, join(changes)));
+    return;
+  }
+  display_.mention(fmt::format(
+      "trial {} cloned trial {}, {} (exploit at iteration {}, {})", exploit.trial,
+      exploit.donor.checkpoint.trial, changes.empty() ? "config unchanged" : join(changes),
+      exploit.donor.checkpoint.iteration, score_in(exploit.donor.state.metrics, study_.metric)));
+}
+
+/// An error is shown whole the first time that one of its kind comes.
+void Progress::exited(const TrialRecord& trial) {
+  if (!trial.failure || trial.state == TrialState::paused) {
+    display_.mention(fmt::format("trial {} {} at iteration {}: {}", trial.id,
+                                 to_string(trial.closing_as.value_or(trial.state)),
+                                 trial.iterations, score_in(trial.metrics, study_.metric)));
+    return;
+  }
+  const std::string& error = trial.failure->message;
+  const Failure::Kind kind = trial.failure->kind;
+  if (!trial.finished() && (kind == Failure::Kind::node_lost || kind == Failure::Kind::hardware)) {
+    display_.mention(fmt::format("trial {} will run again, at no cost to its retries: {}", trial.id,
+                                 gist_of(error)));
+    return;
+  }
+  const std::string lead =
+      fmt::format("trial {} failed{}: ", trial.id, trial.finished() ? "" : ", and will run again");
+  if (failures_shown_.insert(failure_pattern(error, trial.config)).second) {
+    display_.say(lead + error);
+  } else {
+    display_.mention(lead + gist_of(error));
+  }
+}
+
+void Progress::warn_once(const std::string& warning) {
+  if (!warned_.insert(warning).second) return;
+  if (listener_.warning) listener_.warning(warning);
+  display_.print("warning: " + warning + "\n");
+}
+
+}  // namespace corral::detail

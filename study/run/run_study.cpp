@@ -1,0 +1,190 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "actors/driver.h"
+#include "actors/job.h"
+#include "app/view/study_view.h"
+#include "corral/run.h"
+#include "runtime/files.h"
+#include "runtime/process/child.h"
+#include "runtime/text.h"
+#include "study/run/folder_claim.h"
+#include "study/run/interrupt.h"
+#include "study/run/runner.h"
+#include "study/spec/algorithm_settings.h"
+#include "study/spec/study_file.h"
+#include "study/spec/validation.h"
+#include "study/store/reading.h"
+
+namespace corral {
+namespace {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+/// All of the Slurm allocation, whose nodes must share `folder`; or else this machine.
+Cluster cluster_for(const ClusterOptions& options, const fs::path& folder) {
+  const auto allocation = cluster_on_allocation(options, [&] { return made_folder(folder); });
+  return allocation ? *allocation : Cluster(options);
+}
+
+/// Slurm's warning may come while the nodes and the trainable are still starting.
+std::unique_ptr<Interrupt> catch_signals_in_a_job() {
+  return current_job() ? std::make_unique<Interrupt>() : nullptr;
+}
+
+Algorithms algorithms_of(const Study& study) {
+  Algorithms own;
+  if (const auto* custom = std::get_if<Custom<Searcher>>(&study.search))
+    own.searchers[custom->name] = custom->make;
+  if (const auto* custom = std::get_if<Custom<Policy>>(&study.policy))
+    own.policies[custom->name] = custom->make;
+  return own;
+}
+
+/// A requeued job is nobody's decision to change the study, so it keeps the stored settings.
+StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options) {
+  ResumeOptions how{
+      .cluster = options.cluster, .quiet = options.quiet, .registered = algorithms_of(study)};
+  if (folder.content() == FolderClaim::Content::resubmitted) how.study = study;
+  if (folder.content() == FolderClaim::Content::changed && !options.quiet) {
+    fmt::print(stderr,
+               "warning: the study has changed since this job began it, and goes on as it is "
+               "stored; 'corral resume --study' applies changes\n");
+  }
+  return resume(folder.path(), how);
+}
+
+Study changed_study(const Study& stored, const ResumeOptions& options, std::size_t trials_made) {
+  Study study =
+      with_overrides(options.study.value_or(stored), options.overrides, options.registered);
+  if (study.metric != stored.metric || study.mode != stored.mode) {
+    throw InvalidInput(
+        fmt::format("the study has metric '{}' and mode {}, which its decisions so far rest on and "
+                    "which cannot change; start a new one with 'corral run'",
+                    stored.metric, stored.mode == Mode::min ? "min" : "max"));
+  }
+  // A requeued script comes to its earlier rounds again.
+  if (current_job().value_or(BatchJob()).restarts > 0 && std::cmp_less(study.trials, trials_made))
+    study.trials = stored.trials;
+  if (std::cmp_less(study.trials, trials_made)) {
+    throw InvalidInput(
+        fmt::format("trials is {}, and the study already has {}; it counts them all, so give "
+                    "--trials {} or more",
+                    study.trials, trials_made, trials_made));
+  }
+  return study;
+}
+
+/// A study that has walked its whole grid walks what a change has added to it, unless told
+/// otherwise.
+void follow_grid(const Study& before, Study& after, const std::vector<TrialRecord>& trials) {
+  const auto is_grid = [](const Study& study) {
+    return std::holds_alternative<GridSearch>(study.search) &&
+           !std::holds_alternative<Pbt>(study.policy);
+  };
+  if (!is_grid(before) || !is_grid(after) || after.trials != before.trials) return;
+  ConfigSource walked = make_config_source(validated_spec(before));
+  for (const TrialRecord& trial : trials) walked.tell({trial.id, trial.config});
+  if (!walked.ask(static_cast<int>(trials.size())))
+    after.trials = std::max(after.trials, trials_for_grid(validated_spec(after), trials));
+}
+
+/// A study that named no program meant the one that ran it, which this one may not be.
+void find_trial_code(Setup& setup, const Cluster& cluster) {
+  try {
+    check_trial_code(setup.study, cluster, nodes_of(cluster)[0].simulated);
+  } catch (const InvalidKey&) {
+    const bool is_other = setup.driver != this_program()[0] && fs::exists(setup.driver);
+    if (!setup.study.program.empty() || setup.study.trainable.empty() || !is_other) throw;
+    setup.study.program = setup.driver;
+    check_trial_code(setup.study, cluster, nodes_of(cluster)[0].simulated);
+  }
+}
+
+[[noreturn]] void throw_stopped(const fs::path& folder, const std::exception& cause,
+                                bool resumable) {
+  std::string message = cause.what();
+  const bool full = is_disk_full(cause) || disk_is_full(folder);
+  if (full) message = fmt::format("the disk that holds {} is full: {}", folder.string(), message);
+  if (resumable) {
+    message += fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
+                           full ? "Once there is room" : "To carry on", resume_line(folder));
+  }
+  throw Error(message);
+}
+
+struct Launch {
+  const Setup& setup;
+  const PlanSpec& spec;
+  const Cluster& cluster;
+  Records earlier;
+  bool retry_failed = false;
+  bool quiet = false;
+};
+
+void drive(Store& store, Launch launch) {
+  const Interrupt interrupt;
+  const Nodes& nodes = nodes_of(launch.cluster);
+  remove_old_buffer_copies(launch.cluster, store.folder());
+  bool resumable = !launch.earlier.trials.empty();
+  try {
+    Plan plan(launch.spec, nodes, std::move(launch.earlier));
+    store.begin(launch.setup, nodes, plan.trials());
+    resumable = true;
+    Progress progress(launch.setup.study, plan, nodes, store.folder(), launch.quiet);
+    Runner(launch.setup.study, plan, launch.cluster, store, progress).run(launch.retry_failed);
+    progress.ended();
+  } catch (const InvalidInput&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw_stopped(store.folder(), error, resumable);
+  }
+}
+
+}  // namespace
+
+StudyResult run(const Study& study, const RunOptions& options) {
+  const PlanSpec spec = validated_spec(study);
+  const auto early_warnings = catch_signals_in_a_job();
+  const FolderClaim folder(study, options);
+  if (folder.content() != FolderClaim::Content::other) return carry_on(folder, study, options);
+  const Cluster cluster = cluster_for(options.cluster, folder.path());
+  check_fit(spec, nodes_of(cluster));
+  check_trial_code(study, cluster, nodes_of(cluster)[0].simulated);
+  Store store(folder.path(), Store::Opening::create);
+  const Setup setup{study, options.cluster, this_program()[0]};
+  drive(store, {.setup = setup, .spec = spec, .cluster = cluster, .quiet = options.quiet});
+  return read_result(store.folder());
+}
+
+StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
+  const auto early_warnings = catch_signals_in_a_job();
+  Store store(folder, Store::Opening::resume);
+  const Setup stored = read_setup(folder, options.registered);
+  Records records = store.records();
+  Setup setup{changed_study(stored.study, options, records.trials.size()),
+              merged(stored.cluster, options.cluster), stored.driver};
+  follow_grid(stored.study, setup.study, records.trials);
+  const PlanSpec spec = validated_spec(setup.study);
+
+  const Cluster cluster = cluster_for(setup.cluster, folder);
+  check_fit(spec, nodes_of(cluster));
+  for (TrialRecord& trial : records.trials) {
+    const bool retried = options.retry_failed && trial.state == TrialState::failed;
+    if (trial.finished() && !retried) continue;
+    const bool starts_over =
+        trial.checkpoints.empty() && (trial.iterations == 0 || trial.finished());
+    carry_over(trial.config, starts_over, stored.study.space, spec.space,
+               config_stream(spec.seed, trial.id));
+    // Only the policy that holds a trial would wake it.
+    trial.held = trial.held && settings_of(spec.policy) == settings_of(stored.study.policy);
+    check_fit(spec, nodes_of(cluster), trial);
+  }
+  find_trial_code(setup, cluster);
+  drive(store, {setup, spec, cluster, std::move(records), options.retry_failed, options.quiet});
+  return read_result(folder);
+}
+
+}  // namespace corral

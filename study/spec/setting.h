@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "corral/value.h"
+#include "runtime/clock.h"
+
+namespace corral::detail {
+
+inline constexpr std::size_t kMaxStudyFileBytes = std::size_t{1} << 20U;
+inline constexpr int kMaxStudyNesting = 24;
+inline constexpr int kMaxStudyValues = 100'000;  ///< With aliases expanded.
+
+/// One node of a study file, which knows where it was written. Every accessor throws InvalidInput
+/// with that place, the key and the likely fix.
+class Setting {
+ public:
+  /// Reads YAML or JSON. Unlike in YAML 1.1, `1e-3` and `1_000` are numbers and `no` is text.
+  static Setting parse(const std::string& text, const std::string& source);
+
+  /// The same from plain values, which have no lines.
+  static Setting of(const Value& value, const std::string& source);
+
+  /// Applies "dotted.key=value".
+  void override_with(const std::string& assignment);
+
+  const std::string& name() const { return name_; }
+  bool is_map() const { return kind_ == Kind::map; }
+  bool is_list() const { return kind_ == Kind::list; }
+  bool is_text() const { return scalar_.get_if<std::string>() != nullptr; }
+
+  /// Null if this map lacks the key, or has it with no value.
+  const Setting* find(std::string_view name) const;
+
+  /// The deepest node on the way to a dotted key.
+  const Setting& nearest(std::string_view key) const;
+
+  /// A map's entries, which must all be among `known` if that is not empty.
+  const std::vector<Setting>& entries(const std::vector<std::string>& known = {}) const;
+  const std::vector<Setting>& items() const;
+
+  std::string text() const;
+  bool flag() const;
+  double number() const;
+  std::int64_t integer() const;
+  int small_integer() const;
+  std::uint64_t bytes() const;
+  Seconds duration() const;
+
+  /// For a config. It refuses what a config could hold only in a changed form.
+  Value value() const;
+
+  /// Sets `target` from this map's entry of that name, if it has one.
+  template <class T>
+  void read(std::string_view name, T& target) const {
+    if (const Setting* given = find(name)) given->store_in(target);
+  }
+
+  /// The text, in lower case, which must be one of `words`.
+  std::string one_of(const std::vector<std::string>& words) const;
+
+  const std::string& origin() const { return origin_; }
+  [[noreturn]] void fail(const std::string& problem) const;
+
+ private:
+  friend class SettingBuilder;
+  enum class Kind : std::uint8_t { scalar, list, map };
+
+  void store_in(bool& target) const { target = flag(); }
+  void store_in(int& target) const { target = small_integer(); }
+  void store_in(std::int64_t& target) const { target = integer(); }
+  void store_in(double& target) const { target = number(); }
+  void store_in(std::string& target) const { target = text(); }
+  void store_in(Seconds& target) const { target = duration(); }
+  template <class T>
+  void store_in(std::optional<T>& target) const {
+    store_in(target.emplace());
+  }
+
+  [[noreturn]] void expected(std::string_view wanted) const;
+  Setting& child(const std::string& name, const std::string& origin);
+  void reset(Kind kind, const std::string& origin);
+  void assign(const Value& value);
+
+  Kind kind_ = Kind::scalar;
+  std::string origin_;  ///< "study.yaml:12".
+  std::string key_;     ///< Dotted, from the top.
+  std::string name_;
+  std::string typed_;
+  Value scalar_;
+  std::string why_no_value_;  ///< If set, `value` fails with this.
+  std::vector<Setting> children_;
+};
+
+}  // namespace corral::detail

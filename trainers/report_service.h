@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "corral/checkpoint.h"
+#include "corral/handle.h"
+#include "trainers/shared_values.h"
+#include "tuning/plan/trial_record.h"
+
+/// What the driver and a trial's ranks say to each other.
+
+namespace corral::detail {
+
+/// How one rank's part of an attempt has ended.
+struct RankOutcome {
+  std::optional<Failure> failure;  ///< With its kind, if the rank knows that.
+  int signal = 0;                  ///< That killed the rank's command, if one did.
+  bool reusable = false;           ///< Whether the rank could serve another attempt.
+};
+
+/// Where a trainable begins, at the start of an attempt or after a restore.
+struct TrialStart {
+  Config config;
+  std::int64_t iteration = 0;
+  CheckpointParts state;  ///< Empty for a fresh start.
+};
+
+struct AttemptSpec {
+  std::string trainable;
+  int trial = 0;
+  int attempt = 0;
+  std::uint64_t seed = 0;
+  std::filesystem::path folder;
+  TrialStart start;
+  std::string metric;
+  std::filesystem::path directory;  ///< To run in. Empty leaves that to the program.
+};
+
+/// The one answer that all ranks get.
+namespace verdict {
+struct Continue {};
+struct Save {};
+struct Leave {};
+}  // namespace verdict
+
+/// A TrialStart means: restore.
+using Verdict = std::variant<verdict::Continue, verdict::Save, verdict::Leave, TrialStart>;
+
+struct RankReport {
+  Metrics metrics;
+  bool last = false;
+  bool is_new = true;  ///< If not, the trainable has returned and has no new score.
+  Seconds worked{};    ///< On this iteration, apart from setting up and waiting for the driver.
+};
+
+/// Something that the user should hear of. It is answered at once.
+struct Remark {
+  std::string text;
+};
+
+/// A rank's report, its share of the checkpoint that it was told to save, or a remark.
+struct Submission {
+  int trial = 0;
+  int attempt = 0;
+  int rank = 0;
+  std::variant<RankReport, CheckpointPart, Remark> body;
+};
+
+/// The actor in the driver that ranks call. It queues submissions, which the driver answers
+/// when all have come.
+class ReportService {
+ public:
+  using Waiting = std::pair<Submission, Reply<Verdict>>;
+
+  static constexpr auto interface() {
+    return Actor<ReportService()>("ReportService")
+        .method<&ReportService::submit>("submit")
+        .method<&ReportService::must_stop>("must_stop")
+        .method<&ReportService::ask_shared>("ask_shared")
+        .method<&ReportService::give_shared>("give_shared");
+  }
+
+  explicit ReportService(std::function<bool(int)> must_stop) : must_stop_(std::move(must_stop)) {}
+
+  void submit(Reply<Verdict> reply, Submission submission) {
+    queue_.emplace_back(std::move(submission), std::move(reply));
+  }
+
+  bool must_stop(int trial) const { return must_stop_(trial); }
+
+  void ask_shared(Reply<Ref> reply, const std::string& name, int trial) {
+    shared_.ask(name, trial, std::move(reply));
+  }
+
+  void give_shared(const std::string& name, int trial, Ref value) {
+    shared_.give(name, trial, std::move(value));
+  }
+
+  void forget(int trial) { shared_.forget(trial); }
+
+  std::vector<Waiting> take() { return std::exchange(queue_, {}); }
+
+ private:
+  std::function<bool(int)> must_stop_;
+  std::vector<Waiting> queue_;
+  SharedValues shared_;
+};
+
+}  // namespace corral::detail

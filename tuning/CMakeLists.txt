@@ -1,0 +1,13 @@
+corral_layer(tuning
+  SOURCES
+    plan/checkpoint_ledger.cpp plan/early_failures.cpp plan/gpu_suspects.cpp plan/plan.cpp
+    plan/plan_attempts.cpp plan/plan_holds.cpp plan/plan_spec.cpp plan/stop_rules.cpp
+    plan/time_limits.cpp plan/trial_record.cpp
+    policy/asha.cpp policy/median.cpp policy/mutation.cpp policy/pbt.cpp policy/policy.cpp
+    policy/replay.cpp
+    search/axes.cpp search/config_source.cpp search/domain.cpp search/grid.cpp search/parzen.cpp
+    search/search.cpp search/sobol.cpp search/tpe.cpp
+  ON corral_actors)
+
+# TPE spends its time in these loops, which -O2 leaves scalar.
+set_source_files_properties(search/parzen.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "corral/config.h"
+#include "corral/study.h"
+#include "runtime/clock.h"
+#include "tuning/search/cost.h"
+
+namespace corral::detail {
+
+/// Names the state that one report of one trial left.
+struct CheckpointId {
+  int trial = 0;
+  int exploit = 0;  ///< As in TrainingState. A clone may pass an iteration more than once.
+  std::int64_t iteration = 0;
+
+  /// Tells the state that the trainable left at its return from a checkpoint of its last report.
+  /// If that report has no checkpoint, the final state takes the report's id, and this is false.
+  bool after_report = false;
+
+  auto operator<=>(const CheckpointId&) const = default;
+};
+
+/// One of a trial's own reports.
+struct Score {
+  int exploit = 0;
+  std::int64_t iteration = 0;
+  double step = 0;
+  double cost = 0;
+};
+
+/// How far a trial's training has come: all that goes back when a checkpoint is restored.
+struct TrainingState {
+  /// The number of the latest exploit that replaced its state, or 0. With `iterations` after it,
+  /// this orders a trial's reports.
+  int exploit = 0;
+  std::int64_t iterations = 0;
+  Config config;
+  Metrics metrics;            ///< The latest report. Empty from a clone until its next.
+  double step = 0;            ///< In the study's unit.
+  std::optional<Score> last;  ///< Its latest report that has the metric.
+  std::optional<Score> peak;  ///< Its best finite report.
+  std::optional<Score> gain;  ///< The last that improved by enough to end a plateau.
+};
+
+/// A point that a trial can go back to.
+struct CheckpointRecord {
+  enum class Place : std::uint8_t {
+    memory,
+    writing,  ///< On its way to the disk.
+    disk,
+    nowhere,  ///< The trainable had no state, so the record is all there is.
+  };
+
+  CheckpointId checkpoint;  ///< A clone's first is its donor's.
+  TrainingState state;
+  Place place = Place::memory;
+
+  bool inherited() const { return checkpoint.exploit != state.exploit; }
+  bool durable() const { return place >= Place::disk; }
+};
+
+struct Failure {
+  enum class Kind : std::uint8_t {
+    ordinary,       ///< Costs one of the trial's retries.
+    hardware,       ///< A GPU was found at fault: the trial runs again for free.
+    node_lost,      ///< Likewise.
+    final,          ///< Another try could not help.
+    out_of_memory,  ///< Nor here, and the config is to blame.
+  };
+
+  std::string message;
+  Kind kind = Kind::ordinary;
+  bool hints_at_gpu = false;  ///< Its last words blame the GPU, though nothing has confirmed that.
+};
+
+/// All that is known about one trial.
+struct TrialRecord : TrainingState {
+  int id = 0;
+  TrialState state = TrialState::pending;
+  int attempts = 0;      ///< Times that it has been placed.
+  int failures = 0;      ///< Those that counted against `max_failures`.
+  int free_retries = 0;  ///< That GPU faults, proven or suspected, have given it in this run.
+  Seconds run_time{};
+  std::vector<int> gpus;
+  std::string node;
+  std::string waiting_for;  ///< Follows "it", as in "needs 2 GPUs, and 1 of 8 is free".
+  std::optional<Failure> failure;
+  double cleared = 0;  ///< The furthest step at which it was let go on. A restore leaves this.
+  bool held = false;   ///< It waits for the policy to wake it.
+  std::vector<CheckpointRecord> checkpoints;  ///< Oldest first.
+
+  /// The state that it takes once its last checkpoint is on the disk. Until then a kill would lose
+  /// that checkpoint, so the store must not call the trial finished.
+  std::optional<TrialState> closing_as;
+
+  bool finished() const { return state >= TrialState::completed; }
+  bool out_of_memory() const { return failure && failure->kind == Failure::Kind::out_of_memory; }
+  CheckpointId position() const { return {id, exploit, iterations}; }
+
+  /// Its latest save, if it has not trained since.
+  const CheckpointRecord* current_checkpoint() const;
+
+  /// Its save of one of its own reports, or null. For its last report that is the final state, once
+  /// it has one.
+  const CheckpointRecord* checkpoint_of(const Score& report) const;
+};
+
+/// What a study optimises.
+struct Objective {
+  std::string metric;
+  Mode mode = Mode::min;
+  JudgeBy judge_by = JudgeBy::last;
+  std::string unit;  ///< The reported value that counts as steps. Empty for iterations.
+
+  /// As `cost_of`. A missing metric ranks last too.
+  double cost(const Metrics& metrics) const;
+
+  /// Nothing if the report lacks the unit.
+  std::optional<double> step(std::int64_t iteration, const Metrics& metrics) const;
+
+  /// The report that the trial is judged by.
+  Score score(const TrainingState& trial) const;
+
+  /// The trial with the best score, leaving out failed ones. Null if none has a finite one.
+  const TrialRecord* best(std::span<const TrialRecord> trials) const;
+};
+
+/// The records as a policy sees them. Both arguments must outlive the result.
+std::shared_ptr<const TrialSource> policy_view_of(const std::vector<TrialRecord>& trials,
+                                                  const Objective& objective);
+
+}  // namespace corral::detail

@@ -1,0 +1,61 @@
+#include "tuning/policy/asha.h"
+
+#include <cmath>
+#include <ranges>
+
+#include "runtime/error.h"
+
+namespace corral::detail {
+
+void validate(const Asha& options) {
+  if (!std::isfinite(options.first_rung) || options.first_rung <= 0)
+    throw InvalidInput("first_rung must be above 0");
+  if (!std::isfinite(options.reduction) || options.reduction < 1.1)
+    throw InvalidInput("reduction must be 1.1 or more; 2, 3 and 4 are usual");
+}
+
+void AshaPolicy::observe(const Report& report) {
+  const int rung = rung_at(report.step);
+  if (rung > rung_at(report.previous_step)) rungs_[rung].record(report.trial, report.cost);
+}
+
+Ruling AshaPolicy::judge(const Report& report, const Trials& /*trials*/) {
+  const int reached = rung_at(report.step);
+  if (reached <= rung_at(report.previous_step)) return {};
+  if (!std::isfinite(report.cost)) return {Ruling::Next::stop};
+  if (report.repeated) return {};
+  if (options_.promote) return {Ruling::Next::hold};
+  const Rung& rung = rungs_.at(reached);
+  const double cutoff = rung.entries()[std::max<std::size_t>(passing(rung), 1) - 1].cost;
+  return {report.cost <= cutoff ? Ruling::Next::go_on : Ruling::Next::stop};
+}
+
+std::vector<Wakeup> AshaPolicy::wake(const Trials& trials) {
+  // At the end, the best of a rung goes on however few have reached it, or none would be finished.
+  const std::size_t fewest = trials.at_rest() ? 1 : 0;
+  for (const auto& [number, rung] : rungs_) {
+    for (const Rung::Entry& entry :
+         rung.entries() | std::views::take(std::max(passing(rung), fewest))) {
+      if (trials.held(entry.trial) && rung_at(trials.step(entry.trial)) == number)
+        return {{entry.trial}};
+    }
+  }
+  return {};
+}
+
+int AshaPolicy::rung_at(double step) const {
+  // By multiplying, since a logarithm would put 243 just below the fifth power of 3.
+  int rung = -1;
+  double next = options_.first_rung;
+  while (next <= step) {
+    next *= options_.reduction;
+    ++rung;
+  }
+  return rung;
+}
+
+std::size_t AshaPolicy::passing(const Rung& rung) const {
+  return static_cast<std::size_t>(static_cast<double>(rung.entries().size()) / options_.reduction);
+}
+
+}  // namespace corral::detail

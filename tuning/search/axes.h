@@ -1,0 +1,56 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "corral/config.h"
+#include "runtime/random.h"
+#include "tuning/search/domain.h"
+
+namespace corral::detail {
+
+/// A space's parameters, each after those that it depends on.
+class Axes {
+ public:
+  struct Axis {
+    std::string name;
+    Domain domain;
+    std::vector<std::pair<std::size_t, std::vector<Value>>> conditions;
+  };
+
+  /// A value for each axis that exists, given those before it.
+  using Point = std::vector<std::optional<Value>>;
+
+  /// Throws InvalidKey for a space that is not sound.
+  explicit Axes(const Space& space);
+
+  std::size_t size() const { return axes_.size(); }
+  const Axis& operator[](std::size_t axis) const { return axes_[axis]; }
+
+  /// Asks `pick` for each axis that exists, in order.
+  Point point(const std::function<Value(std::size_t axis)>& pick) const;
+  Config config_at(const Point& point) const;
+
+  /// Takes what it can from `given`, and draws the rest: random search (Bergstra and Bengio 2012).
+  /// A value depends only on `random` and the parameter's name, not on the other parameters.
+  Config draw(const Random& random, const Config& given = {}) const;
+
+ private:
+  std::size_t add(const Space& space, const std::string& name, std::size_t depth);
+
+  std::vector<Axis> axes_;
+  std::map<std::string, std::size_t> numbers_;
+};
+
+inline bool is_constant(const Domain& domain) { return std::holds_alternative<Value>(domain); }
+
+/// Fits the config of an unfinished trial to a space that has changed. It draws new parameters, and
+/// takes new values of what was and still is a constant. If the trial
+/// `starts_over`, it also redraws the values that now lie outside.
+void carry_over(Config& config, bool starts_over, const Space& before, const Space& after,
+                const Random& random);
+
+}  // namespace corral::detail

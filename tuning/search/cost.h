@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cmath>
+
+#include "corral/searcher.h"
+
+namespace corral::detail {
+
+/// The value, negated if need be so that less is better. One that is NaN or infinite gives
+/// +infinity, and so ranks last everywhere.
+inline double cost_of(double value, Mode mode) {
+  if (!std::isfinite(value)) return HUGE_VAL;
+  return mode == Mode::min ? value : -value;
+}
+
+}  // namespace corral::detail
