@@ -1,7 +1,7 @@
 corral_layer(scheduler
   SOURCES
     placement/allocator.cpp placement/cpu_shares.cpp placement/device_errors.cpp
-    placement/feasibility.cpp placement/grouping.cpp placement/node_stock.cpp
+    placement/feasibility.cpp placement/grouping.cpp placement/node_capacity.cpp
     placement/placement.cpp
     topology/cgroup.cpp topology/cuda.cpp topology/discovery.cpp topology/gpu_health.cpp
     topology/hwloc_xml.cpp topology/machine.cpp topology/node_choice.cpp topology/nvml.cpp

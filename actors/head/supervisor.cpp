@@ -139,7 +139,7 @@ void Supervisor::set_aside(const request::SetAside& order) {
 
 void Supervisor::on(std::size_t node, const NodeEvent& event) {
   std::visit(Overloaded{[&](const GpuBusy& busy) {
-                          allocator_.stock(node).set_busy(busy.uuid, busy.reason);
+                          allocator_.node(node).set_busy(busy.uuid, busy.reason);
                           schedule();
                         },
                         [&](const GpuFault& fault) { on_gpu_fault(node, fault); },
@@ -227,7 +227,7 @@ void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
   const Gpu& gpu = *std::ranges::find(topology.gpus, fault.uuid, &Gpu::uuid);
   const std::string name =
       fmt::format("GPU {}{}", gpu.name(), topology.name.empty() ? "" : " of " + topology.name);
-  if (fault.kind != GpuFault::Kind::taken && allocator_.stock(node).set_aside(fault)) {
+  if (fault.kind != GpuFault::Kind::taken && allocator_.node(node).set_aside(fault)) {
     fmt::print(stderr, "corral: {} is set aside: it {}. Have it checked ('nvidia-smi -q -i {}')\n",
                name, fault.description, gpu.number);
   }

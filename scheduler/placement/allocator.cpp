@@ -25,7 +25,7 @@ Kinds kinds_wanted_by(const Resources& request) {
 }  // namespace
 
 Allocator::Allocator(const Nodes& nodes, Environment inherited) : inherited_(std::move(inherited)) {
-  for (const Topology& node : nodes) stocks_.emplace_back(node, stocks_.size());
+  for (const Topology& node : nodes) nodes_.emplace_back(node, nodes_.size());
 }
 
 void Allocator::check(const Resources& request) const {
@@ -42,7 +42,7 @@ void Allocator::withdraw(RequestId id) {
 }
 
 void Allocator::release(Lease lease, bool failed) {
-  NodeStock& owner = stock(lease.node());
+  NodeCapacity& owner = node(lease.node());
   owner.release(std::move(lease), failed);
 }
 
@@ -70,9 +70,9 @@ std::vector<Allocator::Decision> Allocator::decide() {
 
 /// Those that are not lost, the fullest first.
 std::vector<std::size_t> Allocator::nodes_by_room() const {
-  std::vector<std::pair<NodeStock::Room, std::size_t>> ranked;
-  for (const NodeStock& stock : stocks_) {
-    if (!lost_.contains(stock.index())) ranked.emplace_back(stock.room(), stock.index());
+  std::vector<std::pair<NodeCapacity::Room, std::size_t>> ranked;
+  for (const NodeCapacity& capacity : nodes_) {
+    if (!lost_.contains(capacity.index())) ranked.emplace_back(capacity.room(), capacity.index());
   }
   std::ranges::sort(ranked);
   std::vector<std::size_t> nodes;
@@ -83,12 +83,12 @@ std::vector<std::size_t> Allocator::nodes_by_room() const {
 std::optional<std::string> Allocator::refusal_of(const Resources& request) const {
   const std::vector<std::size_t> nodes = nodes_by_room();
   const auto refuses = [&](std::size_t node) {
-    return stocks_[node].refusal_of(request).has_value();
+    return nodes_[node].refusal_of(request).has_value();
   };
   if (nodes.empty() || !std::ranges::all_of(nodes, refuses)) return std::nullopt;
   const std::size_t largest = std::ranges::max(
-      nodes, {}, [&](std::size_t node) { return stocks_[node].node().gpus.size(); });
-  std::string reason = stocks_[largest].refusal_of(request).value_or("");
+      nodes, {}, [&](std::size_t node) { return nodes_[node].topology().gpus.size(); });
+  std::string reason = nodes_[largest].refusal_of(request).value_or("");
   if (nodes.size() > 1)
     reason +=
         fmt::format("\n  A group stays within one node, and none of the {} fits it.", nodes.size());
@@ -105,20 +105,21 @@ std::variant<Lease, Allocator::Wait, Allocator::Refusal> Allocator::try_grant(
                                 [&](std::size_t node) { return node == waiter.wishes.node; });
   std::vector<GpuId> avoided = waiter.wishes.avoided;
   const auto can_avoid = [&](std::size_t node) {
-    return stocks_[node].can_do_without(request, avoided);
+    return nodes_[node].can_do_without(request, avoided);
   };
   if (!avoided.empty() && std::ranges::none_of(nodes, can_avoid)) avoided.clear();
   std::optional<std::pair<std::size_t, GpuSet>> slow;
   for (const std::size_t node : nodes) {
-    std::optional<GpuSet> gpus = stocks_[node].offer(request, avoided);
-    if (gpus && !has_slow_link(stocks_[node].node(), *gpus))
-      return stocks_[node].grant(request, std::move(*gpus), inherited_);
+    std::optional<GpuSet> gpus = nodes_[node].offer(request, avoided);
+    if (gpus && !has_slow_link(nodes_[node].topology(), *gpus))
+      return nodes_[node].grant(request, std::move(*gpus), inherited_);
     if (gpus && !slow) slow = {node, std::move(*gpus)};
   }
-  if (slow) return stocks_[slow->first].grant(request, std::move(slow->second), inherited_);
+  if (slow) return nodes_[slow->first].grant(request, std::move(slow->second), inherited_);
   if (!avoided.empty()) return Wait{"needs other GPUs than those on which trials have failed"};
 
-  const bool has_shrunk = !lost_.empty() || std::ranges::any_of(stocks_, &NodeStock::has_set_aside);
+  const bool has_shrunk =
+      !lost_.empty() || std::ranges::any_of(nodes_, &NodeCapacity::has_set_aside);
   if (const auto refusal = has_shrunk ? refusal_of(request) : std::nullopt)
     return Refusal{*refusal};
   return why_no_room(request);
@@ -127,10 +128,10 @@ std::variant<Lease, Allocator::Wait, Allocator::Refusal> Allocator::try_grant(
 Allocator::Wait Allocator::why_no_room(const Resources& request) const {
   const std::vector<std::size_t> nodes = nodes_by_room();
   if (nodes.empty()) return {"has no node left"};
-  const NodeStock& emptiest = stocks_[nodes.back()];
+  const NodeCapacity& emptiest = nodes_[nodes.back()];
   if (nodes.size() == 1) return {emptiest.why_no_offer(request)};
   return {fmt::format("finds no room on {} nodes; on the emptiest, {}, it {}", nodes.size(),
-                      emptiest.node().name, emptiest.why_no_offer(request))};
+                      emptiest.topology().name, emptiest.why_no_offer(request))};
 }
 
 }  // namespace corral::detail

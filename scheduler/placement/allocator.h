@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "scheduler/placement/node_stock.h"
+#include "scheduler/placement/node_capacity.h"
 
 namespace corral::detail {
 
@@ -45,7 +45,7 @@ class Allocator {
   /// `inherited` is the environment that ranks start from.
   explicit Allocator(const Nodes& nodes, Environment inherited = {});
 
-  NodeStock& stock(std::size_t node) { return stocks_.at(node); }
+  NodeCapacity& node(std::size_t index) { return nodes_.at(index); }
 
   /// Throws InvalidInput or Infeasible if the request could never be granted.
   void check(const Resources& request) const;
@@ -78,7 +78,7 @@ class Allocator {
   std::variant<Lease, Wait, Refusal> try_grant(const Waiter& waiter);
   Wait why_no_room(const Resources& request) const;
 
-  std::vector<NodeStock> stocks_;
+  std::vector<NodeCapacity> nodes_;
   std::set<std::size_t> lost_;
   Environment inherited_;
   std::deque<Waiter> queue_;

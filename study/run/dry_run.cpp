@@ -61,20 +61,20 @@ Nodes nodes_for(const ClusterOptions& options, std::optional<int> count) {
   return allocation ? nodes_of(*allocation) : Nodes{topology_for(options)};
 }
 
-void skip_busy_gpus(NodeStock& stock, const ClusterOptions& options, DryRun& result) {
-  const Topology& node = stock.node();
+void skip_busy_gpus(NodeCapacity& capacity, const ClusterOptions& options, DryRun& result) {
+  const Topology& node = capacity.topology();
   for (const auto& [uuid, reason] : busy_gpus(node, options.busy_above_bytes)) {
-    stock.set_busy(uuid, reason);
+    capacity.set_busy(uuid, reason);
     result.warnings.push_back(fmt::format("GPU {} {}; it is skipped until it is free",
                                           std::ranges::find(node.gpus, uuid, &Gpu::uuid)->name(),
                                           reason));
   }
 }
 
-void add_idle_gpus(const NodeStock& stock, DryRun& result) {
-  const std::vector<int> idle = numbers_of(stock.idle_gpus());
+void add_idle_gpus(const NodeCapacity& capacity, DryRun& result) {
+  const std::vector<int> idle = numbers_of(capacity.idle_gpus());
   result.idle_gpus.insert(result.idle_gpus.end(), idle.begin(), idle.end());
-  if (!stock.node().name.empty()) result.nodes.push_back({stock.node().name, idle});
+  if (!capacity.topology().name.empty()) result.nodes.push_back({capacity.topology().name, idle});
 }
 
 /// Joins a Plan to an Allocator, as a run does, and stops at the first trial that has to wait.
@@ -84,7 +84,7 @@ DryRun place(PlanSpec spec, const Nodes& nodes, const ClusterOptions& options) {
   check_fit(spec, nodes);
   DryRun result{.simulated = nodes[0].simulated, .warnings = warnings_about(spec, nodes)};
   Allocator allocator(nodes, current_environment());
-  if (!is_allocation(nodes)) skip_busy_gpus(allocator.stock(0), options, result);
+  if (!is_allocation(nodes)) skip_busy_gpus(allocator.node(0), options, result);
 
   spec.always_asks = true;  // To learn what the next trial would wait for.
   Plan plan(spec, nodes);
@@ -108,7 +108,7 @@ DryRun place(PlanSpec spec, const Nodes& nodes, const ClusterOptions& options) {
         fmt::format("needs one of the {} places that max_concurrent allows", *spec.max_concurrent);
   }
   for (std::size_t node = 0; node < nodes.size(); ++node)
-    add_idle_gpus(allocator.stock(node), result);
+    add_idle_gpus(allocator.node(node), result);
   return result;
 }
 

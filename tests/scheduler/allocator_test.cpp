@@ -205,7 +205,7 @@ TEST(Allocator, ARequestWaitsToAvoidAGpuUnlessTheRunHasNoOther) {
   reports.allocator.submit(101, {.gpus = 1}, {.avoided = {{"", simulated_uuid(1)}}});
   reports.decide();
   EXPECT_THAT(reports.waits.at(101), HasSubstr("other GPUs"));
-  reports.allocator.stock(0).set_busy(simulated_uuid(0), "is someone else's");
+  reports.allocator.node(0).set_busy(simulated_uuid(0), "is someone else's");
   reports.release(100);
   EXPECT_THAT(numbers_of(reports.leases.at(101).placement().gpus), ElementsAre(1));
 }
@@ -236,8 +236,8 @@ TEST(Allocator, AWaiterIsRefusedOnceItsGpuIsSetAside) {
   Desk reports(simulated_node(2));
   const RequestId running = reports.ask({.gpus = 2});
   const RequestId waiting = reports.ask({.gpus = 2});
-  EXPECT_TRUE(reports.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
-  EXPECT_FALSE(reports.allocator.stock(0).set_aside(fault_of(simulated_uuid(0))));
+  EXPECT_TRUE(reports.allocator.node(0).set_aside(fault_of(simulated_uuid(0))));
+  EXPECT_FALSE(reports.allocator.node(0).set_aside(fault_of(simulated_uuid(0))));
   reports.release(running);
   EXPECT_THAT(reports.refusals.at(waiting), HasSubstr("GPU 0 is set aside"));
   EXPECT_THAT(reports.gpus_for({.gpus = 1}), ElementsAre(1));
@@ -262,7 +262,7 @@ TEST(Allocator, AGroupNeverSpansNodes) {
 TEST(Allocator, AnEmptierNodeIsBetterThanASlowLink) {
   Desk reports(named({bridged(), bridged()}));
   for (const int gpu : {0, 2, 4, 6})
-    reports.allocator.stock(0).set_busy(bridged().gpus[gpu].uuid, "is someone else's");
+    reports.allocator.node(0).set_busy(bridged().gpus[gpu].uuid, "is someone else's");
   EXPECT_EQ(reports.place({.gpus = 2}).node, "n2");
 }
 
@@ -306,7 +306,7 @@ void expect_sound(const Desk& reports) {
 }
 
 void act_at_random(Desk& reports, Random& random) {
-  const std::vector<Gpu>& gpus = reports.allocator.stock(0).node().gpus;
+  const std::vector<Gpu>& gpus = reports.allocator.node(0).topology().gpus;
   const std::string& some_gpu = gpus[random.index(gpus.size())].uuid;
   const double choice = random.unit();
   if (choice < 0.5) {
@@ -321,9 +321,9 @@ void act_at_random(Desk& reports, Random& random) {
                               static_cast<std::ptrdiff_t>(random.index(reports.leases.size())))
                         ->first);
   } else if (choice < 0.88) {
-    reports.allocator.stock(0).set_aside(fault_of(some_gpu));
+    reports.allocator.node(0).set_aside(fault_of(some_gpu));
   } else {
-    reports.allocator.stock(0).set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
+    reports.allocator.node(0).set_busy(some_gpu, random.unit() < 0.5 ? "is someone else's" : "");
   }
   reports.decide();
 }
@@ -337,11 +337,11 @@ TEST(Allocator, NoHistoryOverbooksAGpuOrLosesOne) {
       act_at_random(reports, random);
       ASSERT_NO_FATAL_FAILURE(expect_sound(reports));
     }
-    for (const Gpu& gpu : reports.allocator.stock(0).node().gpus)
-      reports.allocator.stock(0).set_busy(gpu.uuid, "");
+    for (const Gpu& gpu : reports.allocator.node(0).topology().gpus)
+      reports.allocator.node(0).set_busy(gpu.uuid, "");
     for (reports.decide(); !reports.leases.empty();) reports.release(reports.leases.begin()->first);
     ASSERT_THAT(reports.waits, IsEmpty());
-    ASSERT_EQ(reports.allocator.stock(0).idle_gpus(), reports.allocator.stock(0).node().gpus);
+    ASSERT_EQ(reports.allocator.node(0).idle_gpus(), reports.allocator.node(0).topology().gpus);
   }
 }
 

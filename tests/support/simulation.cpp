@@ -44,7 +44,7 @@ const std::vector<TrialRecord>& Simulation::run() {
     }
   }
   for (std::size_t i = 0; i < nodes_.size(); ++i)
-    require(allocator_->stock(i).idle_gpus() == nodes_[i].gpus, "all GPUs are free at the end");
+    require(allocator_->node(i).idle_gpus() == nodes_[i].gpus, "all GPUs are free at the end");
   std::set<CheckpointId> recorded;
   for (const TrialRecord& trial : store_.trials) {
     require(trial.finished(), "the store has every trial finished");
@@ -202,7 +202,7 @@ void Simulation::apply(const Effects& decisions) {
     set_aside.insert(gpu.uuid);
     // Other histories count on all of their GPUs.
     if (!faults_.faulty_gpus.empty())
-      allocator_->stock(0).set_aside({gpu.uuid, GpuFault::Kind::faulty, "is faulty"});
+      allocator_->node(0).set_aside({gpu.uuid, GpuFault::Kind::faulty, "is faulty"});
   }
   for (const Action& action : decisions.actions) carry_out(action);
 }

@@ -20,7 +20,7 @@ class Lease {
   const Placement& placement() const { return placement_; }
 
  private:
-  friend class NodeStock;
+  friend class NodeCapacity;
   Lease() = default;
 
   std::size_t node_ = 0;
@@ -31,7 +31,7 @@ class Lease {
 };
 
 /// What one node has, and what of it is leased or cannot be had.
-class NodeStock {
+class NodeCapacity {
  public:
   /// What is free. It orders nodes from the fullest to the emptiest.
   struct Room {
@@ -41,9 +41,9 @@ class NodeStock {
     auto operator<=>(const Room&) const = default;
   };
 
-  NodeStock(Topology node, std::size_t index);
+  NodeCapacity(Topology topology, std::size_t index);
 
-  const Topology& node() const { return node_; }
+  const Topology& topology() const { return topology_; }
   std::size_t index() const { return index_; }
 
   Room room() const;
@@ -90,7 +90,7 @@ class NodeStock {
   bool has_cpus_for(const Resources& request) const;
   bool has_memory_for(const Resources& request) const;
 
-  Topology node_;
+  Topology topology_;
   std::size_t index_;
   CpuShares cpu_shares_;
   std::vector<GpuState> gpus_;

@@ -1,4 +1,4 @@
-#include "scheduler/placement/node_stock.h"
+#include "scheduler/placement/node_capacity.h"
 
 #include <algorithm>
 #include <functional>
@@ -24,33 +24,37 @@ GpuSet positions_where(const States& states, Predicate wanted) {
 
 }  // namespace
 
-NodeStock::NodeStock(Topology node, std::size_t index)
-    : node_(std::move(node)), index_(index), cpu_shares_(node_), gpus_(node_.gpus.size()) {}
+NodeCapacity::NodeCapacity(Topology topology, std::size_t index)
+    : topology_(std::move(topology)),
+      index_(index),
+      cpu_shares_(topology_),
+      gpus_(topology_.gpus.size()) {}
 
-NodeStock::Room NodeStock::room() const {
+NodeCapacity::Room NodeCapacity::room() const {
   return {std::ranges::count_if(gpus_, &GpuState::free),
-          node_.cpu_capacity.value_or(0) - cpus_leased_};
+          topology_.cpu_capacity.value_or(0) - cpus_leased_};
 }
 
-std::optional<GpuSet> NodeStock::offer(const Resources& request,
-                                       const std::vector<GpuId>& avoided) const {
+std::optional<GpuSet> NodeCapacity::offer(const Resources& request,
+                                          const std::vector<GpuId>& avoided) const {
   if (room().gpus < request.gpus || !has_cpus_for(request) || !has_memory_for(request))
     return std::nullopt;
   const GpuSet free = without(positions_where(gpus_, std::mem_fn(&GpuState::free)), avoided);
   GpuSet trusted = free;
   if (std::erase_if(trusted, [&](std::size_t i) { return gpus_[i].latest_lease_failed; }) > 0) {
-    std::optional<GpuSet> group = choose_group(node_, trusted, request);
-    if (group && !has_slow_link(node_, *group)) return group;
+    std::optional<GpuSet> group = choose_group(topology_, trusted, request);
+    if (group && !has_slow_link(topology_, *group)) return group;
   }
-  return choose_group(node_, free, request);
+  return choose_group(topology_, free, request);
 }
 
-bool NodeStock::can_do_without(const Resources& request, const std::vector<GpuId>& avoided) const {
+bool NodeCapacity::can_do_without(const Resources& request,
+                                  const std::vector<GpuId>& avoided) const {
   const auto is_ours = [](const GpuState& gpu) { return gpu.busy.empty() && !gpu.set_aside(); };
-  return !why_never(node_, without(positions_where(gpus_, is_ours), avoided), request);
+  return !why_never(topology_, without(positions_where(gpus_, is_ours), avoided), request);
 }
 
-std::string NodeStock::why_no_offer(const Resources& request) const {
+std::string NodeCapacity::why_no_offer(const Resources& request) const {
   const auto [free_gpus, free_cpus] = room();
   if (!has_cpus_for(request)) {
     return fmt::format("needs {}, and {} of {} are free", count_of(request.cpus.value_or(0), "CPU"),
@@ -58,7 +62,7 @@ std::string NodeStock::why_no_offer(const Resources& request) const {
   }
   if (!has_memory_for(request)) {
     return fmt::format("needs {} of memory, and {} is free", format_bytes(request.memory_bytes),
-                       format_bytes(node_.memory_bytes.value_or(0) - memory_leased_bytes_));
+                       format_bytes(topology_.memory_bytes.value_or(0) - memory_leased_bytes_));
   }
   std::string reason = fmt::format("needs {}, and {} of {} are free", count_of(request.gpus, "GPU"),
                                    free_gpus, gpus_.size());
@@ -67,23 +71,23 @@ std::string NodeStock::why_no_offer(const Resources& request) const {
   for (std::size_t i = 0; i < gpus_.size(); ++i) {
     const std::string obstacle = gpus_[i].set_aside() ? "is set aside" : gpus_[i].busy;
     if (!gpus_[i].leased && !obstacle.empty())
-      reason += fmt::format("; GPU {} {}", node_.gpus[i].name(), obstacle);
+      reason += fmt::format("; GPU {} {}", topology_.gpus[i].name(), obstacle);
   }
   return reason;
 }
 
-std::optional<std::string> NodeStock::refusal_of(const Resources& request) const {
+std::optional<std::string> NodeCapacity::refusal_of(const Resources& request) const {
   const GpuSet usable = positions_where(gpus_, std::not_fn(&GpuState::set_aside));
-  std::optional<std::string> reason = why_never(node_, usable, request);
+  std::optional<std::string> reason = why_never(topology_, usable, request);
   for (std::size_t i = 0; reason && i < gpus_.size(); ++i) {
     if (gpus_[i].set_aside())
       *reason +=
-          fmt::format("\n  GPU {} is set aside: it {}.", node_.gpus[i].name(), gpus_[i].fault);
+          fmt::format("\n  GPU {} is set aside: it {}.", topology_.gpus[i].name(), gpus_[i].fault);
   }
   return reason;
 }
 
-Lease NodeStock::grant(const Resources& request, GpuSet offered, const Environment& inherited) {
+Lease NodeCapacity::grant(const Resources& request, GpuSet offered, const Environment& inherited) {
   const int cpus = request.cpus.value_or(0);
   Lease lease;
   lease.node_ = index_;
@@ -91,7 +95,7 @@ Lease NodeStock::grant(const Resources& request, GpuSet offered, const Environme
   lease.gpus_ = std::move(offered);
   lease.reserved_cpus_ = cpu_shares_.reserve(lease.gpus_, cpus);
   lease.placement_ =
-      lay_out(node_, request, lease.gpus_,
+      lay_out(topology_, request, lease.gpus_,
               cpus > 0 ? lease.reserved_cpus_ : cpu_shares_.shares_of(lease.gpus_), inherited);
   for (const std::size_t position : lease.gpus_) {
     invariant(!std::exchange(gpus_[position].leased, true), "no GPU is in two leases");
@@ -101,7 +105,7 @@ Lease NodeStock::grant(const Resources& request, GpuSet offered, const Environme
   return lease;
 }
 
-void NodeStock::release(Lease lease, bool failed) {
+void NodeCapacity::release(Lease lease, bool failed) {
   for (const std::size_t position : std::exchange(lease.gpus_, {})) {
     invariant(std::exchange(gpus_[position].leased, false), "a released GPU was leased");
     gpus_[position].latest_lease_failed = failed;
@@ -111,54 +115,58 @@ void NodeStock::release(Lease lease, bool failed) {
   memory_leased_bytes_ -= lease.request_.memory_bytes;
 }
 
-void NodeStock::set_busy(const std::string& uuid, std::string reason) {
+void NodeCapacity::set_busy(const std::string& uuid, std::string reason) {
   state_of(uuid).busy = std::move(reason);
 }
 
-bool NodeStock::set_aside(const GpuFault& fault) {
+bool NodeCapacity::set_aside(const GpuFault& fault) {
   GpuState& state = state_of(fault.uuid);
   if (state.set_aside()) return false;
   state.fault = fault.description;
   if (fault.kind != GpuFault::Kind::gone) return true;
   // New processes no longer count it. Should a driver do otherwise, the ranks' own check of their
   // UUIDs refuses to run.
-  const int number = std::ranges::find(node_.gpus, fault.uuid, &Gpu::uuid)->number;
-  for (Gpu& gpu : node_.gpus) {
+  const int number = std::ranges::find(topology_.gpus, fault.uuid, &Gpu::uuid)->number;
+  for (Gpu& gpu : topology_.gpus) {
     if (gpu.number > number) gpu.cuda_index = gpu.cuda_index.value_or(gpu.number) - 1;
   }
   return true;
 }
 
-bool NodeStock::has_set_aside() const { return std::ranges::any_of(gpus_, &GpuState::set_aside); }
+bool NodeCapacity::has_set_aside() const {
+  return std::ranges::any_of(gpus_, &GpuState::set_aside);
+}
 
-std::vector<Gpu> NodeStock::idle_gpus() const {
+std::vector<Gpu> NodeCapacity::idle_gpus() const {
   std::vector<Gpu> idle;
   for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    if (!gpus_[i].leased) idle.push_back(node_.gpus[i]);
+    if (!gpus_[i].leased) idle.push_back(topology_.gpus[i]);
   }
   return idle;
 }
 
-NodeStock::GpuState& NodeStock::state_of(const std::string& uuid) {
-  const auto found = std::ranges::find(node_.gpus, uuid, &Gpu::uuid);
-  invariant(found != node_.gpus.end(), "only the node's GPUs are named");
-  return gpus_[found - node_.gpus.begin()];
+NodeCapacity::GpuState& NodeCapacity::state_of(const std::string& uuid) {
+  const auto found = std::ranges::find(topology_.gpus, uuid, &Gpu::uuid);
+  invariant(found != topology_.gpus.end(), "only the node's GPUs are named");
+  return gpus_[found - topology_.gpus.begin()];
 }
 
-GpuSet NodeStock::without(GpuSet gpus, const std::vector<GpuId>& avoided) const {
+GpuSet NodeCapacity::without(GpuSet gpus, const std::vector<GpuId>& avoided) const {
   for (const GpuId& id : avoided) {
-    if (id.node == node_.name)
-      std::erase_if(gpus, [&](std::size_t i) { return node_.gpus[i].uuid == id.uuid; });
+    if (id.node == topology_.name)
+      std::erase_if(gpus, [&](std::size_t i) { return topology_.gpus[i].uuid == id.uuid; });
   }
   return gpus;
 }
 
-bool NodeStock::has_cpus_for(const Resources& request) const {
-  return !node_.cpu_capacity || cpus_leased_ + request.cpus.value_or(0) <= *node_.cpu_capacity;
+bool NodeCapacity::has_cpus_for(const Resources& request) const {
+  return !topology_.cpu_capacity ||
+         cpus_leased_ + request.cpus.value_or(0) <= *topology_.cpu_capacity;
 }
 
-bool NodeStock::has_memory_for(const Resources& request) const {
-  return !node_.memory_bytes || request.memory_bytes <= *node_.memory_bytes - memory_leased_bytes_;
+bool NodeCapacity::has_memory_for(const Resources& request) const {
+  return !topology_.memory_bytes ||
+         request.memory_bytes <= *topology_.memory_bytes - memory_leased_bytes_;
 }
 
 }  // namespace corral::detail
