@@ -31,6 +31,7 @@ dependencies:
   - nlohmann_json
   - xxhash
   - re2
+  - libutf8proc
   - zlib
   # For the tests and scripts/lint.
   - gtest

@@ -1,7 +1,5 @@
 # The libraries that corral links. An installed corral finds them with this same file.
 find_package(Threads REQUIRED)
-# glibc has iconv built in, but GNU libiconv replaces it where that is installed, as under conda.
-find_package(Iconv REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 # Defines PkgConfig::corral_NAME from a pkg-config module.
@@ -24,6 +22,7 @@ corral_find_module(sqlite sqlite3)
 corral_find_module(xxhash libxxhash)
 corral_find_module(yaml yaml-cpp)
 corral_find_module(re2 re2)
+corral_find_module(utf8proc libutf8proc)
 corral_find_module(zlib zlib)
 corral_find_module(fmt fmt>=8)
 

@@ -6,4 +6,4 @@ corral_layer(runtime
     process/child.cpp process/job.cpp process/keeper.cpp process/launcher.cpp
     process/launcher_client.cpp process/output.cpp process/spawn.cpp process/sweep.cpp
     wire/codec.cpp wire/reader.cpp wire/writer.cpp
-  USES Iconv::Iconv PkgConfig::corral_zmq Threads::Threads)
+  USES PkgConfig::corral_re2 PkgConfig::corral_utf8proc PkgConfig::corral_zmq Threads::Threads)

@@ -1,7 +1,6 @@
 #include "runtime/files.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -24,7 +23,7 @@
 namespace corral::detail {
 namespace {
 
-/// Stops soon after `limit_bytes`. On failure errno says why.
+/// Reads the file, but stops within one chunk of passing `limit_bytes`. On failure errno is set.
 std::optional<std::string> read_up_to(const std::filesystem::path& path, std::size_t limit_bytes) {
   const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return std::nullopt;
@@ -37,32 +36,6 @@ std::optional<std::string> read_up_to(const std::filesystem::path& path, std::si
     if (count > 0) contents.append(chunk.data(), count);
   }
   return contents;
-}
-
-/// Returns its input if that is not valid UTF-16.
-std::string utf8_from_utf16(std::string utf16) {
-  std::string utf8(utf16.size() * 2, '\0');
-  char* in = utf16.data();
-  char* out = utf8.data();
-  std::size_t in_left = utf16.size();
-  std::size_t out_left = utf8.size();
-  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  if (in_left != 0) return utf16;
-  utf8.resize(utf8.size() - out_left);
-  return utf8;
-}
-
-std::string with_plain_line_ends(std::string_view text) {
-  std::string plain;
-  plain.reserve(text.size());
-  char previous = '\0';
-  for (const char letter : text) {
-    if (letter != '\n' || previous != '\r') plain += letter == '\r' ? '\n' : letter;
-    previous = letter;
-  }
-  return plain;
 }
 
 std::filesystem::path short_temporary_folder() {
@@ -78,8 +51,8 @@ std::optional<std::string> try_read_file(const std::filesystem::path& path) {
   return read_up_to(path, std::numeric_limits<std::size_t>::max());
 }
 
-std::string read_text_file(const std::filesystem::path& path, std::string_view kind,
-                           std::size_t limit_bytes) {
+std::string read_input_file(const std::filesystem::path& path, std::string_view kind,
+                            std::size_t limit_bytes) {
   std::optional<std::string> text = read_up_to(path, limit_bytes);
   if (!text) {
     throw InvalidInput(fmt::format("cannot read the {} {}: {}", kind, path.string(),
@@ -90,17 +63,7 @@ std::string read_text_file(const std::filesystem::path& path, std::string_view k
         fmt::format("{}: a {} may hold at most {}; check that this is the right file",
                     path.string(), kind, format_bytes(limit_bytes)));
   }
-  if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF")) {
-    text = utf8_from_utf16(std::move(*text));
-  }
-  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
-  std::string plain = with_plain_line_ends(*text);
-  const auto zero = std::ranges::find(plain, '\0');
-  if (zero != plain.end()) {
-    throw InvalidInput(fmt::format("{}:{}: this is binary data, and a {} is text", path.string(),
-                                   std::count(plain.begin(), zero, '\n') + 1, kind));
-  }
-  return plain;
+  return *std::move(text);
 }
 
 void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes) {
@@ -148,24 +111,16 @@ bool disk_is_full(const std::filesystem::path& folder) {
   return full;
 }
 
-bool is_on_network(const std::filesystem::path& path) {
-  constexpr std::array<std::uint32_t, 16> kMagicNumbers{
-      0x6969,      // NFS
-      0x0bd00bd0,  // Lustre
-      0x47504653,  // GPFS
-      0x19830326,  // BeeGFS
-      0x00c36400,  // Ceph
-      0xaad7aaea,  // PanFS
-      0x18031977,  // WekaFS
-      0x20030528,  // OrangeFS
-      0xff534d42,  // CIFS
-      0xfe534d42,  // SMB2
-      0x5346414f,  // OpenAFS
-      0x6b414653,  // kAFS
-      0x01161970,  // GFS2
-      0x7461636f,  // OCFS2
-      0x01021997,  // 9P
-      0x65735546,  // FUSE: sshfs, GlusterFS, JuiceFS and others
+bool is_on_local_disk(const std::filesystem::path& path) {
+  constexpr std::array<std::uint32_t, 8> kMagicNumbers{
+      0x0000ef53,  // ext2, ext3 and ext4
+      0x58465342,  // XFS
+      0x9123683e,  // Btrfs
+      0x2fc12fc1,  // ZFS
+      0xf2f52010,  // F2FS
+      0xca451a4e,  // bcachefs
+      0x01021994,  // tmpfs
+      0x794c7630,  // overlayfs, whose writable layer must be on a local file system
   };
   struct statfs status{};
   return ::statfs(path.c_str(), &status) == 0 &&

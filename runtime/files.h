@@ -17,14 +17,13 @@ std::optional<std::string> try_read_file(const std::filesystem::path& path);
 /// Fills `bytes` from the file, which must be of just that size. Throws Error.
 void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes);
 
-/// False, with errno set, if not all could be written.
+/// Returns false, with errno set, if not all of `bytes` could be written.
 bool write_all(int fd, std::span<const std::byte> bytes);
 
-/// Reads a text file as people save it: UTF-8 or UTF-16, with or without a byte-order mark, with
-/// any line ends. Returns UTF-8 with "\n". Throws InvalidInput if the file is unreadable, binary
-/// or over the limit; `kind` names it in the message.
-std::string read_text_file(const std::filesystem::path& path, std::string_view kind,
-                           std::size_t limit_bytes);
+/// The bytes of a file that the user named. Throws InvalidInput if it is unreadable or over the
+/// limit. `kind`, such as "study file", describes it in the message.
+std::string read_input_file(const std::filesystem::path& path, std::string_view kind,
+                            std::size_t limit_bytes);
 
 /// Creates the file, writes all of `bytes` and syncs it.
 void write_synced(const std::filesystem::path& path, std::span<const std::byte> bytes);
@@ -36,16 +35,17 @@ void sync_path(const std::filesystem::path& path);
 /// since a quota does not show in the file system's free space.
 bool disk_is_full(const std::filesystem::path& folder);
 
-/// Whether `path` is on a kind of file system that other machines may have mounted too.
-bool is_on_network(const std::filesystem::path& path);
+/// Whether `path` is on a kind of file system that is known to belong to this machine alone. False
+/// for network file systems, FUSE, and any kind that corral does not know.
+bool is_on_local_disk(const std::filesystem::path& path);
 
 /// A new folder that only this user can enter, removed with all it holds on destruction.
 class PrivateFolder {
  public:
-  /// Its path is short enough to hold Unix sockets, whatever TMPDIR is.
+  /// The path is short enough to hold Unix sockets, whatever TMPDIR is.
   PrivateFolder();
 
-  /// Its path is `stem` and six more letters.
+  /// The path is `stem` followed by six random characters.
   explicit PrivateFolder(const std::filesystem::path& stem);
   PrivateFolder(const PrivateFolder&) = delete;
   PrivateFolder& operator=(const PrivateFolder&) = delete;
@@ -53,12 +53,13 @@ class PrivateFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  /// Removes those beside this one whose owner was killed, if they hold sockets and nothing else.
+  /// Removes the private folders beside this one that a killed process has left behind, if they
+  /// hold sockets and nothing else.
   void remove_abandoned() const;
 
  private:
   std::filesystem::path path_;
-  Fd in_use_;  ///< Locked.
+  Fd in_use_;  ///< Holds a shared lock on the folder, which shows that its owner is alive.
 };
 
 }  // namespace corral::detail

@@ -1,27 +1,43 @@
 #include "runtime/text.h"
 
+#include <re2/re2.h>
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cctype>
 #include <cmath>
+#include <cstdlib>
+#include <memory>
 #include <numeric>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "corral/error.h"
+
 namespace corral::detail {
 namespace {
 
 constexpr std::string_view kSpace = " \t\r\n";
-constexpr char32_t kReplacement = 0xFFFD;
+constexpr char32_t kReplacementCharacter = 0xFFFD;
 
-bool steers_a_terminal(char32_t letter) {
-  const auto within = [&](char32_t first, char32_t last) {
-    return letter >= first && letter <= last;
-  };
-  return (letter < 0x20 && letter != '\n') || within(0x7F, 0x9F) || within(0x2028, 0x202E) ||
+/// Control characters other than newline, line separators, and changes of the writing direction.
+bool controls_terminal(char32_t code) {
+  const auto within = [&](char32_t first, char32_t last) { return code >= first && code <= last; };
+  return (code < 0x20 && code != '\n') || within(0x7F, 0x9F) || within(0x2028, 0x202E) ||
          within(0x2066, 0x2069);
+}
+
+/// Removes the first character from `text`, which must not be empty, and returns its code point.
+/// If `text` does not start with valid UTF-8, it removes one byte and returns nothing.
+std::optional<char32_t> take_code_point(std::string_view& text) {
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t length = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
+  if (length < 0) return std::nullopt;
+  return code;
 }
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -123,8 +139,8 @@ std::optional<std::uint64_t> parse_bytes(std::string_view text) {
 std::string format_duration(Seconds duration) {
   const double seconds = duration.count();
   if (seconds < 120) return fmt::format("{:.3g} s", seconds);
-  return seconds < 7200 ? fmt::format("{:.3g} min", seconds / 60)
-                        : fmt::format("{:.4g} h", seconds / 3600);
+  if (seconds < 7200) return fmt::format("{:.3g} min", seconds / 60);
+  return fmt::format("{:.4g} h", seconds / 3600);
 }
 
 std::optional<Seconds> parse_duration(std::string_view text) {
@@ -178,32 +194,35 @@ std::string shell_word(const std::string& text) {
 }
 
 std::string without_colours(std::string_view text) {
-  std::string plain;
-  for (std::size_t escape = 0; (escape = text.find("\x1b[")) != std::string_view::npos;) {
-    plain += text.substr(0, escape);
-    text.remove_prefix(
-        std::min(text.find_first_not_of("0123456789;?", escape + 2), text.size() - 1) + 1);
-  }
-  return plain.append(text);
+  std::string plain(text);
+  if (text.find('\x1b') == std::string_view::npos) return plain;
+  // Latin-1 matches byte by byte, so the text need not be valid UTF-8.
+  static const RE2 control_sequence(R"(\x1b\[[0-9;?]*[^0-9;?]?)", RE2::Latin1);
+  RE2::GlobalReplace(&plain, control_sequence, "");
+  return plain;
 }
 
-char32_t take_letter(std::string_view& text) {
-  constexpr std::array<char32_t, 5> kLeastOfLength{0, 0, 0x80, 0x800, 0x10000};
-  const std::string_view bytes = text;
-  const auto first = static_cast<unsigned char>(bytes[0]);
-  const auto length = static_cast<std::size_t>(std::countl_one(first));
-  text.remove_prefix(1);
-  if (length == 0) return first;
-  if (length == 1 || length > 4 || length > bytes.size()) return kReplacement;
-  char32_t letter = first & (0x7FU >> length);
-  for (const unsigned char byte : bytes.substr(1, length - 1)) {
-    if ((byte & 0xC0U) != 0x80) return kReplacement;
-    letter = (letter << 6U) | (byte & 0x3FU);
+std::size_t find_invalid_utf8(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::size_t offset = text.size() - rest.size();
+    if (!take_code_point(rest)) return offset;
   }
-  const bool is_surrogate = letter >= 0xD800 && letter <= 0xDFFF;
-  if (letter < kLeastOfLength.at(length) || letter > 0x10FFFF || is_surrogate) return kReplacement;
-  text = bytes.substr(length);
-  return letter;
+  return std::string_view::npos;
+}
+
+std::size_t take_character_width(std::string_view& text) {
+  const char32_t code = take_code_point(text).value_or(kReplacementCharacter);
+  return utf8proc_charwidth(static_cast<utf8proc_int32_t>(code));
+}
+
+std::string normalized_text(std::string_view utf8) {
+  utf8proc_uint8_t* mapped = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(utf8.data()), std::ssize(utf8),
+                   &mapped, static_cast<utf8proc_option_t>(UTF8PROC_IGNORE | UTF8PROC_NLF2LF));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(mapped, std::free);
+  if (size < 0) throw Error(utf8proc_errmsg(size));
+  return {mapped, mapped + size};
 }
 
 std::string printable(std::string_view text) {
@@ -212,11 +231,10 @@ std::string printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
     const std::string_view before = text;
-    const char32_t letter = take_letter(text);
-    if (letter == kReplacement) {
-      safe += "\uFFFD";
+    if (const std::optional<char32_t> code = take_code_point(text)) {
+      safe += controls_terminal(*code) ? " " : before.substr(0, before.size() - text.size());
     } else {
-      safe += steers_a_terminal(letter) ? " " : before.substr(0, before.size() - text.size());
+      safe += "\uFFFD";
     }
   }
   return safe;

@@ -23,7 +23,7 @@ std::vector<std::string_view> split_words(std::string_view text);
 std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
 std::string join(const std::vector<int>& items, std::string_view separator = ",");
 
-/// The number that the whole of `text` spells, if it does.
+/// Parses all of `text` as a number. Returns nothing if it is not one, or is out of range.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   Number number{};
@@ -52,21 +52,29 @@ std::optional<Seconds> parse_duration(std::string_view text);
 /// Whether `text` holds any of the lower-case `phrases`, in any case.
 bool mentions(std::string_view text, std::initializer_list<std::string_view> phrases);
 
-/// "did you mean 'x'?" if one of `known` is a likely spelling of `word`, else the list of them.
+/// The end of an error message about an unknown `word`: "did you mean 'x'?" if one of `known` is
+/// spelt nearly the same, and otherwise a list of all of `known`.
 std::string suggest(std::string_view word, const std::vector<std::string>& known);
 
-/// Quoted if need be, so that a shell reads it back as this one word.
+/// Quotes `text` if a shell would not otherwise read it as one word.
 std::string shell_word(const std::string& text);
 
-/// Without the escape sequences that colour text or move the cursor.
+/// The text without the escape sequences that colour text or move the cursor.
 std::string without_colours(std::string_view text);
 
-/// Takes the first letter off UTF-8 text, which must not be empty. A byte that begins none gives
-/// U+FFFD.
-char32_t take_letter(std::string_view& text);
+/// The offset of the first byte that is not part of a valid UTF-8 character, or npos.
+std::size_t find_invalid_utf8(std::string_view text);
 
-/// Valid UTF-8, with spaces for the letters that could steer a terminal: control characters other
-/// than newline, and those that turn the direction of writing.
+/// Removes the first character from UTF-8 `text`, which must not be empty, and returns the number
+/// of columns that the character takes on a terminal.
+std::size_t take_character_width(std::string_view& text);
+
+/// The text with "\n" for every kind of line end, and without invisible characters such as a
+/// byte-order mark. Throws Error unless it is valid UTF-8.
+std::string normalized_text(std::string_view utf8);
+
+/// The text made safe for a terminal. Invalid UTF-8 becomes U+FFFD. Control characters other than
+/// newline, and characters that change the direction of writing, become spaces.
 std::string printable(std::string_view text);
 
 template <class Map>

@@ -2,6 +2,7 @@
 #include <ctime>
 #include <set>
 
+#include <fmt/chrono.h>
 #include <fmt/core.h>
 
 #include "app/export/exports.h"
@@ -117,10 +118,13 @@ void export_jsonl(History& history, bool last_only, const Emit& emit) {
 std::string format_time(double wall_time, bool utc) {
   const auto whole = static_cast<std::time_t>(wall_time);
   std::tm parts{};
-  utc ? ::gmtime_r(&whole, &parts) : ::localtime_r(&whole, &parts);
-  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}{}", parts.tm_year + 1900,
-                     parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min, parts.tm_sec,
-                     static_cast<int>((wall_time - std::floor(wall_time)) * 1e6), utc ? "Z" : "");
+  if (utc) {
+    ::gmtime_r(&whole, &parts);
+  } else {
+    ::localtime_r(&whole, &parts);
+  }
+  const auto microseconds = static_cast<int>((wall_time - std::floor(wall_time)) * 1e6);
+  return fmt::format("{:%FT%T}.{:06}{}", parts, microseconds, utc ? "Z" : "");
 }
 
 }  // namespace corral::detail

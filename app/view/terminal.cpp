@@ -6,8 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <clocale>
-#include <cwchar>
 #include <utility>
 
 #include "runtime/environment.h"
@@ -17,16 +15,6 @@ namespace corral::detail {
 namespace {
 
 constexpr const char* kEraseBelow = "\r\x1b[J";
-
-/// wcwidth needs a UTF-8 locale, and the process's own belongs to the user's program.
-std::size_t columns_for(char32_t letter) {
-  if (letter < 0x300) return 1;
-  static const locale_t utf8 = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t before = ::uselocale(utf8);
-  const int columns = ::wcwidth(static_cast<wchar_t>(letter));
-  ::uselocale(before);
-  return columns < 0 ? 2 : columns;
-}
 
 std::string styled(const Line& line) {
   static constexpr std::array kCodes{"", "\x1b[1m", "\x1b[2m", "\x1b[32m", "\x1b[31m"};
@@ -44,7 +32,7 @@ std::string one_line(std::string_view text) {
 
 std::size_t width_of(std::string_view text) {
   std::size_t columns = 0;
-  while (!text.empty()) columns += columns_for(take_letter(text));
+  while (!text.empty()) columns += take_character_width(text);
   return columns;
 }
 
@@ -55,7 +43,7 @@ std::string cut_to_width(std::string_view text, std::size_t columns) {
   const std::string dots(std::min<std::size_t>(columns, 2), '.');
   std::size_t kept = 0;
   std::string_view rest = line;
-  for (std::size_t used = dots.size(); (used += columns_for(take_letter(rest))) <= columns;)
+  for (std::size_t used = dots.size(); (used += take_character_width(rest)) <= columns;)
     kept = line.size() - rest.size();
   return line.substr(0, kept) + dots;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "runtime/files.h"
 #include "runtime/text.h"
 
@@ -9,7 +11,16 @@ namespace corral::detail {
 
 Topology read_topology_file(const std::filesystem::path& path) {
   try {
-    return parse_topology(read_text_file(path, "topology file", kMaxTopologyFileBytes));
+    const std::string text = read_input_file(path, "topology file", kMaxTopologyFileBytes);
+    if (const std::size_t at = std::min(find_invalid_utf8(text), text.find('\0'));
+        at != std::string::npos) {
+      throw TopologySyntaxError(
+          line_at(text, at),
+          fmt::format("the byte 0x{:02X} is not UTF-8 text, so this file is in UTF-16 or another "
+                      "encoding, or is binary data; save it as UTF-8",
+                      static_cast<unsigned char>(text[at])));
+    }
+    return parse_topology(normalized_text(text));
   } catch (const TopologySyntaxError& error) {
     throw InvalidInput(path.string() + ":" + error.what());
   }

@@ -11,7 +11,6 @@
 #include <yaml-cpp/yaml.h>
 
 #include "runtime/error.h"
-#include "runtime/json.h"
 #include "runtime/text.h"
 #include "study/spec/setting.h"
 
@@ -32,7 +31,6 @@ std::string digits_of(const std::string& typed) {
         typed[i] == '_' && i > 0 && is_digit(typed[i - 1]) && is_digit(typed[i + 1]);
     if (!separator) digits += typed[i];
   }
-  if (digits.starts_with("\u2212")) digits.replace(0, 3, "-");  // A minus sign pasted from a paper.
   return digits;
 }
 
@@ -65,10 +63,7 @@ bool is_out_of_range(const std::string& digits) {
 }
 
 /// Configs are stored as JSON, which is UTF-8.
-bool is_utf8(const std::string& text) {
-  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; }) ||
-         from_json(to_json(text)) == Value(text);
-}
+bool is_utf8(const std::string& text) { return find_invalid_utf8(text) == std::string::npos; }
 
 constexpr const char* kNotUtf8 = "this text is not UTF-8; save the file in that encoding";
 
@@ -104,15 +99,34 @@ std::string problem_as_key(const YAML::Node& key) {
       key.Scalar());
 }
 
-/// Web pages indent with no-break spaces, which YAML would take for part of a key.
-std::string with_plain_spaces(std::string text) {
-  constexpr std::string_view kNoBreakSpace = "\u00a0";
-  for (std::size_t at = text.find(kNoBreakSpace); at != std::string::npos;
-       at = text.find(kNoBreakSpace, at + 1)) {
-    if (at == 0 || std::string_view(" \n:,-").find(text[at - 1]) != std::string_view::npos)
-      text.replace(at, kNoBreakSpace.size(), " ");
-  }
-  return text;
+constexpr const char* kNoBreakSpace = "\u00a0";
+constexpr const char* kReplaceNoBreakSpaces =
+    "YAML does not take a no-break space (U+00A0) for a space; replace it with a plain one, or "
+    "quote the text if it belongs there";
+constexpr const char* kReplaceCarriageReturns =
+    "a line ends in a carriage return (U+000D) alone; save the file with LF or CRLF line ends";
+
+/// Text pasted from a web page or a paper has characters that only look like YAML's, and would
+/// silently turn a number or a key into other text. Returns the problem with its remedy, or "".
+std::string_view lookalike_in(const YAML::Node& scalar) {
+  if (is_quoted(scalar)) return "";
+  const std::string& typed = scalar.Scalar();
+  if (typed.find(kNoBreakSpace) != std::string::npos) return kReplaceNoBreakSpaces;
+  if (typed.find('\r') != std::string::npos) return kReplaceCarriageReturns;
+  constexpr std::string_view kMinusSign = "\u2212";
+  if (typed.starts_with(kMinusSign) &&
+      parse_number<double>(digits_of(typed.substr(kMinusSign.size()))))
+    return "this number starts with a minus sign (U+2212), which YAML reads as text; type '-'";
+  return "";
+}
+
+/// The likely remedy for a syntax error in `text`.
+std::string_view syntax_hint(const std::string& text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
+  if (has(kNoBreakSpace)) return kReplaceNoBreakSpaces;
+  if (has("\n\t")) return "indent with spaces, not tabs";
+  if (has(std::string(2, '\0'))) return "this is binary data, and a study file is text";
+  return "check the indentation, brackets and quotes here and just above";
 }
 
 /// yaml-cpp takes a stray comma at the top level for an endless run of empty documents.
@@ -156,17 +170,12 @@ class SettingBuilder {
   void read(const std::string& text, Setting& target) {
     std::vector<YAML::Node> documents;
     try {
-      const std::string plain = with_plain_spaces(text);
-      const StrayCommaCheck check(plain);
-      documents = YAML::LoadAll(plain);
+      const StrayCommaCheck commas(text);
+      documents = YAML::LoadAll(text);
     } catch (const YAML::DeepRecursion& error) {
       fail_at(error.mark, too_deep());
     } catch (const YAML::Exception& error) {
-      const bool has_tabs = text.find("\n\t") != std::string::npos;
-      fail_at(error.mark,
-              error.msg +
-                  (has_tabs ? "; indent with spaces, not tabs"
-                            : "; check the indentation, brackets and quotes here and just above"));
+      fail_at(error.mark, fmt::format("{}; {}", error.msg, syntax_hint(text)));
     }
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1)
@@ -188,10 +197,15 @@ class SettingBuilder {
     throw InvalidInput(origin_of(mark) + ": " + problem);
   }
 
-  void count(const YAML::Node& node, int depth) {
+  /// Refuses a node that passes a limit on nesting or size, or has a misleading character.
+  void check(const YAML::Node& node, int depth) {
     constexpr std::size_t kMaxTextBytes = 16 * kMaxStudyFileBytes;
     if (depth > kMaxStudyNesting) fail_at(node.Mark(), too_deep());
-    if (node.IsScalar()) text_bytes_ += node.Scalar().size();
+    if (node.IsScalar()) {
+      text_bytes_ += node.Scalar().size();
+      if (const std::string_view problem = lookalike_in(node); !problem.empty())
+        fail_at(node.Mark(), std::string(problem));
+    }
     if (++values_ > kMaxStudyValues || text_bytes_ > kMaxTextBytes) {
       fail_at(
           node.Mark(),
@@ -201,7 +215,7 @@ class SettingBuilder {
   }
 
   void build(const YAML::Node& node, int depth, Setting& target) {
-    count(node, depth);
+    check(node, depth);
     if (node.IsScalar()) {
       target.typed_ = node.Scalar();
       target.scalar_ = value_of(node);
@@ -228,7 +242,7 @@ class SettingBuilder {
     std::set<std::string> own;
     std::vector<YAML::Node> merged;
     for (const auto& entry : map) {
-      count(entry.first, depth);
+      check(entry.first, depth);
       if (!entry.first.IsScalar() || entry.first.Scalar().size() > kLongestKey)
         fail_at(entry.first.Mark(), "a key must be a plain, short name");
       const std::string& name = entry.first.Scalar();
@@ -245,7 +259,7 @@ class SettingBuilder {
       }
     }
     for (const YAML::Node& other : merged) {
-      count(other, depth + 1);
+      check(other, depth + 1);
       if (!other.IsMap()) fail_at(other.Mark(), "'<<' merges only maps");
       add_entries(other, depth + 1, taken, target);
     }
@@ -260,6 +274,9 @@ class SettingBuilder {
 Setting Setting::parse(const std::string& text, const std::string& source) {
   Setting root;
   root.origin_ = source + ":1";
+  // yaml-cpp 0.7 would read such a file as one line, and so perhaps as one comment.
+  if (text.find('\n') == std::string::npos && trim(text).find('\r') != std::string::npos)
+    root.fail(kReplaceCarriageReturns);
   SettingBuilder(source, /*with_lines=*/true).read(text, root);
   return root;
 }

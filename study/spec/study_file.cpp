@@ -219,7 +219,7 @@ Study detail::with_overrides(const Study& study, const std::vector<std::string>&
 
 Study read_study(const std::filesystem::path& file, const std::vector<std::string>& overrides,
                  const Algorithms& registered) {
-  const std::string text = read_text_file(file, "study file", kMaxStudyFileBytes);
+  const std::string text = read_input_file(file, "study file", kMaxStudyFileBytes);
   return study_from(Setting::parse(text, file.string()), file, overrides, registered);
 }
 

@@ -70,7 +70,7 @@ Records Store::records() {
 
 void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<TrialRecord>& trials) {
   // WAL's index is shared memory, which a reader on another machine would not share.
-  const bool is_shared = nodes.size() > 1 || is_on_network(folder_);
+  const bool is_shared = nodes.size() > 1 || !is_on_local_disk(folder_);
   database_.run(is_shared ? "PRAGMA journal_mode = TRUNCATE" : "PRAGMA journal_mode = WAL");
   // Without WAL a commit waits for readers, and a slow one must not end the study.
   if (is_shared) database_.run("PRAGMA busy_timeout = 3600000");

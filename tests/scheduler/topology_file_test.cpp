@@ -98,11 +98,9 @@ class TopologyFile : public ScratchTest {
 
 TEST_F(TopologyFile, APastedMatrixMeansTheSameInEveryForm) {
   const std::string clean = bridged_pairs_matrix();
-  std::string utf16 = "\xFF\xFE";
-  for (const char letter : clean) utf16 += {letter, '\0'};
   const std::map<std::string, std::string> forms{
       {"CRLF and a BOM", "\xEF\xBB\xBF" + replaced(clean, "\n", "\r\n")},
-      {"UTF-16", utf16},
+      {"carriage returns alone", replaced(clean, "\n", "\r")},
       {"spaces, indented", replaced(replaced(clean, "\t", "    "), "\n", "\n   ")},
       {"no-break spaces", replaced(clean, "\t", "\u00a0 ")},
       {"a prompt and a fence", "```\nme@box:~$ nvidia-smi topo -m\n" + clean + "```\n"},
@@ -125,6 +123,15 @@ TEST_F(TopologyFile, APastedMatrixMeansTheSameInEveryForm) {
     EXPECT_EQ(read(text).gpus, expected.gpus) << form;
     EXPECT_EQ(read(text).links, expected.links) << form;
   }
+}
+
+TEST_F(TopologyFile, AFileThatIsNotUtf8IsRefusedWithTheByteAndTheRemedy) {
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : bridged_pairs_matrix()) utf16 += {letter, '\0'};
+  expect_refused(utf16,
+                 "1: the byte 0xFF is not UTF-8 text, so this file is in UTF-16 or another "
+                 "encoding, or is binary data; save it as UTF-8");
+  expect_refused("\ncaf\xE9$\n" + bridged_pairs_matrix(), "2: the byte 0xE9 is not UTF-8");
 }
 
 TEST_F(TopologyFile, AffinityThatIsNotGivenStaysUnknown) {

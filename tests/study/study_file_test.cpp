@@ -185,6 +185,25 @@ TEST_F(StudyFile, JsonAnchorsAndWindowsFilesWork) {
   EXPECT_EQ(std::get<Value>(study.space.at("b.y").domain), Value(3));
 }
 
+TEST_F(StudyFile, Utf16IsDecoded) {
+  std::string utf16 = "\xFF\xFE";
+  for (const char latin1 : std::string("trainable: t\r\nmetric: caf\xE9\r\nmode: min\r\n"))
+    utf16 += {latin1, '\0'};
+  EXPECT_EQ(read_study(write("s.yaml", utf16)).metric, "caf\u00e9");
+}
+
+TEST_F(StudyFile, ALookalikeCharacterIsKeptInQuotesAndRefusedByNameOutsideThem) {
+  EXPECT_EQ(constant("'a, \u00a0b'"), Value("a, \u00a0b"));
+  EXPECT_EQ(constant("'\u22121'"), Value("\u22121"));
+  for (const char* rest :
+       {"space:\n\u00a0\u00a0x: 1", "space:\n  x: \u00a01", "space:\n  x:\u00a01\n  y: 2"})
+    EXPECT_THAT(refusal(rest), HasSubstr("no-break space (U+00A0)")) << rest;
+  EXPECT_THAT(refusal("space:\n  x: \u22120.5"),
+              HasSubstr("s.yaml:5: this number starts with a minus sign (U+2212)"));
+  EXPECT_THAT(error_of<InvalidInput>([&] { read_study(write("s.yaml", "# mine\rmode: min\r")); }),
+              HasSubstr("carriage return (U+000D)"));
+}
+
 TEST_F(StudyFile, SetReplacesAddsAndReachesIntoGroups) {
   const Study study = read("space: {net: {group: {width: {int: [1, 9]}}}}\npolicy: fifo",
                            {"space.net.width=4", "stop.iterations=7", "policy.pbt.interval=2"});
