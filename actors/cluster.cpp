@@ -4,6 +4,7 @@
 
 #include "actors/cluster_state.h"
 #include "actors/head/head.h"
+#include "actors/job.h"
 #include "actors/peer/endpoint.h"
 #include "actors/worker.h"
 #include "scheduler/placement/placement.h"
@@ -44,8 +45,9 @@ Resources resources_of(const SpawnOptions& options) {
           options.numeric_devices};
 }
 
-detail::Ref request_group(const detail::ClusterState& state, const detail::GroupSpec& spec) {
+detail::Ref request_group(const detail::ClusterState& state, detail::GroupSpec spec) {
   using namespace detail;
+  spec.program.hidden_variables = job_task_variables();
   for (const auto& [name, value] : spec.environment) validate_variable(name, value);
   try {
     const auto created = state.endpoint->head().ask<answer::Created>(request::Spawn{spec});
@@ -77,7 +79,7 @@ std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
   AgentOptions agents{
       current_allocation(),
       {std::nullopt, options.devices, options.busy_above_bytes, options.store_bytes}};
-  if (agents.nodes.empty()) return std::nullopt;
+  if (agents.allocation.nodes.empty()) return std::nullopt;
   if (options.simulate || !options.topology.empty()) agents.setup.played = topology_for(options);
   agents.shared = shared();
   return Access::make<Cluster>(start_head(options, std::move(agents)));

@@ -2,9 +2,8 @@
 
 #include <atomic>
 
-#include "actors/agent/agent.h"
+#include "actors/job.h"
 #include "actors/rank.h"
-#include "runtime/process/job.h"
 #include "runtime/process/keeper.h"
 #include "runtime/process/launcher.h"
 #include "scheduler/topology/cuda.h"
@@ -45,7 +44,8 @@ void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
   };
   switch (*role) {
     case Role::launcher:
-      run_launcher(parent, {rank_main, fork_hazard, fork_has_spoilt_cuda});
+      run_launcher(parent, {rank_main, fork_hazard, fork_has_spoilt_cuda,
+                            /*ignore_outside_sigterm=*/current_job().has_value()});
     case Role::rank:
       run_exec_rank(parent, rank_main);
     case Role::probe:

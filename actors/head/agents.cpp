@@ -35,24 +35,23 @@ Seconds node_timeout() {
 /// One srun, whose stdin and stdout are one socket: unlike a pipe, that raises no SIGPIPE.
 class Agents::Step {
  public:
-  Step(Agents& agents, std::size_t index, const AllocatedNode& node) : name(node.name) {
+  Step(Agents& agents, std::size_t index, const Allocation::Node& node) : name(node.name) {
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       throw_errno("socketpair");
     stdio_ = Fd(ends[0]);
     const Fd theirs(ends[1]);
-    Environment variables = role_variables(Role::agent);
-    variables.merge(srun_environment());
-    srun_ = std::make_unique<Child>(
-        srun_command(node, this_program()),
-        SpawnSetup{variables, {}, {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}}});
+    SpawnSetup setup = agents.allocation_.setup;
+    for (const auto& [variable, value] : role_variables(Role::agent))
+      setup.environment[variable] = value;
+    setup.descriptors = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}};
+    process_ = std::make_unique<Child>(node.command, std::move(setup));
     reading_.emplace(agents.loop_, stdio_.get(), [this, &agents, index] {
       if (const std::optional<std::string> key = read_greeting()) agents.invite(index, *key);
     });
-    awaiting_exit_.emplace(agents.loop_, srun_->pidfd().get(), [this, &agents, index] {
+    awaiting_exit_.emplace(agents.loop_, process_->pidfd().get(), [this, &agents, index] {
       awaiting_exit_.reset();
-      const ExitStatus status = srun_->wait();
-      agents.lose(index, status.ok() ? "Slurm ended its step" : "its srun " + status.describe());
+      agents.lose(index, agents.allocation_.describe_exit(process_->wait()));
     });
   }
   Step(const Step&) = delete;
@@ -61,8 +60,8 @@ class Agents::Step {
   ~Step() {
     constexpr Seconds kTimeToLeave{15};
     dismiss();
-    if (!srun_->pidfd().wait_readable(deadline_after(lost ? Seconds() : kTimeToLeave))) cancel();
-    srun_->pidfd().wait_readable(deadline_after(Seconds(2)));
+    if (!process_->pidfd().wait_readable(deadline_after(lost ? Seconds() : kTimeToLeave))) cancel();
+    process_->pidfd().wait_readable(deadline_after(Seconds(2)));
   }
 
   void write(std::string_view bytes) const {
@@ -73,7 +72,7 @@ class Agents::Step {
   void dismiss() const { ::shutdown(stdio_.get(), SHUT_WR); }
 
   /// srun then has Slurm kill all of the step's processes.
-  void cancel() const { srun_->kill(SIGTERM); }
+  void cancel() const { process_->kill(SIGTERM); }
 
   std::string name;
   std::optional<Introduction> introduction;
@@ -94,13 +93,14 @@ class Agents::Step {
 
   Fd stdio_;
   std::string output_;
-  std::unique_ptr<Child> srun_;
+  std::unique_ptr<Child> process_;
   std::optional<EventLoop::Watch> reading_;
   std::optional<EventLoop::Watch> awaiting_exit_;
 };
 
 Agents::Agents(EventLoop& loop, const AgentOptions& options)
     : loop_(loop),
+      allocation_(options.allocation),
       setup_(options.setup),
       patience_(node_timeout()),
       hub_(loop, trunk_port(), patience_,
@@ -108,7 +108,7 @@ Agents::Agents(EventLoop& loop, const AgentOptions& options)
             [this](std::size_t node, const std::string& cause) { lose(node, cause); }}) {
   if (!options.shared.empty())
     transit_.emplace(std::filesystem::absolute(options.shared) / kTransitStem);
-  for (const AllocatedNode& node : options.nodes)
+  for (const Allocation::Node& node : allocation_.nodes)
     steps_.push_back(std::make_unique<Step>(*this, steps_.size(), node));
   await_introductions();
 }
@@ -192,10 +192,7 @@ void Agents::await_introductions() {
   TimePoint say_at = deadline_after(kWorthSaying);
   const TimePoint deadline = deadline_after(kLongest);
   for (std::string absent; !(absent = names_of_absent()).empty(); loop_.run_once()) {
-    if (Clock::now() > deadline) {
-      throw Error(fmt::format("srun did not start an agent on {} within {}; see 'squeue --steps'",
-                              absent, format_duration(kLongest)));
-    }
+    if (Clock::now() > deadline) throw Error(allocation_.describe_timeout(absent, kLongest));
     if (Clock::now() < say_at) continue;
     say_at = kNever;
     fmt::print(stderr, "corral: waiting for the agents on {}\n", absent);

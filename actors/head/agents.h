@@ -6,15 +6,15 @@
 #include <optional>
 #include <vector>
 
-#include "actors/agent/allocation.h"
 #include "actors/agent/messages.h"
+#include "actors/job.h"
 #include "runtime/files.h"
 #include "runtime/trunk.h"
 
 namespace corral::detail {
 
 struct AgentOptions {
-  std::vector<AllocatedNode> nodes;
+  Allocation allocation;
   AgentSetup setup;
 
   /// A folder that all nodes must share. Without it, no buffer can leave its node.
@@ -66,6 +66,7 @@ class Agents {
   void when_started(std::function<void()> handle);
 
   EventLoop& loop_;
+  Allocation allocation_;
   AgentSetup setup_;
   Seconds patience_;
   std::optional<PrivateFolder> transit_;

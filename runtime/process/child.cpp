@@ -15,7 +15,6 @@
 #include <fmt/core.h>
 
 #include "runtime/error.h"
-#include "runtime/process/job.h"
 #include "runtime/text.h"
 
 namespace corral::detail {
@@ -104,12 +103,13 @@ void exit_now(int code) {
   ::_exit(code);
 }
 
-Child::Child(const Command& command, Role role, Environment extra) {
+Child::Child(const Command& command, Role role, Environment extra,
+             const std::vector<std::string>& hidden) {
   constexpr int kChildFd = 3;
   extra[kRoleVariable] = name_of(role);
   extra[kChannelVariable] = std::to_string(kChildFd);
   extra.merge(current_environment());
-  hide_slurm_task(extra);
+  for (const std::string& name : hidden) extra.erase(name);
   const auto [ours, theirs] = Channel::pair();
   channel_ = ours.fd().duplicate();
   pid_ = spawn(

@@ -62,8 +62,10 @@ Channel accept_role();
 /// A child process in a session of its own. Destruction kills and reaps it.
 class Child {
  public:
-  /// Throws InvalidInput if the command cannot be run.
-  Child(const Command& command, Role role, Environment extra = {});
+  /// Starts one of corral's helpers, with a channel to it. It gets this process's environment, with
+  /// `extra` added and `hidden` removed. Throws InvalidInput if the command cannot be run.
+  Child(const Command& command, Role role, Environment extra = {},
+        const std::vector<std::string>& hidden = {});
 
   /// Any other program, which has no channel.
   Child(const Command& command, SpawnSetup setup);

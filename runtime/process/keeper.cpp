@@ -18,7 +18,6 @@
 
 #include "corral/codec.h"
 #include "runtime/error.h"
-#include "runtime/process/job.h"
 #include "runtime/process/output.h"
 #include "runtime/process/sweep.h"
 #include "runtime/shared_memory.h"
@@ -117,8 +116,9 @@ class Keeper {
       if (watched[1].revents != 0 || watched[2].revents != 0) return;
       signalfd_siginfo received{};
       if (::read(signals.get(), &received, sizeof received) < 0) continue;
-      const bool is_slurms = current_job() && std::cmp_not_equal(received.ssi_pid, ::getppid());
-      if ((received.ssi_signo == SIGTERM && !is_slurms) || !reap_exited()) return;
+      const bool ignored =
+          context_.ignore_outside_sigterm && std::cmp_not_equal(received.ssi_pid, ::getppid());
+      if ((received.ssi_signo == SIGTERM && !ignored) || !reap_exited()) return;
     }
   }
 

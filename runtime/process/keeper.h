@@ -17,6 +17,8 @@ struct KeeperContext {
 
   /// Asked in each rank: whether it runs `command` instead of continuing from the fork.
   std::function<bool()> must_exec;
+
+  bool ignore_outside_sigterm;  ///< As in LauncherHooks.
 };
 
 /// Starts a group's ranks and reports their exits. Kills them all on SIGTERM, on the first failure,

@@ -22,7 +22,8 @@ using LaunchId = std::uint64_t;
 /// What a launcher is started as.
 struct Program {
   Command command;
-  Environment environment;  ///< On top of the driver's.
+  Environment environment;  ///< Added to the environment that the launcher inherits.
+  std::vector<std::string> hidden_variables;  ///< Removed from that environment.
 
   auto operator<=>(const Program&) const = default;
 };

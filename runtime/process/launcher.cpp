@@ -83,7 +83,8 @@ class Launcher {
       groups_.clear();  // Closes the other groups' locks.
       run_keeper(group, locks,
                  {to_driver_, driver_pidfd_, own_pidfd_, welcome_.folder, hooks_.rank_main,
-                  welcome_.command, [&] { return exec_ranks || hooks_.fork_is_unusable(); }});
+                  welcome_.command, [&] { return exec_ranks || hooks_.fork_is_unusable(); },
+                  hooks_.ignore_outside_sigterm});
     }
     if (keeper < 0) {
       report_end(group.id, "cannot fork a keeper: " + std::generic_category().message(errno));

@@ -19,6 +19,9 @@ struct LauncherHooks {
 
   /// Asked in each forked rank, once its variables are set. If true, it loads the program afresh.
   std::function<bool()> fork_is_unusable;
+
+  /// Whether keepers ignore a SIGTERM that does not come from the launcher.
+  bool ignore_outside_sigterm = false;
 };
 
 bool has_second_thread();

@@ -42,7 +42,8 @@ LauncherClient::LauncherClient(EventLoop& loop, const Program& program,
     : name_(program.command.at(0)),
       mark_(new_mark()),
       handler_(std::move(handler)),
-      process_(program.command, Role::launcher, with_mark(program.environment, mark_)),
+      process_(program.command, Role::launcher, with_mark(program.environment, mark_),
+               program.hidden_variables),
       connection_(loop, process_.take_channel(), [this](const std::optional<Packet>& packet) {
         if (packet) on_packet(*packet);
       }) {

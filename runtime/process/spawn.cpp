@@ -11,7 +11,6 @@
 #include <fmt/core.h>
 
 #include "runtime/error.h"
-#include "runtime/process/job.h"
 
 namespace corral::detail {
 
@@ -35,9 +34,7 @@ pid_t spawn(const Command& command, const SpawnSetup& setup) {
   ::sigemptyset(&signals);
   ::posix_spawnattr_setsigmask(&attributes, &signals);
   ::sigfillset(&signals);
-  if (current_job()) {
-    for (const int number : kWarningSignals) ::sigdelset(&signals, number);
-  }
+  for (const int number : setup.inherited_signals) ::sigdelset(&signals, number);
   ::posix_spawnattr_setsigdefault(&attributes, &signals);
   constexpr unsigned kSignals = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
   ::posix_spawnattr_setflags(&attributes, setup.own_session ? kSignals | POSIX_SPAWN_SETSID

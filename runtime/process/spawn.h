@@ -11,25 +11,29 @@
 
 namespace corral::detail {
 
-/// A program and its arguments. It never meets a shell.
+/// A program and its arguments. No shell interprets them.
 using Command = std::vector<std::string>;
 
 struct SpawnSetup {
-  Environment environment;          ///< All of it.
-  std::filesystem::path directory;  ///< By default, this process's.
+  Environment environment;          ///< The child's whole environment.
+  std::filesystem::path directory;  ///< The child's working directory. Empty means this process's.
 
-  /// A descriptor here, and its number there. Beyond these it gets only stdout and stderr.
+  /// Pairs of a descriptor in this process and the number that it gets in the child. Apart from
+  /// these, the child inherits only stdout and stderr.
   std::vector<std::pair<int, int>> descriptors;
 
-  /// Otherwise it leads only a process group.
+  /// Whether the child leads a new session. Otherwise it leads only a new process group.
   bool own_session = false;
+
+  /// The child ignores these signals if this process does. All others are reset to their default.
+  std::vector<int> inherited_signals;
 };
 
-/// Starts a child with no input unless it is given one, and with every signal at its default, but
-/// that a job's warning signals stay ignored. Throws InvalidInput if the command cannot be run.
+/// Starts a child, whose stdin is /dev/null unless `setup` gives it one. Throws InvalidInput if the
+/// command cannot be run.
 pid_t spawn(const Command& command, const SpawnSetup& setup);
 
-/// The form that exec takes. It points into `strings`.
+/// Returns the null-terminated array that exec takes. Its pointers point into `strings`.
 std::vector<char*> c_strings(const std::vector<std::string>& strings);
 
 }  // namespace corral::detail

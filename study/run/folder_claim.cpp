@@ -54,15 +54,6 @@ FolderClaim::Content content_of(const fs::path& folder, const Setup& given) {
   }
 }
 
-void refuse_one_copy_for_each_task() {
-  const std::string tasks = get_env("SLURM_STEP_NUM_TASKS").value_or("1");
-  if (!current_job() || tasks == "1") return;
-  throw InvalidInput(fmt::format(
-      "srun has started {} copies of corral, and each would run the whole study; start it without "
-      "srun, and it uses all nodes. For a study in each task, give each its own --out",
-      tasks));
-}
-
 }  // namespace
 
 FolderClaim::FolderClaim(const Study& study, const RunOptions& options) : path_(options.out) {

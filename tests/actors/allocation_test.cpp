@@ -1,4 +1,4 @@
-#include "actors/agent/allocation.h"
+#include "actors/slurm/allocation.h"
 
 #include "support/fixtures.h"
 

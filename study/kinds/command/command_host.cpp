@@ -76,8 +76,10 @@ RankOutcome CommandHost::run(const CommandSpec& spec, const Handle<ReportService
   const LineSplitter::Take take = [&](std::string_view line) { reporter.take(line); };
   CommandProcess process(
       Placeholders(spec.config, spec.trial, spec.folder, port).fill(spec.command),
-      {command_environment(spec, rank, this_actor::group_size(), port, current_environment()),
-       spec.directory},
+      {.environment =
+           command_environment(spec, rank, this_actor::group_size(), port, current_environment()),
+       .directory = spec.directory,
+       .inherited_signals = job_signals_to_inherit()},
       rank == 0 ? take : nullptr);
 
   bool terminated = false;

@@ -1,5 +1,3 @@
-#include "actors/agent/agent.h"
-
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -11,11 +9,11 @@
 
 #include "actors/agent/messages.h"
 #include "actors/head/buffer_pool.h"
+#include "actors/job.h"
 #include "corral/actor_errors.h"
 #include "corral/codec.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
-#include "runtime/process/job.h"
 #include "runtime/trunk.h"
 #include "scheduler/topology/node_choice.h"
 

@@ -1,10 +1,13 @@
-#include "runtime/process/job.h"
+#include "actors/job.h"
 
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 
+#include <fmt/core.h>
+
+#include "runtime/error.h"
 #include "runtime/text.h"
 
 namespace corral::detail {
@@ -13,8 +16,10 @@ namespace {
 std::array<struct sigaction, NSIG> filtered_actions;
 std::atomic<bool> outlived_sigterm = false;
 
+/// Does what the signal would have done had `obey_only_own_session` not been installed.
 void act_as_before(int number, siginfo_t* info, void* context) {
-  static std::atomic<int> depth = 0;  // A handler may call the one that it replaced: the filter.
+  // A library's handler may call the handler that it replaced, which leads back here.
+  static std::atomic<int> depth = 0;
   const struct sigaction& action = filtered_actions.at(number);
   if (++depth > 8 || action.sa_handler == SIG_DFL) {
     std::signal(number, SIG_DFL);
@@ -69,10 +74,33 @@ void outlive_warnings() {
 
 bool has_outlived_sigterm() { return outlived_sigterm; }
 
-void hide_slurm_task(Environment& variables) {
-  if (!current_job()) return;
-  for (const char* name : {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_PROCID", "SLURM_LOCALID"})
-    variables.erase(name);
+std::vector<int> job_signals_to_inherit() {
+  if (!current_job()) return {};
+  return {kWarningSignals.begin(), kWarningSignals.end()};
+}
+
+std::vector<std::string> job_task_variables() {
+  if (!current_job()) return {};
+  return {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_PROCID", "SLURM_LOCALID"};
+}
+
+const char* const kJobWarning = "Slurm is about to end the job";
+
+std::optional<std::string> job_usage_warning(bool uses_all_nodes) {
+  const int allocated = parse_number<int>(get_env("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
+  if (!current_job() || allocated <= 1 || uses_all_nodes) return std::nullopt;
+  return fmt::format(
+      "srun has started corral, which keeps it to this node; start it without srun to use all {}",
+      allocated);
+}
+
+void refuse_one_copy_for_each_task() {
+  const std::string tasks = get_env("SLURM_STEP_NUM_TASKS").value_or("1");
+  if (!current_job() || tasks == "1") return;
+  throw InvalidInput(fmt::format(
+      "srun has started {} copies of corral, and each would run the whole study; start it without "
+      "srun, and it uses all nodes. For a study in each task, give each its own --out",
+      tasks));
 }
 
 }  // namespace corral::detail

@@ -1,4 +1,4 @@
-#include "actors/agent/allocation.h"
+#include "actors/slurm/allocation.h"
 
 #include <unistd.h>
 
@@ -7,16 +7,17 @@
 
 #include <fmt/core.h>
 
+#include "actors/job.h"
 #include "runtime/error.h"
 #include "runtime/process/child.h"
-#include "runtime/process/job.h"
 #include "runtime/text.h"
 #include "scheduler/topology/topology.h"
 
 namespace corral::detail {
 namespace {
 
-/// salloc's shell has a step too, with one of the highest numbers.
+/// Whether srun has started this process. The shell of salloc has a step number too, but that is
+/// one of the special numbers at the top of the range.
 bool is_in_a_step() {
   constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
   return parse_number<std::uint32_t>(get_env("SLURM_STEP_ID").value_or(""))
@@ -26,7 +27,9 @@ bool is_in_a_step() {
 std::string ask_scontrol(Command arguments) {
   arguments.insert(arguments.begin(), "scontrol");
   auto [ours, theirs] = Channel::pair();
-  Child scontrol(arguments, {current_environment(), {}, {{theirs.fd().get(), STDOUT_FILENO}}});
+  Child scontrol(arguments, {.environment = current_environment(),
+                             .descriptors = {{theirs.fd().get(), STDOUT_FILENO}},
+                             .inherited_signals = job_signals_to_inherit()});
   theirs = Channel(Fd());
   std::string output;
   while (const std::optional<Packet> piece = ours.receive()) output += piece->bytes;
@@ -35,7 +38,8 @@ std::string ask_scontrol(Command arguments) {
   return output;
 }
 
-/// As in "GRES=gpu:a100:2(IDX:0-1),gpu:v100:1(IDX:3),shard:4(0/4)".
+/// Counts the GPUs in text such as
+/// "GRES=gpu:a100:2(IDX:0-1),gpu:v100:1(IDX:3),shard:4(0/4)".
 int count_gpus_in(std::string_view gres) {
   constexpr std::string_view kList = "(IDX:";
   std::size_t count = 0;
@@ -62,15 +66,13 @@ std::vector<AllocatedNode> ask_for_nodes(const std::string& job) {
   return nodes;
 }
 
-}  // namespace
-
-std::vector<AllocatedNode> current_allocation() {
+std::vector<AllocatedNode> allocated_nodes() {
   const std::optional<BatchJob> job = current_job();
   if (!job || is_in_a_step()) return {};
   try {
     return ask_for_nodes(job->id);
   } catch (const Error& error) {
-    // As in a container that lacks Slurm's commands.
+    // A job of one node can do without Slurm's commands, which a container may lack.
     if (get_env("SLURM_JOB_NUM_NODES") == "1" && get_env("SLURMD_NODENAME")) return {};
     throw InvalidInput(
         fmt::format("cannot learn the nodes of Slurm job {}: {}. Put Slurm's commands on the PATH, "
@@ -79,19 +81,8 @@ std::vector<AllocatedNode> current_allocation() {
   }
 }
 
-std::vector<AllocatedNode> parse_allocation(std::string_view details, const std::string& job) {
-  constexpr std::string_view kNodes = "Nodes=";
-  std::vector<AllocatedNode> lists;
-  bool is_ours = false;  // One number may bring up all the jobs of an array.
-  for (const std::string_view line : split(details, '\n')) {
-    const std::vector<std::string_view> words = split_words(line);
-    if (line.starts_with("JobId=")) is_ours = words[0] == "JobId=" + job;
-    if (!is_ours || words.size() < 2 || !words[0].starts_with(kNodes)) continue;
-    lists.push_back({std::string(words[0].substr(kNodes.size())), count_gpus_in(words.back())});
-  }
-  return lists;
-}
-
+/// Runs `command` once on the node, with all that the job has there. One step over all nodes would
+/// inherit the job's --gpus or --gpus-per-task, and so leave GPUs out.
 Command srun_command(const AllocatedNode& node, const Command& command) {
   Command srun{"srun",      "--job-name=corral", "--nodes=1",       "--ntasks=1", "--whole",
                "--overlap", "--export=ALL",      "--cpu-bind=none", "--mpi=none", "--quiet"};
@@ -99,6 +90,37 @@ Command srun_command(const AllocatedNode& node, const Command& command) {
   if (node.gpus > 0) srun.push_back(fmt::format("--gpus={}", node.gpus));
   srun.insert(srun.end(), command.begin(), command.end());
   return srun;
+}
+
+}  // namespace
+
+Allocation current_allocation() {
+  Allocation allocation;
+  for (const AllocatedNode& node : allocated_nodes())
+    allocation.nodes.push_back({node.name, srun_command(node, this_program())});
+  allocation.setup = {.environment = srun_environment(),
+                      .inherited_signals = job_signals_to_inherit()};
+  allocation.describe_exit = [](const ExitStatus& status) {
+    return status.ok() ? "Slurm ended its step" : "its srun " + status.describe();
+  };
+  allocation.describe_timeout = [](const std::string& nodes, Seconds waited) {
+    return fmt::format("srun did not start an agent on {} within {}; see 'squeue --steps'", nodes,
+                       format_duration(waited));
+  };
+  return allocation;
+}
+
+std::vector<AllocatedNode> parse_allocation(std::string_view details, const std::string& job) {
+  constexpr std::string_view kNodes = "Nodes=";
+  std::vector<AllocatedNode> lists;
+  bool is_ours = false;  // Given an array's id, scontrol shows all of the array's jobs.
+  for (const std::string_view line : split(details, '\n')) {
+    const std::vector<std::string_view> words = split_words(line);
+    if (line.starts_with("JobId=")) is_ours = words[0] == "JobId=" + job;
+    if (!is_ours || words.size() < 2 || !words[0].starts_with(kNodes)) continue;
+    lists.push_back({std::string(words[0].substr(kNodes.size())), count_gpus_in(words.back())});
+  }
+  return lists;
 }
 
 Environment srun_environment() {
@@ -112,7 +134,8 @@ Environment srun_environment() {
     return std::ranges::any_of(
         kPrefixes, [&](std::string_view prefix) { return variable.first.starts_with(prefix); });
   });
-  // Or one trial that runs out of host memory could end the step, and with it the node's others.
+  // Otherwise one trial that runs out of host memory could end the step, and with it all the other
+  // trials on the node.
   variables.insert_or_assign("SLURM_OOM_KILL_STEP", std::string("0"));
   return variables;
 }
