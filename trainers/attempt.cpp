@@ -12,7 +12,7 @@
 namespace corral::detail {
 namespace {
 
-/// Reading a group counts as reading all that is in it.
+/// Whether `key`, or a group that contains it, is among `keys_read`.
 bool covers(const std::set<std::string>& keys_read, const std::string& key) {
   return std::ranges::any_of(keys_read, [&](const std::string& read) {
     return key == read || key.starts_with(read + ".");
@@ -23,7 +23,8 @@ bool covers(const std::set<std::string>& keys_read, const std::string& key) {
 
 void refuse_shared_gpus(const Trial& trial) {
   const int gpus = static_cast<int>(this_actor::gpus().size());
-  // NCCL lets ranks share a GPU if each claims to be on a host of its own, which serves to test it.
+  // With NCCL_HOSTID set, each rank can claim a host of its own, and NCCL lets them share a GPU.
+  // Tests use that.
   if (gpus == 0 || trial.world_size() <= gpus || get_env("NCCL_HOSTID")) return;
   throw InvalidInput(
       fmt::format("{} data-parallel ranks would share {}, and NCCL needs a GPU for each; lower "
@@ -36,7 +37,7 @@ Attempt::Attempt(AttemptSpec spec, Handle<ReportService> reports, RankServices& 
       reports_(std::move(reports)),
       services_(services),
       device_(this_actor::device()) {
-  open_starting_point();
+  open_start_checkpoint();
 }
 
 void Attempt::run(const TrainFunction& train) {
@@ -46,7 +47,7 @@ void Attempt::run(const TrainFunction& train) {
     swallowed_ = 0;
     tracked_.clear();
     configure_ = nullptr;
-    step_began_ = Clock::now();
+    iteration_began_ = Clock::now();
     try {
       train(trial);
       if (!exit_) collective().meet(HostCollective::Step::finish);
@@ -66,7 +67,8 @@ void Attempt::release_held() {
   collective().reuse_shared();
 }
 
-/// Rank 0 asks the driver now and then, and waits for the answer only as long as an idle one takes.
+/// Rank 0 asks the driver at most once per period, and waits for the answer only as long as an idle
+/// driver needs. A later call picks up a late answer.
 bool Attempt::stop_requested() {
   constexpr Seconds kPeriod{0.05};
   constexpr Seconds kRoundTrip{0.001};
@@ -82,7 +84,8 @@ bool Attempt::stop_requested() {
 }
 
 Ref Attempt::shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack) {
-  // Each node loads its own, which is then in its memory and is not lost with another.
+  // Each node loads its own copy, so that the value is in local memory and survives the loss of
+  // another node.
   const std::string key = current_rank().placement.node + "/" + name;
   Ref value = reports_.call<&ReportService::ask_shared>(key, spec_.trial).get();
   if (value) return value;
@@ -102,41 +105,41 @@ Ref Attempt::shared(const std::string& name, const std::function<Ref(Endpoint&)>
 void Attempt::track(TrackedState state) {
   if (restored_) state.load(*restored_);
   tracked_.push_back(std::move(state));
-  step_began_ = Clock::now();
+  iteration_began_ = Clock::now();
 }
 
 void Attempt::configure_with(std::function<void(const Config&)> configure) {
   configure_ = std::move(configure);
   configured_keys_ = ConfigReads::of(spec_.start.config, configure_);
-  step_began_ = Clock::now();
+  iteration_began_ = Clock::now();
 }
 
 void Attempt::report(const Metrics& metrics, bool last) {
   if (exit_) unwind_again(*exit_);
   restored_.reset();
-  // Ranks that never report and never exchange anything look just like slow ones. But it is rank 0
-  // that people let report alone, and that shows at the trial's very first report.
+  // Ranks that never report and never exchange anything cannot be told from slow ones. The common
+  // mistake is to let only rank 0 report, so only rank 0's first report has a timeout.
   const bool may_be_alone = collective().rank() == 0 && iteration_ == 0;
   collective().meet(
       HostCollective::Step::report,
       may_be_alone ? deadline_after(duration_from_env("CORRAL_FIRST_REPORT_TIMEOUT", Seconds(30)))
                    : kNever);
   collective().set_reports(++iteration_);
-  obey(submit(RankReport{.metrics = collective().rank() == 0 ? metrics : Metrics(),
-                         .last = last,
-                         .worked = Clock::now() - step_began_}));
-  step_began_ = Clock::now();
+  apply_verdict(submit(RankReport{.metrics = collective().rank() == 0 ? metrics : Metrics(),
+                                  .last = last,
+                                  .worked = Clock::now() - iteration_began_}));
+  iteration_began_ = Clock::now();
 }
 
 void Attempt::close(const std::optional<Metrics>& metrics) {
   if (exit_) return;
   collective().meet(HostCollective::Step::finish);
-  obey(submit(RankReport{metrics.value_or(Metrics()), true,
-                         metrics && (iteration_ == 0 || metrics->contains(spec_.metric)),
-                         Clock::now() - step_began_}));
+  apply_verdict(submit(RankReport{metrics.value_or(Metrics()), true,
+                                  metrics && (iteration_ == 0 || metrics->contains(spec_.metric)),
+                                  Clock::now() - iteration_began_}));
 }
 
-void Attempt::obey(Verdict verdict) {
+void Attempt::apply_verdict(Verdict verdict) {
   if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
   if (std::holds_alternative<verdict::Leave>(verdict)) unwind(Exit::leave);
   if (auto* start = std::get_if<TrialStart>(&verdict)) restore(std::move(*start));
@@ -156,8 +159,9 @@ CheckpointPart Attempt::save() const {
 }
 
 void Attempt::restore(TrialStart start) {
-  // A key that `configure` does not read may have shaped the object, which would go on with the
-  // old value in silence. Ranks may read different keys, and must all decide alike.
+  // A restore is done in place only if `configure` reads every changed key. Any other key may have
+  // shaped the object, which would silently keep the old value. Ranks may read different keys, so
+  // they vote.
   const bool can_stay =
       configure_ &&
       std::ranges::all_of(changed_keys(spec_.start.config, start.config),
@@ -165,13 +169,13 @@ void Attempt::restore(TrialStart start) {
   const bool must_restart = collective().any(!can_stay);
 
   spec_.start = std::move(start);
-  open_starting_point();
+  open_start_checkpoint();
   if (must_restart || !restored_) unwind(Exit::restart);
   for (const TrackedState& state : tracked_) state.load(*restored_);
   configure_with(configure_);
 }
 
-void Attempt::open_starting_point() {
+void Attempt::open_start_checkpoint() {
   collective().set_reports(iteration_ = spec_.start.iteration);
   const CheckpointParts state = std::exchange(spec_.start.state, {});
   try {
@@ -182,7 +186,8 @@ void Attempt::open_starting_point() {
   }
 }
 
-/// The trainable has swallowed the last Unwind. One that always does can only be ended by force.
+/// Called when the trainable has caught an Unwind and reported again. If it keeps doing so, the
+/// process exits.
 void Attempt::unwind_again(Exit exit) {
   constexpr int kMostSwallowed = 100;
   if (++swallowed_ < kMostSwallowed) unwind(exit);

@@ -13,30 +13,31 @@
 
 namespace corral::detail {
 
-/// What `report` throws to end the trainable. Not a std::exception, so that its handlers let it
-/// pass.
+/// What `report` throws to end the trainable. It is not a std::exception, so that the trainable's
+/// own handlers do not catch it.
 struct Unwind {};
 
-/// Throws InvalidInput if NCCL would refuse the trial's ranks. Also on a simulated node, which must
-/// refuse what the real one would.
+/// Throws InvalidInput if NCCL would refuse the trial's ranks because they share a GPU. It also
+/// throws on a simulated node, which must refuse what a real one would.
 void refuse_shared_gpus(const Trial& trial);
 
 /// What a rank keeps from one attempt, or one entry into the trainable, to the next.
 struct RankServices {
   HostCollective collective;
-  std::shared_ptr<void> tensor_collective;  ///< Belongs to trainers/torch. It is slow to set up.
+  std::shared_ptr<void> tensor_collective;  ///< Owned by trainers/torch, and slow to set up.
 
   /// Gives back what a finished attempt has left in caches, such as device memory.
   std::function<void()> tidy;
 
-  /// What other ranks use. If this one throws, it stays until the group is killed.
+  /// Resources that other ranks still use. If this rank throws, they are kept until the group is
+  /// killed.
   std::vector<std::shared_ptr<void>> held;
 
-  /// Set by whoever learns why the attempt is failing. It is kept here, and not in the exception,
-  /// because the trainable may replace that, as Python does.
+  /// Why the attempt is failing, set by whichever code learns it. It is not carried in the
+  /// exception, because the trainable may throw a different one, as Python does.
   Failure::Kind failure_kind = Failure::Kind::ordinary;
 
-  /// Whether an exception is the framework's for a lack of GPU memory.
+  /// Whether an exception is the one that the framework throws when the GPU is out of memory.
   std::function<bool(const std::exception&)> is_out_of_memory;
 };
 
@@ -63,7 +64,8 @@ class Attempt {
 
   void track(TrackedState state);
 
-  /// Calls `configure` now, and after each restore in place, which this allows.
+  /// Calls `configure` now, and after each restore in place. Without it, every restore enters the
+  /// trainable again.
   void configure_with(std::function<void(const Config&)> configure);
 
   void report(const Metrics& metrics, bool last);
@@ -73,15 +75,16 @@ class Attempt {
   /// Has the driver show the user a warning about this trial.
   void warn(std::string text) const { submit(Remark{std::move(text)}); }
 
-  /// The buffer of the value with this name. `pack` makes it, if no rank of any trial has.
+  /// The buffer of the shared value with this name. Calls `pack` to make it, unless another rank on
+  /// this node has done so.
   Ref shared(const std::string& name, const std::function<Ref(Endpoint&)>& pack);
 
   /// Keeps `resource` until every rank has left the trainable. All ranks must call it.
   void hold_until_all_leave(std::shared_ptr<void> resource);
 
-  /// For a trainable that has returned and whose tracked state is still there: completes the trial
-  /// with that state. Rank 0's `metrics` are a last report. Without the study's metric, they and
-  /// the state belong to the report before.
+  /// Completes the trial after its trainable has returned, while the tracked state is still alive.
+  /// Rank 0's `metrics` are the last report. If they lack the study's metric, they and the state
+  /// are added to the previous report.
   void close(const std::optional<Metrics>& metrics);
 
  private:
@@ -89,10 +92,10 @@ class Attempt {
 
   void release_held();
   Verdict submit(decltype(Submission::body) body) const;
-  void obey(Verdict verdict);
+  void apply_verdict(Verdict verdict);
   CheckpointPart save() const;
   void restore(TrialStart start);
-  void open_starting_point();
+  void open_start_checkpoint();
   [[noreturn]] void unwind(Exit exit);
   [[noreturn]] void unwind_again(Exit exit);
 
@@ -101,13 +104,13 @@ class Attempt {
   RankServices& services_;
   std::optional<int> device_;
   std::int64_t iteration_ = 0;
-  std::optional<Checkpoint> restored_;  ///< Until the next report.
+  std::optional<Checkpoint> restored_;  ///< The restored checkpoint, until the next report.
   std::vector<TrackedState> tracked_;
   std::function<void(const Config&)> configure_;
   std::set<std::string> configured_keys_;
   std::optional<Exit> exit_;
   int swallowed_ = 0;
-  TimePoint step_began_;
+  TimePoint iteration_began_;
 
   std::optional<Future<bool>> stop_answer_;
   TimePoint next_stop_question_;

@@ -18,10 +18,10 @@ constexpr std::string_view kRanksFolder = "ranks/";
 std::string folder_of_rank(std::size_t rank) { return fmt::format("{}{}/", kRanksFolder, rank); }
 
 bool is_plain(std::string_view path) {
-  const auto is_odd = [](std::string_view step) {
+  const auto is_invalid = [](std::string_view step) {
     return step.empty() || step == "." || step == ".." || step.find('\0') != std::string_view::npos;
   };
-  return std::ranges::none_of(detail::split(path, '/'), is_odd);
+  return std::ranges::none_of(detail::split(path, '/'), is_invalid);
 }
 
 void validate_path(const std::string& path) {
@@ -46,7 +46,7 @@ void Checkpoint::put_folder(const std::string& name, const std::filesystem::path
 }
 
 void Checkpoint::get_folder(const std::string& name, const std::filesystem::path& folder) const {
-  if (!contains(name)) raw(name);  // Throws.
+  if (!contains(name)) raw(name);  // Throws the error that lists the entries.
   const std::string prefix = name + "/";
   for (const auto& [path, bytes] : loaded_) {
     if (!path.starts_with(prefix)) continue;

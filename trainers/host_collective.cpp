@@ -37,7 +37,7 @@ std::size_t grow_arena(const Fd& arena, int ranks) {
 
 // std::atomic::wait uses private futexes, which do not work between processes.
 void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value) {
-  // A core that has gone idle is slow to wake, and ranks are seldom far apart.
+  // Spin briefly first: an idle core is slow to wake, and ranks are seldom far apart.
   constexpr std::chrono::microseconds kStayAwake{300};
   for (const TimePoint until = Clock::now() + kStayAwake; Clock::now() < until; ::sched_yield()) {
     if (word != value) return;
@@ -52,10 +52,11 @@ void wake_all(std::atomic<std::uint32_t>& word) {
 
 }  // namespace
 
-/// All zeros is its initial state.
+/// The start of the arena. Zeroed memory is a valid initial state.
 struct HostCollective::Header {
   struct alignas(64) Rank {
-    std::array<Operation, 2> operations;  ///< By the parity of the round: a rank may be one ahead.
+    /// Indexed by the round's parity, since a rank may be one round ahead.
+    std::array<Operation, 2> operations;
     std::atomic<std::uint64_t> device_operations;
   };
 
@@ -88,7 +89,7 @@ void HostCollective::sum_in_chunks(std::span<T> values, T scale) {
   }
   T* const result = slot<T>(size_);
   while (!values.empty()) {
-    // Each rank sums one stripe for all, so it hands over and takes back only the others.
+    // Each rank sums one stripe for everyone, so it copies only the other stripes out and back.
     const std::size_t count = std::min(values.size(), kSlotBytes / sizeof(T));
     const std::size_t first = count * rank_ / size_;
     const std::size_t last = count * (rank_ + 1) / size_;
@@ -118,7 +119,7 @@ void HostCollective::sum_shared(std::span<float> of_all_ranks, float scale) {
   const Operation operation{Step::sum, static_cast<std::int64_t>(count * sizeof(float))};
   const std::size_t last = count * (rank_ + 1) / size_;
   barrier(operation);
-  std::array<float, 2048> block{};  // It stays in the nearest cache.
+  std::array<float, 2048> block{};  // Small enough to stay in the L1 cache.
   for (std::size_t first = count * rank_ / size_; first < last; first += block.size()) {
     const std::span<float> total = std::span(block).first(std::min(block.size(), last - first));
     const auto values_of = [&](int rank) {
@@ -158,7 +159,7 @@ std::shared_ptr<Mapping> HostCollective::share(std::size_t size_bytes) {
   const std::size_t offset = memory_.bytes().size() + shared_bytes_;
   shared_bytes_ += size_bytes + (-size_bytes % kLargestPageBytes);
   most_shared_bytes_ = std::max(most_shared_bytes_, shared_bytes_);
-  barrier(operation);  // A rank that is still starting would set the arena's size back.
+  barrier(operation);  // Wait first: a rank that is still starting would shrink the arena again.
   resize_shared_memory(arena_, memory_.bytes().size() + most_shared_bytes_);
   return std::make_shared<Mapping>(arena_, size_bytes, Mapping::Access::write, offset);
 }
@@ -214,7 +215,8 @@ void HostCollective::check_device_operations(Operation operation, std::uint32_t 
   for (int other = 0; other < size_; ++other) {
     if (shared.ranks.at(other).device_operations <= shared.ranks.at(rank_).device_operations)
       continue;
-    if (shared.round != round) return;  // It has passed this barrier, and is rightly ahead.
+    // The other rank has passed this barrier, so it may be ahead.
+    if (shared.round != round) return;
     throw Error(
         fmt::format("the ranks are out of step: rank {} {}, while rank {} exchanges tensors; {}",
                     rank_, describe(operation), other, kRemedy));

@@ -13,10 +13,10 @@
 namespace corral::detail {
 
 /// Collectives among one group's ranks, through shared memory. Ranks may outnumber cores, so they
-/// sleep on a futex rather than spin. One thread of each rank uses it at a time.
+/// sleep on a futex after a brief spin. Only one thread of a rank may use it at a time.
 ///
 /// Every operation checks that all ranks are making the same one, and otherwise throws on all of
-/// them. Death is not its concern: the keeper ends the whole group.
+/// them. It does not detect a dead rank: the keeper process then ends the whole group.
 class HostCollective {
  public:
   enum class Step : std::uint8_t { report, finish, sum, broadcast, share, poll };
@@ -26,7 +26,8 @@ class HostCollective {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// How many reports this rank has made, which an error gives.
+  /// Sets the number of reports that this rank has made. Operations compare it across ranks, and
+  /// errors quote it.
   void set_reports(std::int64_t reports) { reports_ = reports; }
 
   /// Waits for all ranks to come to the same `step`.
@@ -44,15 +45,16 @@ class HostCollective {
   /// Gives every rank the bytes of rank 0.
   void broadcast(std::span<std::byte> bytes);
 
-  /// Whether `holds` on any rank.
+  /// Whether `holds` is true on any rank.
   bool any(bool holds);
 
-  /// Memory that all ranks write, with unspecified contents. It is theirs until `reuse_shared`.
+  /// Maps memory that all ranks can write, with unspecified contents. After `reuse_shared`, later
+  /// calls hand out the same memory again.
   std::shared_ptr<Mapping> share(std::size_t size_bytes);
   void reuse_shared() { shared_bytes_ = 0; }
 
-  /// Makes this rank's current and later operations throw. Any thread may call it, and the first
-  /// cause stands.
+  /// Makes this rank's current and later operations throw. Any thread may call it. Only the first
+  /// cause is kept.
   void fail(std::string cause);
   void throw_if_failed() const;
 
@@ -64,7 +66,7 @@ class HostCollective {
   struct Operation {
     Step step;
     std::int64_t size_bytes = 0;
-    std::int64_t reports = 0;  ///< That the rank has made. `barrier` fills it in.
+    std::int64_t reports = 0;  ///< The rank's reports so far. `barrier` fills it in.
     bool vote = false;
   };
 

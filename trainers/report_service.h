@@ -13,14 +13,14 @@
 #include "trainers/shared_values.h"
 #include "tuning/plan/trial_record.h"
 
-/// What the driver and a trial's ranks say to each other.
+/// The messages between the driver and a trial's ranks, and the actor that receives them.
 
 namespace corral::detail {
 
 /// How one rank's part of an attempt has ended.
 struct RankOutcome {
-  std::optional<Failure> failure;  ///< With its kind, if the rank knows that.
-  int signal = 0;                  ///< That killed the rank's command, if one did.
+  std::optional<Failure> failure;  ///< Its kind is set if the rank knows it.
+  int signal = 0;                  ///< The signal that killed the rank's command, or 0.
   bool reusable = false;           ///< Whether the rank could serve another attempt.
 };
 
@@ -39,27 +39,27 @@ struct AttemptSpec {
   std::filesystem::path folder;
   TrialStart start;
   std::string metric;
-  std::filesystem::path directory;  ///< To run in. Empty leaves that to the program.
+  std::filesystem::path directory;  ///< The working directory. Empty leaves it unchanged.
 };
 
-/// The one answer that all ranks get.
+/// The driver's answer to a report, which is the same for all ranks.
 namespace verdict {
 struct Continue {};
 struct Save {};
 struct Leave {};
 }  // namespace verdict
 
-/// A TrialStart means: restore.
+/// A TrialStart tells the ranks to restore from it.
 using Verdict = std::variant<verdict::Continue, verdict::Save, verdict::Leave, TrialStart>;
 
 struct RankReport {
   Metrics metrics;
   bool last = false;
-  bool is_new = true;  ///< If not, the trainable has returned and has no new score.
-  Seconds worked{};    ///< On this iteration, apart from setting up and waiting for the driver.
+  bool is_new = true;  ///< False if the trainable has returned without a new score.
+  Seconds worked{};    ///< Time spent on this iteration, without set-up and waits for the driver.
 };
 
-/// Something that the user should hear of. It is answered at once.
+/// A warning for the user. The driver answers it without waiting for the other ranks.
 struct Remark {
   std::string text;
 };
@@ -72,8 +72,8 @@ struct Submission {
   std::variant<RankReport, CheckpointPart, Remark> body;
 };
 
-/// The actor in the driver that ranks call. It queues submissions, which the driver answers
-/// when all have come.
+/// The actor in the driver that ranks call. It queues submissions, which the driver answers once
+/// every rank of the trial has sent one.
 class ReportService {
  public:
   using Waiting = std::pair<Submission, Reply<Verdict>>;

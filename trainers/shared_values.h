@@ -12,13 +12,14 @@ namespace corral::detail {
 /// result until the run ends.
 class SharedValues {
  public:
-  /// Answers with the value, once there is one. An empty answer tells the asker to load it.
+  /// Replies with the value once it is loaded. An empty reply tells the asker to load it.
   void ask(const std::string& name, int trial, Reply<Ref> reply);
 
-  /// The answer of a rank that was told to load. If it is empty, the next asker is told to.
+  /// Takes the value from the rank that was told to load it. An empty value means that loading
+  /// failed, and the next asker is told to load.
   void give(const std::string& name, int trial, Ref value);
 
-  /// The trial's ranks are gone.
+  /// Drops the requests of a trial whose ranks are gone, and passes on any load that it had begun.
   void forget(int trial);
 
  private:

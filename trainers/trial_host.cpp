@@ -45,7 +45,7 @@ RankOutcome TrialHost::run(AttemptSpec spec, Handle<ReportService> reports) {
   }
 }
 
-/// The log gets all of the message. The study's record does without LibTorch's stack trace.
+/// Prints the whole message to the log, and returns it without LibTorch's stack trace.
 RankOutcome TrialHost::outcome_of_current_exception(Failure::Kind kind) {
   const std::string message = current_exception_message();
   fmt::print(stderr, "{}{}\n", kThrowMark, message);

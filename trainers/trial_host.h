@@ -11,8 +11,8 @@ namespace corral::detail {
 /// In a rank's log, this comes before the exception that ended its trainable.
 inline constexpr std::string_view kThrowMark = "corral: the trainable threw: ";
 
-/// The actor that a trial's ranks are. Its group owns the GPUs; config, seeds and logs come with
-/// `run`.
+/// The actor that each rank of a trial runs. Its group holds the GPUs and can serve several
+/// attempts, so the config, seed and log folder are arguments of `run`.
 class TrialHost {
  public:
   static constexpr auto interface() {
@@ -23,11 +23,11 @@ class TrialHost {
 
   explicit TrialHost(const Trainables* trainables);
 
-  /// Throws if the program could not load them.
+  /// The names of the program's trainables. Throws Error if the program could not load them.
   std::vector<std::string> trainables() const;
 
-  /// Returns when the trainable has, has thrown, or has been told to leave. The rank is not
-  /// reusable if the attempt has left a process, which only the group's end sweeps away.
+  /// Runs one attempt, until the trainable returns, throws or is told to leave. The rank is not
+  /// reusable if the attempt left a process behind, since only ending the group kills that.
   RankOutcome run(AttemptSpec spec, Handle<ReportService> reports);
 
  private:

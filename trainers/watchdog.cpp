@@ -10,7 +10,8 @@ namespace {
 
 constexpr Seconds kPeriod{0.1};
 
-/// After a failure, the rank has this long to come to its next exchange or report, and throw.
+/// After a failure, the rank has this long to reach its next exchange or report, which throws.
+/// Otherwise the process exits.
 constexpr Seconds kTimeToThrow{10};
 
 }  // namespace
@@ -29,17 +30,17 @@ void Watchdog::expect(const char* what, std::function<bool()> done) {
 void Watchdog::watch(const std::stop_token& stop) {
   std::optional<std::string> cause;
   while (!cause) {
-    if (!rest(stop, kPeriod)) return;
+    if (!sleep_for(stop, kPeriod)) return;
     cause = find_failure();
   }
   // The cause is recorded first, since an abort makes this rank and its peers fail in other ways.
   host_.fail(*cause);
   fmt::print(stderr, "corral: {}\n", *cause);
-  // On a thread of its own, since an abort can hang too.
+  // Abort on another thread, since an abort can hang too.
   const std::jthread aborting([this] {
     if (backend_.abort) backend_.abort();
   });
-  if (rest(stop, kTimeToThrow)) exit_now(1);
+  if (sleep_for(stop, kTimeToThrow)) exit_now(1);
 }
 
 std::optional<std::string> Watchdog::find_failure() {
@@ -52,13 +53,14 @@ std::optional<std::string> Watchdog::find_failure() {
         "{} has not ended after {}: another rank is frozen, or has not come to it. If that rank "
         "is only slow, raise CORRAL_EXCHANGE_TIMEOUT",
         exchanges_.front().what, format_duration(timeout_));
-  } catch (const std::exception& error) {  // As CUDA does once any kernel has failed.
+    // Querying a CUDA event throws once any kernel has failed.
+  } catch (const std::exception& error) {
     return error.what();
   }
 }
 
-/// False if it is told to stop.
-bool Watchdog::rest(const std::stop_token& stop, Seconds duration) {
+/// Sleeps for `duration`. Returns false if a stop was requested.
+bool Watchdog::sleep_for(const std::stop_token& stop, Seconds duration) {
   std::unique_lock lock(mutex_);
   return !alarm_.wait_for(lock, stop, duration, [&] { return stop.stop_requested(); });
 }

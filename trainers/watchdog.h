@@ -14,11 +14,11 @@ namespace corral::detail {
 
 /// Turns an exchange that fails, or never ends, into an error of the rank that waits for it.
 ///
-/// It breaks the HostCollective, which every step and every report passes through. So whatever an
-/// aborted exchange has left in a tensor is neither reported nor saved.
+/// The watchdog fails the HostCollective, which every step and every report passes through. So
+/// whatever an aborted exchange has left in a tensor is neither reported nor saved.
 class Watchdog {
  public:
-  /// Both are called on the watchdog's thread.
+  /// The hooks of a collective's backend. Both are called on the watchdog's thread.
   struct Backend {
     /// What has gone wrong in the background, if anything has.
     std::function<std::optional<std::string>()> failure;
@@ -30,7 +30,8 @@ class Watchdog {
   /// An exchange may take CORRAL_EXCHANGE_TIMEOUT, by default 10 minutes.
   explicit Watchdog(HostCollective& host, Backend backend = {});
 
-  /// Times an exchange from now until `done`, which is called on the watchdog's thread.
+  /// Starts the timeout of an exchange, which lasts until `done` returns true. `done` is polled on
+  /// the watchdog's thread.
   void expect(const char* what, std::function<bool()> done);
 
  private:
@@ -42,7 +43,7 @@ class Watchdog {
 
   void watch(const std::stop_token& stop);
   std::optional<std::string> find_failure();
-  bool rest(const std::stop_token& stop, Seconds duration);
+  bool sleep_for(const std::stop_token& stop, Seconds duration);
 
   HostCollective& host_;
   Backend backend_;

@@ -34,7 +34,7 @@ void train(corral::Trial& trial) {
       optimizer.step();
       total_loss += loss.detach();
     }
-    // The ranks meet here, so the model keeps still while it is scored.
+    // mean() waits for all ranks, so no rank updates the model while it is scored.
     const double loss =
         trial.mean(total_loss.item<double>(), static_cast<double>(training.steps_per_epoch()));
 

@@ -28,10 +28,11 @@ Study study_of(const std::optional<fs::path>& file, const Overrides& overrides) 
               : study_from(Setting::of(Value::Map(), "the call"), "study.yaml", overrides);
 }
 
-/// Python would not hear a Ctrl-C until `drive` returned, so it is caught from the start.
+/// Runs `drive` without the GIL, and returns the study's status as JSON. Python cannot handle
+/// Ctrl-C until `drive` returns, so corral's handler is installed from the start.
 template <class Drive>
-std::string uninterrupted(const Drive& drive) {
-  const nb::gil_scoped_release others_may_run;
+std::string run_without_gil(const Drive& drive) {
+  const nb::gil_scoped_release without_gil;
   const Interrupt interrupt;
   return to_json(status_json(drive()));
 }
@@ -48,7 +49,7 @@ void bind_driver(nb::module_& module) {
           },
           nb::arg("simulate").none(), nb::arg("topology").none(), nb::arg("devices").none());
 
-  // The interpreter knows nothing of corral's helper roles, so the packaged program plays them.
+  // Helper processes are started from the packaged corral program, not from the interpreter.
   module.def("become_driver", [](const fs::path& helper) {
     set_this_program({helper});
     init();
@@ -58,7 +59,7 @@ void bind_driver(nb::module_& module) {
       "run",
       [](const std::optional<fs::path>& file, const Overrides& overrides,
          const std::optional<fs::path>& out, const ClusterOptions& node, bool quiet) {
-        return uninterrupted(
+        return run_without_gil(
             [&] { return run(study_of(file, overrides), {out.value_or(""), node, quiet}); });
       },
       nb::arg("file").none(), nb::arg("overrides"), nb::arg("out").none(), nb::arg("node"),
@@ -66,7 +67,7 @@ void bind_driver(nb::module_& module) {
 
   module.def("resume", [](const fs::path& folder, const Overrides& overrides, bool retry_failed,
                           const ClusterOptions& node, bool quiet) {
-    return uninterrupted(
+    return run_without_gil(
         [&] { return resume(folder, {std::nullopt, overrides, retry_failed, node, quiet}); });
   });
 
@@ -74,7 +75,7 @@ void bind_driver(nb::module_& module) {
       "plan",
       [](const std::optional<fs::path>& file, const Overrides& overrides, bool is_study,
          const ClusterOptions& node, std::optional<int> nodes) {
-        const nb::gil_scoped_release others_may_run;
+        const nb::gil_scoped_release without_gil;
         if (is_study) return to_json(dry_run_json(dry_run(study_of(file, overrides), node, nodes)));
         const auto [request, trials] = read_request(overrides);
         return to_json(dry_run_json(dry_run(request, node, trials, nodes)));
@@ -87,7 +88,7 @@ void bind_driver(nb::module_& module) {
       [](const std::optional<fs::path>& file, const Overrides& overrides,
          std::optional<std::int64_t> iterations, std::optional<double> tolerance,
          const ClusterOptions& node, bool quiet) {
-        const nb::gil_scoped_release others_may_run;
+        const nb::gil_scoped_release without_gil;
         CheckOptions options{.cluster = node, .quiet = quiet};
         options.iterations = iterations.value_or(options.iterations);
         options.tolerance = tolerance.value_or(options.tolerance);

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-/// The module corral._core. Studies, configs and results cross it as JSON.
+/// The two halves of the module corral._core. Studies, configs and results cross it as JSON.
 
 namespace corral::python {
 

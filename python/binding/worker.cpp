@@ -32,7 +32,7 @@ nb::object borrowed(T& object) {
   return nb::cast(&object, nb::rv_policy::reference);
 }
 
-/// It is valid only during the call that it is passed to.
+/// A memoryview of `bytes`. It is valid only during the Python call that it is passed to.
 nb::object view_of(std::span<const std::byte> bytes) {
   // A checkpoint that is read is mapped copy-on-write, and PyTorch takes only writable buffers.
   char* const first = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
@@ -41,10 +41,10 @@ nb::object view_of(std::span<const std::byte> bytes) {
 
 Scope scope_of(bool per_rank) { return per_rank ? Scope::per_rank : Scope::shared; }
 
-/// False if the trainable must unwind.
+/// Calls `report` without the GIL. Returns false if the trainable must unwind.
 template <class Report>
 bool goes_on(const Report& report) {
-  const nb::gil_scoped_release others_may_run;
+  const nb::gil_scoped_release without_gil;
   try {
     report();
     return true;
@@ -53,9 +53,10 @@ bool goes_on(const Report& report) {
   }
 }
 
-/// All of the rank's variables, with torchrun's. Every rank must call it.
+/// The rank's whole environment, including the variables that torchrun would set. Every rank must
+/// call it.
 Environment environment_of(Trial& trial) {
-  static std::optional<PortClaim> claim;  // Until the process ends.
+  static std::optional<PortClaim> claim;  // Keeps the port until the process ends.
   const Attempt& attempt = Attempt::of(trial);
   const int port = agree_on_port(attempt.collective(), claim);
   const AttemptSpec& spec = attempt.spec();
@@ -141,8 +142,9 @@ void bind_trial(nb::module_& module) {
           nb::arg("metrics").none());
 }
 
-/// Plays the launcher or a rank, and never returns. `train` gives the text of its failure, if any.
-/// `finish` is called when a rank ends, and says whether the interpreter must be finalised.
+/// Runs this process as the launcher or as a rank, and never returns. `train` returns the text of
+/// its failure, if any. `finish` is called when a rank ends, and returns whether the interpreter
+/// must be finalised.
 void serve(const std::function<std::optional<std::string>(nb::object)>& train,
            const std::function<bool()>& finish, const std::string& load_error,
            const std::string& fork_hazard) {
@@ -159,7 +161,7 @@ void serve(const std::function<std::optional<std::string>(nb::object)>& train,
     }
     const int status = rank();
     if (finish()) {
-      nb::set_leak_warnings(false);  // The frames that led here keep their objects to the end.
+      nb::set_leak_warnings(false);  // The calling Python frames still hold their objects.
       Py_FinalizeEx();
     }
     return status;

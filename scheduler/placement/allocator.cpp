@@ -68,7 +68,7 @@ std::vector<Allocator::Decision> Allocator::decide() {
   return decisions;
 }
 
-/// Those that are not lost, the fullest first.
+/// The indexes of the nodes that are not lost, the fullest first.
 std::vector<std::size_t> Allocator::nodes_by_room() const {
   std::vector<std::pair<NodeCapacity::Room, std::size_t>> ranked;
   for (const NodeCapacity& capacity : nodes_) {

@@ -35,10 +35,11 @@ class Allocator {
     std::variant<Lease, Wait, Refusal> outcome;
   };
   struct Wishes {
-    bool front = false;               ///< For a request that was granted before.
-    std::optional<std::size_t> node;  ///< To try first.
+    /// Go to the front of the queue, as a request that was granted before does.
+    bool front = false;
+    std::optional<std::size_t> node;  ///< The node to try first.
 
-    /// It waits rather than take these, unless the run has no others that would do.
+    /// The request waits rather than take these GPUs, unless no others in the run would do.
     std::vector<GpuId> avoided;
   };
 
@@ -55,14 +56,15 @@ class Allocator {
   void submit(RequestId id, const Resources& request, const Wishes& wishes);
   void withdraw(RequestId id);
 
-  /// `failed` says that the lease's holder came to a bad end.
+  /// `failed` says that the lease's holder failed. Its GPUs are then the last to be offered.
   void release(Lease lease, bool failed = false);
 
-  /// Grants what now fits. A request that must wait is listed when its reason has changed, and one
-  /// is refused if what it needs has been set aside or lost. With every node lost, all wait.
+  /// Grants what now fits. A request that must wait is listed only when its reason has changed. A
+  /// request is refused if what it needs has been set aside or lost, except that all wait once
+  /// every node is lost.
   std::vector<Decision> decide();
 
-  /// Grants no more of the node.
+  /// Marks the node as lost, so that nothing more is granted on it.
   void lose(std::size_t node) { lost_.insert(node); }
 
  private:

@@ -35,7 +35,7 @@ void add_remaining(const CpuList& cpus, std::vector<CpuList>& shares) {
 
 /// A share for each of `gpus`.
 std::vector<CpuList> share_out(const CpuList& cpus, const std::vector<Gpu>& gpus) {
-  // Such a GPU is no nearer to one CPU than to another, as when a job has none on its socket.
+  // Such a GPU has no CPUs of its own nearby, as when a job was given none on the GPU's socket.
   const auto is_near_all = [&](const Gpu& gpu) { return gpu.cpus == cpus; };
   std::vector<CpuList> shares;
   for (std::size_t i = 0; i < gpus.size(); ++i) shares.push_back(near_share(gpus, i));
@@ -68,7 +68,7 @@ CpuShares::CpuShares(const Topology& node) {
   for (const Gpu& gpu : node.gpus) {
     shares_.push_back(shares[std::ranges::find(all, gpu) - all.begin()]);
     CpuList& order = preferences_.emplace_back(shares_.back());
-    // From the far end, so as to leave the shares of the next GPUs for last.
+    // Other CPUs are taken from the far end, which leaves the next GPUs' shares for last.
     order.insert(order.end(), gpu.cpus.rbegin(), gpu.cpus.rend());
     order.insert(order.end(), node.cpus.rbegin(), node.cpus.rend());
   }

@@ -6,8 +6,8 @@
 
 #include "scheduler/placement/placement.h"
 
-/// What the last words of CUDA, its libraries or a framework suggest. These are only hints: a
-/// program may print anything, so none of them may set a GPU aside or stop a study.
+/// Recognises errors in the last output of CUDA, its libraries or a framework. The results are only
+/// hints: a program may print anything, so none of them may set a GPU aside or stop a study.
 
 namespace corral::detail {
 
@@ -16,7 +16,7 @@ bool hints_at_hardware(std::string_view words);
 
 bool hints_at_gpu_memory(std::string_view words);
 
-/// If the words are about a device that the group lacks: a note on which ordinals it has.
+/// If the words are about a device that the group lacks, returns a note on which ordinals it has.
 std::optional<std::string> ordinal_note(std::string_view words, const Placement& placement,
                                         int rank);
 

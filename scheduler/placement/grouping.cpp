@@ -13,7 +13,8 @@ using Weight = std::int64_t;
 
 constexpr std::size_t kMostForExactSearch = 16;
 
-// Each tier outweighs any sum of the one below, for 16 GPUs.
+// Weights, from the least important criterion to the most. For up to 16 GPUs, one unit of a
+// criterion outweighs any sum of the one before it.
 constexpr Weight kSameNuma = Weight{1} << 12U;
 constexpr Weight kLinkPoint = Weight{1} << 22U;
 constexpr Weight kOneGroup = Weight{1} << 44U;
@@ -117,7 +118,8 @@ class BestSplit {
  private:
   static constexpr Weight kUnsolved = -1;
 
-  /// Leaves the weight of a group that the request rules out at 0.
+  /// Weighs every group that adds `missing` GPUs of `pool` to `group`. A group that the request
+  /// rules out keeps the weight 0.
   void weigh_groups(Mask group, Weight weight, Mask pool, int missing) {
     if (missing == 0) {
       if (candidates_.links_suffice(group)) group_weight_[group] = weight;

@@ -124,8 +124,8 @@ bool NodeCapacity::set_aside(const GpuFault& fault) {
   if (state.set_aside()) return false;
   state.fault = fault.description;
   if (fault.kind != GpuFault::Kind::gone) return true;
-  // New processes no longer count it. Should a driver do otherwise, the ranks' own check of their
-  // UUIDs refuses to run.
+  // CUDA no longer counts a lost GPU in new processes, so the GPUs after it move down by one. If a
+  // driver does otherwise, the ranks notice the wrong UUIDs and refuse to run.
   const int number = std::ranges::find(topology_.gpus, fault.uuid, &Gpu::uuid)->number;
   for (Gpu& gpu : topology_.gpus) {
     if (gpu.number > number) gpu.cuda_index = gpu.cuda_index.value_or(gpu.number) - 1;

@@ -30,10 +30,10 @@ class Lease {
   Placement placement_;
 };
 
-/// What one node has, and what of it is leased or cannot be had.
+/// One node's GPUs, CPUs and memory, and which of them are leased, busy or set aside.
 class NodeCapacity {
  public:
-  /// What is free. It orders nodes from the fullest to the emptiest.
+  /// The free GPUs and CPUs. Ascending order puts the fullest node first.
   struct Room {
     std::int64_t gpus = 0;
     std::int64_t cpus = 0;
@@ -48,26 +48,26 @@ class NodeCapacity {
 
   Room room() const;
 
-  /// The GPUs that the request would get now, or nothing if it does not fit. Those whose latest
-  /// lease failed are used last, so that a faulty one does not fail one trial after another.
+  /// The GPUs that the request would get now, or nothing if it does not fit. GPUs whose latest
+  /// lease failed are used last, so that a faulty GPU does not fail one trial after another.
   std::optional<GpuSet> offer(const Resources& request, const std::vector<GpuId>& avoided) const;
 
-  /// Whether it would fit without the `avoided` GPUs, once this run's own leases had ended.
+  /// Whether the request would fit without the `avoided` GPUs once this run's own leases ended.
   bool can_do_without(const Resources& request, const std::vector<GpuId>& avoided) const;
 
   std::string why_no_offer(const Resources& request) const;
 
-  /// Why it would not fit even if no GPU were leased or busy. Nothing if it would.
+  /// Why the request would not fit even if no GPU were leased or busy. Nothing if it would fit.
   std::optional<std::string> refusal_of(const Resources& request) const;
 
-  /// `inherited` is the environment that ranks start from.
+  /// Leases the GPUs that `offer` returned. `inherited` is the environment that ranks start from.
   Lease grant(const Resources& request, GpuSet offered, const Environment& inherited);
   void release(Lease lease, bool failed);
 
   /// Keeps a GPU from being offered while someone else uses it. An empty reason frees it.
   void set_busy(const std::string& uuid, std::string reason);
 
-  /// Offers the GPU no more. False if it had been set aside already.
+  /// Stops offering the faulty GPU for good. Returns false if it was set aside already.
   bool set_aside(const GpuFault& fault);
   bool has_set_aside() const;
 

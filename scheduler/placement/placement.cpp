@@ -42,7 +42,7 @@ RankPlacement place_rank(int rank, const Topology& node, const Resources& reques
     // With fewer CPUs than GPUs, some have none of their own.
     if (placed.cpus.empty()) placed.cpus = cpus[0];
     if (request.cpus.value_or(0) == 0 && !node.cpus.empty()) {
-      // Under a quota, the share of the time is smaller than the share of the CPUs.
+      // Under a cgroup quota, the rank gets only a fraction of its CPUs' time.
       const int listed = static_cast<int>(node.cpus.size());
       placed.threads = static_cast<int>(placed.cpus.size()) *
                        std::min(listed, node.cpu_capacity.value_or(listed)) / listed;
@@ -126,7 +126,7 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
         placement.ranks.emplace_back(place_rank(rank, node, request, cpus));
     fewest_threads = std::min(fewest_threads, placed.threads);
   }
-  // One count for all: ranks step together, so the slowest sets the pace.
+  // All ranks get the same thread count: they step together, so the slowest sets the pace.
   for (RankPlacement& rank : placement.ranks)
     rank.threads = users_thread_count(inherited).value_or(request.bind ? fewest_threads : 0);
   if (request.bind) placement.environment = thread_variables(fewest_threads, inherited);

@@ -10,17 +10,17 @@
 namespace corral::detail {
 
 struct RankPlacement {
-  std::optional<int> ordinal;  ///< Its CUDA device: its rank modulo the number of GPUs.
-  CpuList cpus;                ///< To bind to. Empty leaves it unbound.
+  std::optional<int> ordinal;  ///< The rank's CUDA device: rank modulo the number of GPUs.
+  CpuList cpus;                ///< The CPUs to bind the rank to. Empty leaves it unbound.
   int threads = 1;             ///< 0 sets no limit.
 };
 
 /// Where a group runs, and what its processes are told.
 struct Placement {
-  std::string node;  ///< As in Topology.
+  std::string node;  ///< The node's `Topology::name`.
   bool simulated = false;
   std::vector<Gpu> gpus;  ///< By ordinal.
-  std::string link;       ///< The weakest between two of them. Empty for fewer than two.
+  std::string link;       ///< The weakest link between two of the GPUs, if there are two.
   std::vector<RankPlacement> ranks;
   Environment environment;  ///< The same for every rank, on top of the driver's.
   std::vector<std::string> warnings;
@@ -31,11 +31,13 @@ struct Placement {
   std::vector<GpuId> gpu_ids() const;
 };
 
-/// Whether the group does without NVLink on a node that has it, or else spans two sockets.
+/// Whether the group is not joined by NVLink on a node that has NVLink, or spans two sockets on a
+/// node that has none.
 bool has_slow_link(const Topology& node, const GpuSet& gpus);
 
-/// `cpus` has a list for each of `gpus`. Variables that are in `inherited` are the user's to set,
-/// except those that name devices.
+/// Assigns each rank its GPU, CPUs and threads, and builds the group's environment. `cpus` has a
+/// list for each of `gpus`. A variable in `inherited` keeps the user's value, unless it names
+/// devices.
 Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
                   const std::vector<CpuList>& cpus, const Environment& inherited);
 

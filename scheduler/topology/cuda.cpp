@@ -27,13 +27,15 @@ constexpr int kAttributeComputeMode = 20;
 constexpr int kModeDefault = 0;
 constexpr int kModeProhibited = 2;
 
-/// No device, an invalid device, uncorrectable ECC and NVLink errors, a contained hardware error,
-/// an illegal address, a launch that timed out or failed, and "unknown".
+/// The errors that point to the GPU itself: no device, an invalid device, uncorrectable ECC and
+/// NVLink errors, a contained hardware error, an illegal address, a launch that timed out or
+/// failed, and "unknown".
 constexpr std::array kErrorsOfAGpu{kNoDevice, 101, 214, 220, 226, 700, 702, 719, 999};
 
 using UuidBytes = std::array<unsigned char, 16>;
 
-/// The start of cudaDeviceProp, which has not moved since CUDA 10, and room for any version's rest.
+/// The first fields of cudaDeviceProp, which have not moved since CUDA 10, followed by enough
+/// padding for the remaining fields of any version.
 struct DeviceProperties {
   std::array<char, 256> name;
   UuidBytes uuid;
@@ -43,7 +45,7 @@ struct DeviceProperties {
   std::array<char, 4096> rest;
 };
 
-/// What either library says of one device.
+/// What the CUDA runtime or driver reports about one device.
 struct RawDevice {
   DeviceProperties properties{};
   std::array<char, 32> bus_id{};
@@ -58,7 +60,8 @@ std::optional<SharedLibrary> loaded_runtime() {
   return SharedLibrary::open({"libcudart.so.13", "libcudart.so.12"}, RTLD_NOLOAD);
 }
 
-/// Never one that the loader merely finds by name: that is a toolkit's, which no trial need use.
+/// The CUDA runtime that trials will use. It is never searched for by name, since that would find
+/// an installed toolkit's runtime, which trials may not use.
 std::optional<SharedLibrary> runtime_of_trials() {
   if (const auto loaded = loaded_runtime()) return loaded;
   return SharedLibrary::open({get_env("CORRAL_CUDART").value_or(CORRAL_CUDART_PATH)});

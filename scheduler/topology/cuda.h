@@ -28,7 +28,7 @@ struct CudaDevices {
 /// As CUDA numbers its versions: 12040 is 12.4. Each is 0 if its library is missing.
 struct CudaVersions {
   int runtime = 0;  ///< Of the runtime that trials will use.
-  int driver = 0;   ///< The newest that the driver was made for.
+  int driver = 0;   ///< The newest CUDA version that the driver supports.
 
   /// A driver runs every runtime of its own major version, and older ones.
   bool runtime_is_too_new() const { return driver != 0 && runtime / 1000 > driver / 1000; }
@@ -36,15 +36,16 @@ struct CudaVersions {
 
 std::string format_cuda_version(int version);
 
-// The next four initialise CUDA, after which a process cannot fork. Only the probe, the GPU check
-// and ranks call them.
+// The next four functions initialise CUDA, after which a process cannot fork. Only the probe, the
+// GPU check and ranks call them.
 
 /// What CUDA shows this process: through the runtime that it has loaded, or else the driver.
 CudaDevices list_cuda_devices();
 
-/// The same, through the runtime that trials will use: the one that this program has loaded, or
-/// that CORRAL_CUDART names, or that corral was built with. Without one it asks the driver. If only
-/// the runtime fails, the driver's list comes with the failure, since a command may bring another.
+/// What CUDA shows through the runtime that trials will use: the one that this program has loaded,
+/// or that CORRAL_CUDART names, or that corral was built with. Without a runtime it asks the
+/// driver. If only the runtime fails, it returns the driver's list together with the failure, since
+/// a command trial may bring a runtime of its own.
 CudaDevices list_cuda_devices_for_trials();
 
 CudaVersions cuda_versions();
@@ -63,7 +64,7 @@ struct CudaFailure {
 /// Opens a context on ordinal 0, and copies data there and back.
 std::optional<CudaFailure> try_first_gpu();
 
-/// Asks without initialising anything.
+/// Whether this process has initialised CUDA. Asking does not initialise it.
 bool cuda_is_initialised();
 
 /// Whether NVIDIA's Multi-Process Service runs, through which processes share an exclusive GPU.

@@ -92,8 +92,8 @@ class Discovery {
         "set CUDA_VISIBLE_DEVICES to the UUIDs of whole GPUs, or of slices ('nvidia-smi -L')");
   }
 
-  /// If only the variable hides them, other runs use those GPUs and the CPUs near them. A job that
-  /// has been given its own CPUs has all of those to itself.
+  /// Records the GPUs that only CUDA_VISIBLE_DEVICES hides, since other runs use those and the CPUs
+  /// near them. A job that is confined to its own CPUs need not leave any for others.
   void add_hidden_gpus() {
     if (!visible_ || std::ssize(node_.cpus) < ::sysconf(_SC_NPROCESSORS_ONLN)) return;
     for (const NvmlDevice& device : nvml_) {
@@ -102,7 +102,8 @@ class Discovery {
     }
   }
 
-  /// CUDA has already applied the variable. It ends the list at a bad entry without a word.
+  /// Adds a note if CUDA_VISIBLE_DEVICES is the reason for missing GPUs. CUDA silently ignores a
+  /// bad entry and all entries after it.
   void explain_visibility() {
     if (!visible_) return;
     const std::vector<std::string_view> entries = split(*visible_, ',');
@@ -176,7 +177,8 @@ class Discovery {
                       known ? &*managed : nullptr});
   }
 
-  /// CUDA shows a process one slice at most, so NVML lists them and the variable is applied here.
+  /// CUDA shows a process at most one MIG slice. So the slices come from NVML, and
+  /// CUDA_VISIBLE_DEVICES is applied to them here.
   void add_slices(const NvmlDevice& device) {
     if (!device.mig) return;
     if (device.slices.empty()) {

@@ -10,7 +10,7 @@ std::optional<Nvml> nvml_if_usable() {
   try {
     return Nvml();
   } catch (const Error&) {
-    return std::nullopt;  // Discovery has said why.
+    return std::nullopt;  // Discovery has already noted why NVML is unusable.
   }
 }
 

@@ -11,9 +11,9 @@ namespace corral::detail {
 /// Something that keeps a GPU from working, whatever code runs on it.
 struct GpuFault {
   enum class Kind : std::uint8_t {
-    taken,   ///< Another program has it in exclusive mode. It is of use again later.
-    faulty,  ///< It is set aside for the rest of the run.
-    gone,    ///< Likewise, and CUDA no longer counts it.
+    taken,   ///< Another program holds the GPU in exclusive mode, for now.
+    faulty,  ///< The GPU is set aside for the rest of the run.
+    gone,    ///< The GPU is set aside, and CUDA no longer counts it.
   };
 
   std::string uuid;

@@ -50,7 +50,7 @@ std::size_t check_tags(std::string_view text) {
   return *root;
 }
 
-/// hwloc trusts its XML, and crashes on some that is well formed. So a copy of this process goes
+/// hwloc trusts its XML, and crashes on some well-formed files. So a forked child loads the XML
 /// first.
 bool hwloc_survives(const std::string& xml) {
   constexpr unsigned kMostSeconds = 10;

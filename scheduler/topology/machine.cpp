@@ -34,7 +34,8 @@ Object find_device(hwloc_topology_t topology, PciAddress address) {
   return hwloc_get_pcidev_by_busid(topology, address.domain, address.bus, address.device, 0);
 }
 
-/// Some trimmed files list no PUs, so CPUs come from the set, in the order of any cores there are.
+/// The CPUs in `set`, in topology order. A trimmed file may list no processing units (PUs), and the
+/// order is then numeric.
 std::vector<int> cpus_in(hwloc_topology_t topology, hwloc_const_cpuset_t set) {
   std::vector<int> cpus;
   for (Object thread : all_of_type(topology, HWLOC_OBJ_PU)) {
@@ -59,7 +60,8 @@ std::vector<Object> bridges_above(Object device) {
   return bridges;
 }
 
-/// Looks in the device and in the entries that the CUDA, NVML and OpenCL plug-ins hang below it.
+/// The value of an hwloc info key, or "". It is looked up in the children that the CUDA, NVML and
+/// OpenCL plug-ins add to the device, and then in the device itself.
 std::string info_of(Object device, const char* key) {
   for (Object entry = device->io_first_child; entry != nullptr; entry = entry->next_sibling) {
     if (const char* value = hwloc_obj_get_info_by_name(entry, key)) return value;
@@ -73,7 +75,8 @@ bool is_nvswitch(Object object) {
          std::string_view(object->subtype) == "NVSwitch";
 }
 
-/// hwloc records MB/s. A link gives 25,000, but 20,000 on Pascal and 50,000 on Blackwell.
+/// Converts hwloc's bandwidth, in MB/s, to a number of NVLinks. One link carries 25,000 MB/s,
+/// except on Pascal (20,000) and Blackwell (50,000).
 int links_for(std::uint64_t bandwidth, Object device) {
   const std::string model = info_of(device, "GPUModel");
   std::uint64_t per_link = 25000;
@@ -145,8 +148,8 @@ void Machine::locate(PciAddress address, Gpu& gpu) const {
                                   : hwloc_get_non_io_ancestor_obj(topology, device);
   gpu.cpus = cpus_in(topology, home->cpuset);
   if (gpu.cpus.empty()) gpu.cpus = cpus();
-  // Memory that is on a GPU counts as a NUMA node of the socket, so several nodes can still mean
-  // one.
+  // hwloc counts a GPU's memory as another NUMA node of its socket. So a device whose home has
+  // several NUMA nodes still belongs to the first, unless that home is the whole machine.
   const bool whole_machine = home->parent == nullptr && hwloc_bitmap_weight(home->nodeset) > 1;
   if (!whole_machine && hwloc_bitmap_first(home->nodeset) >= 0)
     gpu.numa = hwloc_bitmap_first(home->nodeset);
@@ -178,8 +181,8 @@ PciPath Machine::path_between(PciAddress from, PciAddress to) const {
     return here.numa == there.numa ? PciPath::node : PciPath::sys;
   }
   if ((*shared)->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_HOST) return PciPath::phb;
-  // One switch is an upstream port, which is the shared bridge, and a downstream port for each
-  // side.
+  // A PCIe switch appears as two levels of bridges: its upstream port, which the GPUs share, and a
+  // downstream port for each GPU.
   const bool one_switch =
       shared - ours.begin() <= 1 && std::ranges::find(theirs, *shared) - theirs.begin() <= 1;
   return one_switch ? PciPath::pix : PciPath::pxb;

@@ -23,11 +23,11 @@ class Machine {
   /// Nothing if hwloc cannot read it.
   static std::optional<Machine> from_xml(const std::string& xml);
 
-  /// With the threads of a core side by side.
+  /// The CPU numbers, with the threads of each core next to each other.
   std::vector<int> cpus() const;
   std::optional<std::uint64_t> memory_bytes() const;
 
-  /// In ascending order, which is nvidia-smi's.
+  /// The addresses of the NVIDIA GPUs in ascending order, which is also nvidia-smi's order.
   std::vector<PciAddress> nvidia_gpus() const;
 
   /// Sets `numa` and `cpus`. A device that hwloc does not know is near every CPU.

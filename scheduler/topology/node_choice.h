@@ -8,7 +8,7 @@
 
 namespace corral::detail {
 
-/// The values of --simulate, --topology and --devices. With none, it is this machine.
+/// The values of --simulate, --topology and --devices. With none set, the node is this machine.
 struct NodeChoice {
   std::optional<int> simulate;
   std::filesystem::path topology;

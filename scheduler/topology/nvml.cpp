@@ -162,7 +162,8 @@ std::string Nvml::text_of(const char* function, Handle device) const {
 bool Nvml::nvlink_is_up(Handle gpu, unsigned link) const {
   unsigned up = 0;
   if (library_.call("nvmlDeviceGetNvLinkState", gpu, link, &up) == kNvmlSuccess) return up == 1;
-  FieldValue state{.field = kFieldNvlinkState, .scope = link};  // The way from Hopper on.
+  // Hopper and later report the state as a field value.
+  FieldValue state{.field = kFieldNvlinkState, .scope = link};
   return library_.call("nvmlDeviceGetFieldValues", gpu, 1, &state) == kNvmlSuccess &&
          state.status == kNvmlSuccess && state.value == 1;
 }
@@ -191,7 +192,7 @@ GpuUsage Nvml::usage_of(Handle device) const {
   } else if (Memory old{}; library_.call("nvmlDeviceGetMemoryInfo", device, &old) == kNvmlSuccess) {
     usage.used_bytes = old.used;
   }
-  // Only the count is asked for. The pids may be another namespace's, and are none of our business.
+  // Ask only for the number of processes. Their pids may belong to another PID namespace.
   unsigned count = 0;
   if (library_.call("nvmlDeviceGetComputeRunningProcesses_v3", device, &count,
                     static_cast<void*>(nullptr)) == kInsufficientSize) {

@@ -29,7 +29,7 @@ struct NvmlDevice {
   std::vector<MigSlice> slices;
   std::map<PciAddress, int> nvlinks_to_gpus;
   int nvlinks_to_switches = 0;
-  std::uint64_t ecc_errors = 0;  ///< Uncorrectable ones, since the driver was loaded.
+  std::uint64_t ecc_errors = 0;  ///< Uncorrectable errors since the driver was loaded.
 };
 
 /// NVIDIA's management library. It sees past CUDA_VISIBLE_DEVICES, and does not initialise CUDA.
@@ -38,10 +38,10 @@ class Nvml {
   /// Throws Error with the reason if NVML cannot be used.
   Nvml();
 
-  /// Leaves out those that this process may not open; the others keep their index.
+  /// The GPUs that this process may open, each with its index among all of the node's GPUs.
   std::vector<NvmlDevice> devices() const;
 
-  /// By UUID.
+  /// The current usage of each GPU and MIG slice, by UUID.
   std::map<std::string, GpuUsage> usage() const;
 
   /// What NVML finds wrong with a GPU since it was discovered, if anything.

@@ -7,7 +7,8 @@
 
 namespace corral::detail {
 
-/// CUDA, NVML and hwloc each print these differently, so they are compared as numbers.
+/// A PCI device's address. CUDA, NVML and hwloc each print it differently, so addresses are
+/// compared as numbers.
 struct PciAddress {
   unsigned domain = 0;
   unsigned bus = 0;

@@ -19,7 +19,8 @@ using ProbeAnswer = std::variant<Topology, std::string>;
 
 void become_helper(const char* name) {
   ::prctl(PR_SET_NAME, name);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // In case it is stuck in the GPU driver by then.
+  // The helper may be stuck in the GPU driver when corral exits.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
 /// Exits if the driver has gone.
@@ -101,7 +102,7 @@ void run_monitor(const Channel& to_driver) {
            !to_driver.fd().wait_readable(deadline_after(kPeriod))) {
     }
   } catch (const Error&) {
-    to_driver.send(encode(UsageSample{}));  // The probe has already said why.
+    to_driver.send(encode(UsageSample{}));  // The probe has already noted why NVML is unusable.
   }
   exit_now(0);
 }

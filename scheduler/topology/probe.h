@@ -20,17 +20,18 @@ Topology probe_topology();
 
 [[noreturn]] void run_probe(const Channel& to_driver);
 
-/// What the monitor sends. It sends one with no GPUs, and exits, if there is no NVML.
+/// One reading of the monitor. Without NVML, the monitor sends one empty sample and exits.
 struct UsageSample {
   Clock::duration taken_at{};  ///< When the reading began.
   std::map<std::string, GpuUsage> by_uuid;
   std::vector<GpuFault> faults;
 };
 
-/// Is sent the node's GPUs, and then sends a UsageSample twice a second until the driver hangs up.
+/// The monitor process. It receives the node's GPUs, and then sends a UsageSample twice a second
+/// until the driver closes the channel.
 [[noreturn]] void run_monitor(const Channel& to_driver);
 
-/// Is sent one GPU, and answers with what `examine_gpu` finds.
+/// The GPU check's process. It receives one GPU, and answers with what `examine_gpu` finds.
 [[noreturn]] void run_gpu_check(const Channel& to_driver);
 
 }  // namespace corral::detail

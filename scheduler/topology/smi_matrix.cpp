@@ -42,9 +42,9 @@ bool is_header(const Words& words) {
          (words.size() == 1 || gpu_number(words[1]) || std::ranges::count(words, "Affinity") > 0);
 }
 
-/// A terminal can fuse the CPU list with the NUMA node after it: "56-111,168-2231". The last range
-/// is then far longer than the first, and as long as the first once the final digit is taken off.
-void unfuse(Words& cells) {
+/// Splits a CPU list from the NUMA node that a terminal has run into it, as in "56-111,168-2231".
+/// The sign of this is that the last range is as long as the first only without its final digit.
+void split_fused_cell(Words& cells) {
   const Words ranges = split(cells[0], ',');
   const auto length = [](std::string_view range) {
     return parse_cpu_list(range).value_or(std::vector<int>()).size();
@@ -156,7 +156,7 @@ class MatrixParser {
   void read_affinity(Words cells, Gpu& gpu) {
     cpu_cells_.push_back(cells.empty() ? "" : cells[0]);
     if (cells.empty() || cells[0] == "N/A") return;
-    if (has_numa_ && (cells.size() == 1 || cells[1] == "N/A")) unfuse(cells);
+    if (has_numa_ && (cells.size() == 1 || cells[1] == "N/A")) split_fused_cell(cells);
     const auto cpus = parse_cpu_list(cells[0]);
     if (!cpus || !has_cpus_)
       fail(fmt::format(
@@ -167,8 +167,8 @@ class MatrixParser {
     if (has_numa_ && cells.size() > 1) gpu.numa = parse_number<int>(cells[1]);
   }
 
-  /// A cut inside the last row's affinity leaves all the links, and shows only beside the other
-  /// rows.
+  /// Detects a file that is cut off inside the last row's affinity columns. All links are still
+  /// there, so the cut shows only by comparison with the other rows.
   void check_last_row() const {
     if (node_.gpus.size() < 2 || last_row_line_ != last_line_) return;
     const Gpu& last = node_.gpus.back();
@@ -197,7 +197,7 @@ class MatrixParser {
   std::size_t last_row_line_ = 0;
   std::vector<int> numbers_;
   Words cpu_cells_;
-  std::size_t columns_ = 0;  ///< GPUs and network cards.
+  std::size_t columns_ = 0;  ///< The link columns: GPUs and network cards.
   bool has_cpus_ = false;
   bool has_numa_ = false;
   Topology node_;

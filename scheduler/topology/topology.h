@@ -10,7 +10,7 @@
 
 namespace corral::detail {
 
-/// How two GPUs meet on PCIe, worst first, under nvidia-smi's names.
+/// The PCIe path between two GPUs, from worst to best, under nvidia-smi's names.
 enum class PciPath : std::uint8_t { unknown, sys, node, phb, pxb, pix };
 
 struct Link {
@@ -27,7 +27,7 @@ struct Link {
   bool operator==(const Link&) const = default;
 };
 
-/// What all processes together have on one GPU or slice.
+/// The use of one GPU or slice by all processes together.
 struct GpuUsage {
   std::uint64_t used_bytes = 0;
   int compute_processes = 0;
@@ -47,12 +47,12 @@ struct Gpu {
   std::vector<int> cpus;   ///< The usable CPUs near it, with the threads of a core side by side.
   bool exclusive = false;  ///< In exclusive-process compute mode.
   bool display = false;    ///< Drives a screen.
-  GpuUsage usage;          ///< When it was discovered.
+  GpuUsage usage;          ///< At the time of discovery.
 
-  std::uint64_t ecc_errors = 0;  ///< The uncorrectable ones that NVML had counted by then.
+  std::uint64_t ecc_errors = 0;  ///< Uncorrectable errors at the time of discovery.
 
-  /// What names it in CUDA_VISIBLE_DEVICES, in bus order. It differs from `number` where a
-  /// container or a job may open only some GPUs. If it is not set, it is `number`.
+  /// The GPU's index for CUDA_VISIBLE_DEVICES, in bus order. It differs from `number` where a
+  /// container or a job may open only some GPUs. If it is not set, `number` applies.
   std::optional<int> cuda_index;
 
   /// "3", or "3:1" for a slice.
@@ -71,7 +71,7 @@ struct GpuId {
 
 /// What corral may use on one node. A capacity that is not known sets no limit.
 struct Topology {
-  bool simulated = false;  ///< Played from a file or a count, rather than discovered.
+  bool simulated = false;  ///< Built from a file or a GPU count, rather than discovered.
   std::vector<Gpu> gpus;
   std::vector<std::vector<Link>> links;  ///< Symmetric, by position in `gpus`.
   std::vector<int> cpus;
@@ -80,7 +80,7 @@ struct Topology {
   std::optional<std::uint64_t> dev_shm_bytes;
   std::vector<std::string> notes;  ///< What was left out or could not be learnt, and why.
 
-  std::vector<Gpu> hidden_gpus;  ///< Left to others, with their share of the CPUs.
+  std::vector<Gpu> hidden_gpus;  ///< GPUs left to other runs, which keep their share of the CPUs.
   std::string name;              ///< Slurm's, for a node of an allocation. Otherwise empty.
   CudaVersions cuda;
   bool mps = false;  ///< Whether NVIDIA's Multi-Process Service runs.
@@ -103,7 +103,7 @@ inline constexpr int kMaxCpuNumber = 8191;
 /// four GPUs up they are split over two NUMA nodes.
 Topology simulated_node(int gpus);
 
-/// For a GPU that is only played. CUDA knows no such device.
+/// A made-up UUID for a simulated GPU. CUDA knows no such device.
 std::string simulated_uuid(int number);
 
 std::vector<int> numbers_of(const std::vector<Gpu>& gpus);

@@ -12,10 +12,12 @@ namespace corral::detail {
 
 inline constexpr std::size_t kMaxTopologyFileBytes = std::size_t{16} << 20U;
 
-/// Reads a node in any of the three forms below. Throws InvalidInput with the file and line.
+/// Reads hwloc XML, the output of `nvidia-smi topo -m`, or corral's JSON. Throws InvalidInput with
+/// the file and line.
 Topology read_topology_file(const std::filesystem::path& path);
 
-/// As above, for text with "\n" line ends. Throws TopologySyntaxError.
+/// Parses any of those three formats from text with "\n" line ends. Throws
+/// TopologySyntaxError.
 Topology parse_topology(const std::string& text);
 
 class TopologySyntaxError : public InvalidInput {

@@ -147,7 +147,7 @@ std::string format_topology_json(const Topology& node) {
 
 Topology parse_topology_json(std::string_view text) {
   const Json root = parse_shallow(text);
-  std::size_t offset = 0;  // Of the GPU being read.
+  std::size_t offset = 0;  // Where the GPU being read starts, for error messages.
   try {
     const Json& gpus = root.at("gpus");
     if (!gpus.is_array() || gpus.size() > kMaxGpus)

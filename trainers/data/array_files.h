@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-/// Readers of data sets. Each takes a plain or a gzipped file, and throws InvalidInput, naming it.
+/// Readers of data sets. Each takes a plain or a gzipped file, and throws InvalidInput, naming the
+/// file, if it cannot be read.
 
 namespace corral::detail {
 

@@ -19,19 +19,20 @@ class DataFile {
  public:
   explicit DataFile(std::filesystem::path path);
 
-  /// Grows `bytes` as it reads, so that a false header cannot claim memory.
+  /// Reads `count` bytes onto the end of `bytes`. It grows in chunks, so that a false size in a
+  /// header cannot allocate much memory.
   void append(std::vector<std::byte>& bytes, std::size_t count);
 
   std::string read_text(std::size_t count);
 
-  /// An unsigned one, of up to 4 bytes.
+  /// Reads an unsigned integer of up to 4 bytes.
   std::int64_t read_integer(std::size_t size_bytes, std::endian order);
 
   /// The elements of an array that ends the file, turned to this machine's byte order.
   std::vector<std::byte> read_rest(const std::vector<std::int64_t>& shape,
                                    std::size_t element_bytes, std::endian order);
 
-  /// At the end of a gzipped file, this also checks its checksum.
+  /// Whether no bytes are left. At the end of a gzipped file, this also verifies the checksum.
   bool at_end();
 
   InvalidInput error(const std::string& predicate) const;

@@ -32,7 +32,7 @@ class Prefetcher {
     for (std::jthread& thread : threads_) thread.request_stop();
   }
 
-  /// Returns or throws what `make` did.
+  /// Blocks until the value for `key` is made, and returns it. Rethrows what `make` threw.
   Value take(const Key& key) {
     std::unique_lock lock(mutex_);
     while (!jobs_.empty() && jobs_.front().key != key) jobs_.pop_front();
@@ -42,7 +42,7 @@ class Prefetcher {
     jobs_.pop_front();
     lock.unlock();
     waiting_.notify_all();
-    // Every worker may be busy with a value that is no longer wanted.
+    // If no worker has taken the job, run it here: all may be busy with values that were dropped.
     if (job.task.valid()) job.task();
     return job.result.get();
   }
@@ -53,7 +53,7 @@ class Prefetcher {
   struct Job {
     Key key;
     std::future<Value> result;
-    std::packaged_task<Value()> task;  ///< Whoever runs it takes it.
+    std::packaged_task<Value()> task;  ///< Empty once a thread has taken it.
   };
 
   void add(const Key& key) {

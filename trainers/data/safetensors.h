@@ -21,7 +21,7 @@ struct StoredTensor {
 
 using TensorIndex = std::map<std::string, StoredTensor>;
 
-/// All that precedes the tensors' bytes, padded to a multiple of 64.
+/// Everything that precedes the tensors' bytes, padded to a multiple of 64 bytes.
 std::string format_safetensors_header(const TensorIndex& index);
 
 struct SafetensorsFile {

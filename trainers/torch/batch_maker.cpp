@@ -80,7 +80,7 @@ class DeviceBatchMaker final : public BatchMaker {
   std::optional<Images> images_;
   at::Tensor scale_;
   at::Tensor shift_;
-  at::Tensor rows_;  ///< Of an image, within its padded form.
+  at::Tensor rows_;  ///< The row indexes of an image within its padded form.
   at::Tensor columns_;
   at::Tensor mirrored_columns_;
 };
@@ -93,7 +93,7 @@ class HostBatchMaker final : public BatchMaker {
 
   Samples make(std::span<const Pick> picks) const override {
     const c10::NoGradGuard no_grad;
-    const c10::DeviceGuard pins_for(device_);  // A new thread would otherwise open GPU 0.
+    const c10::DeviceGuard guard(device_);  // Pinning on a new thread would open GPU 0.
     std::vector<std::int64_t> indexes;
     for (const Pick& pick : picks) indexes.push_back(pick.index);
     const Samples batch = data_->batch(indexes);
@@ -147,7 +147,7 @@ class TensorDataset final : public Dataset {
   }
 
  private:
-  /// index_select would give every worker a pool of threads of its own.
+  /// Copies rows by hand, because index_select would start a thread pool in every loader worker.
   static at::Tensor rows_of(const at::Tensor& all, std::span<const std::int64_t> indexes) {
     if (!all.is_contiguous() || all.numel() == 0)
       return all.index_select(0, upload(indexes, {std::ssize(indexes)}, at::kLong, c10::kCPU));

@@ -20,13 +20,14 @@ class BatchMaker {
 std::unique_ptr<BatchMaker> make_on_device(const Samples& data, const std::optional<Images>& images,
                                            c10::Device device);
 
-/// Makes each batch in host memory, on any thread. It is pinned if it is bound for a GPU.
+/// Makes each batch in host memory, on any thread. The memory is pinned if `device` is a GPU.
 std::unique_ptr<BatchMaker> make_on_host(std::shared_ptr<const Dataset> data,
                                          const std::optional<Images>& images, c10::Device device);
 
 std::shared_ptr<const Dataset> dataset_of(const Samples& data);
 
-/// Whether it leaves the model and its activations most of the GPU's free memory.
+/// Whether `data` should be kept on `device`: it is on a GPU already, or takes at most an eighth of
+/// the GPU's free memory.
 bool fits_on(c10::Device device, const Samples& data);
 
 }  // namespace corral::detail

@@ -17,7 +17,7 @@ class Collective {
  public:
   virtual ~Collective() = default;
 
-  /// A flat tensor that is quick to average. Nothing may be in flight.
+  /// Allocates a flat tensor that is quick to average. No exchange may be in flight.
   virtual at::Tensor make_bucket(std::int64_t elements, const at::TensorOptions& options) {
     return at::empty({elements}, options);
   }
@@ -35,10 +35,10 @@ class Collective {
   virtual void sum_on_host(std::span<float> values) = 0;
 };
 
-/// Through `host`, on a thread of its own.
+/// A Collective that exchanges through `host`, on a thread of its own.
 std::unique_ptr<Collective> make_cpu_collective(HostCollective& host);
 
-/// Through NCCL, on a CUDA stream of its own. `host` carries the communicator's id.
+/// A Collective that uses NCCL, on a CUDA stream of its own. `host` carries the communicator's id.
 std::unique_ptr<Collective> make_nccl_collective(HostCollective& host, c10::Device device);
 
 }  // namespace corral::detail

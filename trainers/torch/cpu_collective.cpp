@@ -28,7 +28,7 @@ class CpuCollective final : public Collective {
         watchdog_(host),
         thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
-  /// In memory that all ranks map, so that each can sum its stripe where the values lie.
+  /// Float buckets lie in memory that all ranks map, so that they can be summed without copies.
   at::Tensor make_bucket(std::int64_t elements, const at::TensorOptions& options) override {
     if (options.dtype() != at::kFloat || elements == 0)
       return Collective::make_bucket(elements, options);
@@ -53,7 +53,7 @@ class CpuCollective final : public Collective {
         average_as<double>(tensor, host_);
         return;
       }
-      const at::Tensor floats = tensor.to(at::kFloat);  // Itself, unless it is narrower.
+      const at::Tensor floats = tensor.to(at::kFloat);  // No copy if it is float already.
       average_as<float>(floats, host_);
       if (!floats.is_same(tensor)) tensor.copy_(floats);
     });

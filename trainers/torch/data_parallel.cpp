@@ -125,7 +125,7 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
   move_into_bucket(own.slots[slot]);
   if (own.flat.is_cuda()) own.streams.insert(current_stream(own.flat.device()));
   if (!std::exchange(own.slots[slot].ready, true)) ++own.ready;
-  // Always in order, since ranks must agree and their passes may not.
+  // Buckets are sent in index order, since ranks may produce gradients in different orders.
   while (earlier_ == nullptr && sent_ < buckets_.size() &&
          buckets_[sent_].ready == buckets_[sent_].slots.size())
     send(buckets_[sent_++]);
@@ -181,8 +181,9 @@ void DataParallel::finish_pass() {
   }
 }
 
-/// A parameter that no rank used keeps no gradient, so that optimizers pass over it. The ranks
-/// count its users on the host, where reading the count does not wait for the GPU.
+/// Gives this rank the gradients of parameters that only other ranks used. A parameter that no rank
+/// used keeps no gradient, so that optimizers skip it. The ranks count each parameter's users on
+/// the host, where reading the count does not wait for the GPU.
 void DataParallel::adopt_gradients_of_others() {
   std::vector<float> users;
   for (const Bucket& bucket : buckets_) {
@@ -197,7 +198,7 @@ void DataParallel::adopt_gradients_of_others() {
   }
 }
 
-/// Also waits for all that was sent before.
+/// Copies rank 0's buffers to all ranks, and waits for every exchange sent so far.
 void DataParallel::broadcast_buffers() {
   std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
   for (const at::Tensor& buffer : buffers_)

@@ -21,19 +21,20 @@ class DataParallel {
  public:
   static constexpr std::size_t kBucketBytes = std::size_t{1} << 20U;
 
-  /// The first bucket is about `first_bucket_bytes`, so that sending starts early, and each next
-  /// one twice that of the one before, up to 32 times.
+  /// The first bucket holds about `first_bucket_bytes`, so that sending starts early. Each later
+  /// bucket is twice as large as the one before, up to 32 times the first.
   DataParallel(const std::vector<at::Tensor>& parameters, std::vector<at::Tensor> buffers,
                Collective& collective, std::size_t first_bucket_bytes = kBucketBytes);
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
-  /// For models that share a collective, whose exchanges must have one order on all ranks though
-  /// their passes may not. This one then sends only at the end of a pass, after `earlier`.
+  /// Makes this model send only at the end of a backward pass, after `earlier` has. Models that
+  /// share a collective need this: all ranks must exchange in the same order, although their
+  /// backward passes may reach the models in different orders.
   void follow(DataParallel& earlier) { earlier_ = &earlier; }
 
-  /// While it is off, backward passes exchange nothing. Returns what it was.
+  /// While syncing is off, backward passes exchange nothing. Returns the previous setting.
   bool set_syncing(bool syncing);
 
  private:
@@ -46,7 +47,8 @@ class DataParallel {
     at::Tensor flat;
     std::vector<Slot> slots;
     std::size_t ready = 0;
-    std::unordered_set<c10::Stream> streams;  ///< On which this pass has written to it.
+    /// The streams on which this pass wrote to the bucket.
+    std::unordered_set<c10::Stream> streams;
   };
 
   void add_bucket(const std::vector<at::Tensor>& parameters);

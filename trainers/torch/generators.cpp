@@ -27,7 +27,8 @@ void Generators::after_set_up_step() {
   }
 }
 
-/// A generator that a checkpoint does not hold must not replay the first iteration's numbers.
+/// The seed includes the iteration, so that a generator that is missing from a checkpoint does not
+/// repeat the first iteration's numbers.
 void Generators::seed() {
   const std::uint64_t seed = Random(trial_.seed()).branch(trial_.rank()).next();
   for (auto& entry : generators_) entry.second.set_current_seed(seed + trial_.iteration());
@@ -42,7 +43,8 @@ void Generators::save(Checkpoint& checkpoint) const {
 void Generators::load(const Checkpoint& checkpoint) {
   const NamedTensors saved = get_tensors(checkpoint, "generators");
   restored_.clear();
-  // A rank beyond those that saved is dealt another's entry, and would draw the same numbers.
+  // If there are more ranks than saved the checkpoint, an extra rank gets another rank's entry. It
+  // must not use that state, or both would draw the same numbers.
   if (saved.at("rank").item<int>() == trial_.rank()) {
     for (const auto& [kind, state] : saved) restored_[kind] = state.clone();
   }

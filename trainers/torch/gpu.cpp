@@ -25,7 +25,7 @@ void check_together(HostCollective& host, cudaError_t result, const char* operat
   host.sum(results);
   const auto failed = std::ranges::find_if(results, [](double code) { return code != 0; });
   if (failed == results.end()) return;
-  cudaGetLastError();  // Or LibTorch would blame its next kernel.
+  cudaGetLastError();  // Clear the error, or LibTorch would report it for its next kernel.
   const auto code = static_cast<cudaError_t>(*failed);
   if (code == cudaErrorMemoryAllocation) check(code, operation);
   throw Error(c10::str("Hogwild on a GPU needs CUDA IPC, which is unavailable here: ", operation,
@@ -67,7 +67,7 @@ void release_gpu_memory(int ordinal) {
 }
 
 std::shared_ptr<void> share_gpu_memory(HostCollective& host, int ordinal, std::size_t size_bytes) {
-  // A handle exposes whole blocks of this size, so nothing else may lie in ours.
+  // An IPC handle exposes whole blocks of this size, so the allocation must not share a block.
   constexpr std::size_t kBlockBytes = std::size_t{2} << 20U;
   const std::size_t whole_bytes = ((size_bytes / kBlockBytes) + 1) * kBlockBytes;
   const bool owns = host.rank() == 0;

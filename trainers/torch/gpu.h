@@ -12,19 +12,19 @@ namespace corral::detail {
 
 inline constexpr bool kWithCuda = CORRAL_WITH_CUDA != 0;
 
-/// Makes the GPU the calling thread's for good. Going back to ordinal 0 afterwards, as a guard
-/// does, would sooner or later open a context on that GPU, which is another rank's.
+/// Makes the GPU the calling thread's current device, permanently. A device guard would switch back
+/// to ordinal 0, and sooner or later open a context on that GPU, which belongs to another rank.
 void use_gpu(int ordinal);
 
-/// Whether it computes in bfloat16 itself, as GPUs do from compute capability 8.0 on.
+/// Whether the GPU has native bfloat16, which needs compute capability 8.0 or later.
 bool gpu_has_bfloat16(int ordinal);
 
 std::size_t free_gpu_bytes(int ordinal);
 
-/// Waits for all that this process has given the GPU.
+/// Waits for all work that this process has queued on the GPU.
 void synchronize_gpu(int ordinal);
 
-/// Returns what LibTorch has cached to the driver, and forgets its peak.
+/// Returns LibTorch's cached GPU memory to the CUDA driver, and resets its peak statistics.
 void release_gpu_memory(int ordinal);
 
 /// GPU memory that all ranks write. Rank 0 allocates it, outside LibTorch's allocator, and is the

@@ -10,7 +10,7 @@ namespace corral::detail {
 namespace {
 
 std::size_t padded_bytes(const at::Tensor& tensor) {
-  constexpr std::size_t kAlignment = 512;  // That of LibTorch's CUDA allocator.
+  constexpr std::size_t kAlignment = 512;  // As in LibTorch's CUDA allocator.
   return tensor.nbytes() + (-tensor.nbytes() % kAlignment);
 }
 
@@ -26,7 +26,7 @@ std::shared_ptr<void> share_memory(HostCollective& host, c10::Device device,
 }  // namespace
 
 void share_among_ranks(Trial& trial, const std::vector<at::Tensor>& tensors, c10::Device device) {
-  // Also on a simulated node, which must refuse what the real one would.
+  // This also applies on a simulated node, which must refuse what a real one would.
   if (this_actor::gpus().size() > 1) {
     throw InvalidInput(c10::str("Hogwild's ranks share one GPU or none, and this trial has ",
                                 this_actor::gpus().size(),

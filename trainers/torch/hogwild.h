@@ -12,7 +12,7 @@ namespace corral::detail {
 /// "Hogwild!"). They start from rank 0's values. Throws on every rank if that cannot be done.
 void share_among_ranks(Trial& trial, const std::vector<at::Tensor>& tensors, c10::Device device);
 
-/// Returns once every rank's earlier writes to such memory can be seen by all.
+/// Returns once every rank's earlier writes to the shared tensors are visible to all ranks.
 void settle_shared(Trial& trial, c10::Device device);
 
 }  // namespace corral::detail

@@ -42,7 +42,8 @@ struct Loader::State {
   std::unique_ptr<BatchMaker> maker;
   std::unique_ptr<Prefetcher<LoaderPosition, Samples>> prefetcher;
 
-  /// A restored position may come from a smaller batch.
+  /// The position of the next batch. One restored from a run with smaller batches may have no whole
+  /// step left in its epoch.
   LoaderPosition settled() const {
     return sampler.steps_per_epoch() == 0 ? *position : sampler.settled(*position);
   }

@@ -48,8 +48,8 @@ class Communicator {
   // Unlike ncclCommDestroy, this never waits for a peer that may be gone.
   ~Communicator() { abort(); }
 
-  /// Gives `function` the handle, and waits until NCCL has done the host's part of that call.
-  /// Gives the first failure of any call so far.
+  /// Calls `function` with the handle, and waits until NCCL has done the host's part of that call.
+  /// Returns the first failure of any call so far.
   std::optional<std::string> call(const char* operation, const auto& function) {
     std::unique_lock lock(mutex_);
     ncclResult_t result = failure_ ? ncclSuccess : function(handle_);
@@ -147,13 +147,13 @@ class NcclCollective final : public Collective {
   void watched(const char* operation, const auto& call) {
     const auto progress = std::make_shared<Progress>();
     watchdog_.expect(operation, [progress, device = device_] {
-      // For good, and not by a guard: freeing the event would otherwise open a context on GPU 0.
+      // Set the device without a guard, or freeing the event would open a context on GPU 0.
       c10::cuda::set_device(device.index());
       return progress->returned && progress->finished.query();
     });
     if (const std::optional<std::string> cause = communicator_.call(operation, call)) {
-      // The watchdog does the abort, which can hang. If it has failed the rank first, its cause
-      // stands.
+      // Leave the abort, which can hang, to the watchdog. If the watchdog has failed the rank
+      // already, its cause is the one that is thrown.
       host_.fail(*cause);
       host_.throw_if_failed();
     }
@@ -181,7 +181,7 @@ class NcclCollective final : public Collective {
   c10::Event event_{c10::kCUDA};
   Communicator communicator_;
 
-  /// Kept from the caching allocator while our stream uses them.
+  /// Holds tensors while `stream_` uses them, so that the caching allocator cannot reuse them.
   std::vector<at::Tensor> in_flight_;
   Watchdog watchdog_;
 };

@@ -15,17 +15,17 @@ namespace corral::detail {
 /// The name under which a parameter's state is stored.
 using ParameterNamer = std::function<std::string(const at::Tensor&)>;
 
-/// Throws InvalidInput unless it is SGD, Adam, AdamW or RMSprop, or derives from one.
+/// Throws InvalidInput unless the optimizer is SGD, Adam, AdamW or RMSprop, or derives from one.
 void check_optimizer(torch::optim::Optimizer& optimizer);
 
-/// Of all its groups.
+/// The parameters of all of the optimizer's groups.
 std::vector<at::Tensor> parameters_of(const torch::optim::Optimizer& optimizer);
 
-/// Its moments and step counts, as "PARAMETER.FIELD". Hyperparameters are left out: LibTorch's own
-/// archives hold them, and so would undo a mutated learning rate.
+/// The optimizer's moments and step counts, named "PARAMETER.FIELD". Unlike LibTorch's own archives
+/// it leaves out hyperparameters, since restoring those would undo a mutated learning rate.
 NamedTensors optimizer_state(torch::optim::Optimizer& optimizer, const ParameterNamer& name_of);
 
-/// Replaces all of its state with copies of `saved`, on each parameter's device.
+/// Replaces all of the optimizer's state with copies of `saved`, on each parameter's device.
 void set_optimizer_state(torch::optim::Optimizer& optimizer, const ParameterNamer& name_of,
                          NamedTensors saved);
 

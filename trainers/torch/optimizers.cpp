@@ -17,7 +17,7 @@ struct Batch {
   std::array<std::vector<at::Tensor>, 3> moments;
 };
 
-/// A call takes one device, one dtype and one count of steps.
+/// Groups parameters by device, dtype and step count, since one kernel call takes only one of each.
 class Batches {
  public:
   Batch& add(const at::Tensor& parameter, std::int64_t step) {
@@ -75,8 +75,8 @@ State& state_of(optim::Optimizer& optimizer, const at::Tensor& parameter) {
   return static_cast<State&>(*state);
 }
 
-/// Makes it if need be, and lays it out as the parameter is.
-at::Tensor ready(at::Tensor& moment, const at::Tensor& parameter) {
+/// Returns `moment`, after creating it if it is missing and giving it the parameter's layout.
+at::Tensor prepare_moment(at::Tensor& moment, const at::Tensor& parameter) {
   if (!moment.defined()) moment = at::zeros_like(parameter);
   if (!same_layout(parameter, moment)) moment = at::empty_like(parameter).copy_(moment);
   return moment;
@@ -102,7 +102,7 @@ at::Tensor FusedSgd::step(LossClosure closure) {
       }
       at::Tensor& momentum = state_of<optim::SGDParamState>(*this, parameter).momentum_buffer();
       Batch& batch = batches.add(parameter, momentum.defined() ? 2 : 1);
-      batch.moments[0].push_back(ready(momentum, parameter));
+      batch.moments[0].push_back(prepare_moment(momentum, parameter));
     }
     batches.each([&](const Batch& batch, std::int64_t step) {
       at::_fused_sgd_(batch.parameters, batch.gradients, batch.moments[0], options.weight_decay(),
@@ -127,9 +127,10 @@ at::Tensor FusedAdamW::step(LossClosure closure) {
       if (!parameter.grad().defined()) continue;
       auto& state = state_of<optim::AdamWParamState>(*this, parameter);
       Batch& batch = batches.add(parameter, ++state.step());
-      batch.moments[0].push_back(ready(state.exp_avg(), parameter));
-      batch.moments[1].push_back(ready(state.exp_avg_sq(), parameter));
-      if (options.amsgrad()) batch.moments[2].push_back(ready(state.max_exp_avg_sq(), parameter));
+      batch.moments[0].push_back(prepare_moment(state.exp_avg(), parameter));
+      batch.moments[1].push_back(prepare_moment(state.exp_avg_sq(), parameter));
+      if (options.amsgrad())
+        batch.moments[2].push_back(prepare_moment(state.max_exp_avg_sq(), parameter));
     }
     batches.each([&](const Batch& batch, std::int64_t step) {
       const std::vector steps(batch.parameters.size(),

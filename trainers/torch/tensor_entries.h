@@ -9,11 +9,12 @@ namespace corral::detail {
 
 using NamedTensors = std::map<std::string, at::Tensor>;
 
-/// Stores them as NAME.safetensors. They are read when the checkpoint is sealed.
+/// Stores the tensors as NAME.safetensors. They are not read until the checkpoint is sealed.
 void put_tensors(Checkpoint& checkpoint, const std::string& name, NamedTensors tensors,
                  Scope scope = Scope::shared);
 
-/// Views of the checkpoint's memory, valid while it lives.
+/// The tensors of NAME.safetensors, as views of the checkpoint's memory. They are valid while the
+/// checkpoint lives.
 NamedTensors get_tensors(const Checkpoint& checkpoint, const std::string& name);
 
 /// Copies NAME.safetensors into `targets`, in place. Throws Error, naming the tensor, unless names

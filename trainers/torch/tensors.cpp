@@ -20,7 +20,7 @@ namespace {
 
 using Dtype = std::pair<at::ScalarType, std::string_view>;
 
-/// Under their names in safetensors.
+/// The dtypes that can be stored, each with its name in safetensors.
 constexpr std::array<Dtype, 16> kStoredDtypes{{
     {at::kBool, "BOOL"},
     {at::kByte, "U8"},
@@ -47,7 +47,7 @@ void require_dense(const at::Tensor& tensor) {
   }
 }
 
-/// One copy, from any device and strides, to row-major bytes.
+/// Copies a tensor of any device and strides to row-major bytes, with no intermediate copy.
 void copy_out(const at::Tensor& tensor, std::span<std::byte> bytes) {
   if (!bytes.empty())
     at::from_blob(bytes.data(), tensor.sizes(), at::TensorOptions(tensor.scalar_type()))
@@ -66,7 +66,8 @@ at::Tensor view_of(std::span<const std::byte> bytes, const std::vector<std::int6
       at::TensorOptions(dtype));
 }
 
-/// A CUDA ordinal, or kOnHost. Nothing if the process had no GPU, and so no choice.
+/// Where a tensor was when it was saved: a CUDA ordinal, or kOnHost. Nothing if the process had no
+/// GPU.
 using Place = std::optional<int>;
 constexpr int kOnHost = -1;
 
@@ -75,12 +76,13 @@ Place place_of(const at::Tensor& tensor) {
   return detail::is_rank() && this_actor::device() ? Place(kOnHost) : std::nullopt;
 }
 
-/// The first checkpoints had no such item.
+/// Checkpoints of early versions do not record the place.
 Place saved_place(const Reader& reader) {
   return reader.size() > 3 ? reader[3].read<Place>() : std::nullopt;
 }
 
-/// Only a rank that has its trial's GPUs to itself may have used several.
+/// The device to restore a tensor to. A trial's only rank may use all of its GPUs, and so gets the
+/// saved ordinal. Any other rank gets its own GPU.
 c10::Device device_for(Place place) {
   const std::optional<int> own = this_actor::device();
   if (!own || place.value_or(kOnHost) == kOnHost) return c10::kCPU;

@@ -50,7 +50,7 @@ void track_tensors(Trial& trial, const std::string& name, const NamedTensors& te
               [=](const Checkpoint& checkpoint) { load_tensors(checkpoint, name, tensors); });
 }
 
-/// There is one copy, which rank 0 reads and writes while the others keep still.
+/// Tracks tensors that all ranks share. Rank 0 saves and loads the one copy while the others wait.
 void track_shared_tensors(Trial& trial, const std::string& name, const NamedTensors& tensors,
                           c10::Device device) {
   trial.track(
@@ -108,7 +108,8 @@ void TorchTrial::track(torch::nn::Module& model, const std::string& name,
                        const TrackOptions& options) {
   model.to(device());
   NamedTensors saved;
-  // Those that are new: a layer may be used twice, or belong to an earlier model too.
+  // Returns the tensors that were not tracked yet. A layer may be used twice, or also belong to an
+  // earlier model.
   const auto adopt = [&](const torch::OrderedDict<std::string, at::Tensor>& named, bool save_all) {
     std::vector<at::Tensor> adopted;
     for (const auto& item : named) {
@@ -210,7 +211,7 @@ ModeGuard TorchTrial::autocast(bool enabled) const {
   mode::set_autocast_dtype(type, at::kBFloat16);
   mode::increment_nesting();
   return ModeGuard([=] {
-    // Its copies of the weights are stale after the optimizer's next step.
+    // Autocast's cached copies of the weights are stale after the optimizer's next step.
     if (mode::decrement_nesting() == 0) mode::clear_cache();
     mode::set_autocast_enabled(type, was_enabled);
     mode::set_autocast_dtype(type, dtype_before);

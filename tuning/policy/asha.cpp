@@ -31,7 +31,8 @@ Ruling AshaPolicy::judge(const Report& report, const Trials& /*trials*/) {
 }
 
 std::vector<Wakeup> AshaPolicy::wake(const Trials& trials) {
-  // At the end, the best of a rung goes on however few have reached it, or none would be finished.
+  // Once nothing else can run, the best trial of a rung goes on however few have reached that rung.
+  // Otherwise a small study could end with no completed trial.
   const std::size_t fewest = trials.at_rest() ? 1 : 0;
   for (const auto& [number, rung] : rungs_) {
     for (const Rung::Entry& entry :
@@ -44,7 +45,7 @@ std::vector<Wakeup> AshaPolicy::wake(const Trials& trials) {
 }
 
 int AshaPolicy::rung_at(double step) const {
-  // By multiplying, since a logarithm would put 243 just below the fifth power of 3.
+  // Multiply rather than take a logarithm, whose rounding would put 243 just below 3^5.
   int rung = -1;
   double next = options_.first_rung;
   while (next <= step) {

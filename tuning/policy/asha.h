@@ -24,7 +24,7 @@ class AshaPolicy final : public Policy {
   bool uses_checkpoints() const override { return options_.promote; }
 
  private:
-  /// The highest at or below `step`, or -1.
+  /// The number of the highest rung at or below `step`, or -1.
   int rung_at(double step) const;
   std::size_t passing(const Rung& rung) const;
 

@@ -23,7 +23,7 @@ class MedianPolicy final : public Policy {
   Ruling judge(const Report& report, const Trials& trials) override;
 
  private:
-  /// A trial's finite costs, up to one report.
+  /// Running totals of a trial's finite costs, up to one report.
   struct Summary {
     double step = 0;
     double sum = 0;

@@ -87,7 +87,7 @@ std::vector<Wakeup> PbtPolicy::wake(const Trials& trials) {
     if (trials.held(id)) rounds[std::floor(trials.step(id) / options_.interval)].push_back({id});
   }
   std::vector<Wakeup> earliest = std::move(rounds.begin()->second);
-  // Members that a resume has set back, or that have joined late, first catch up.
+  // Members that a resume has set back, or that joined late, catch up before anyone is cloned.
   if (rounds.size() > 1) return earliest;
   for (Wakeup& member : earliest)
     member.clone =
@@ -105,7 +105,7 @@ std::optional<Clone> PbtPolicy::exploit(int trial, double cost, const Trials& tr
     if (saved || trials.last_exploit(id) > 0) ++population;
   }
   std::ranges::stable_sort(others, {}, &Rung::Entry::cost);
-  // Among equals the lower number ranks first, so that members which are stuck alike still explore.
+  // Ties go to the lower trial number, so that members with equal costs still clone and explore.
   const auto ahead =
       static_cast<std::size_t>(std::ranges::count_if(others, [&](const Rung::Entry& other) {
         return std::pair(other.cost, other.trial) < std::pair(cost, trial);
@@ -129,7 +129,7 @@ Config PbtPolicy::explore(const Config& config, const Random& random) const {
   return axes_.config_at(axes_.point([&](std::size_t number) {
     const Axes::Axis& axis = axes_[number];
     Random own = random.branch(axis.name);
-    // A mutated choice has brought it into being, or a resume has added it.
+    // The parameter is new: a mutated choice has made its `when` hold, or a resume has added it.
     if (!config.contains(axis.name)) return value_at(axis.domain, own.unit());
     auto value = config.get<Value>(axis.name);
     const auto listed = options_.mutate.find(axis.name);

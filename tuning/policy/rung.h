@@ -14,7 +14,7 @@ class Rung {
     int trial;
   };
 
-  /// Replaces an earlier one of the same trial. Among equals, the first to come stays first.
+  /// Records a trial's cost, replacing any that it had. Equal costs stay in order of arrival.
   void record(int trial, double cost) {
     std::erase_if(entries_, [trial](const Entry& entry) { return entry.trial == trial; });
     entries_.insert(std::ranges::upper_bound(entries_, cost, {}, &Entry::cost), {cost, trial});

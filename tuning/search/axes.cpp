@@ -25,7 +25,7 @@ void validate_condition(const Space& space, const std::string& name,
     throw InvalidInput(
         fmt::format("when: there is no parameter '{}'; {}", name, suggest(name, keys_of(space))));
   const Domain& domain = found->second.domain;
-  // A constant is how --set pins a choice, so it may well rule this parameter out.
+  // --set pins a choice by making it a constant, which may rightly rule this parameter out.
   if (is_constant(domain)) return;
   if (!count_values(domain))
     throw InvalidInput(fmt::format(
@@ -104,7 +104,7 @@ void carry_over(Config& config, bool starts_over, const Space& before, const Spa
       continue;
     const bool may_change =
         starts_over || (is_constant(earlier->second.domain) && is_constant(domain));
-    // A constant is always taken, since it may have changed only from 1 to 1.0.
+    // A constant is always set again, since lies_in() cannot tell a change from 1 to 1.0.
     if (may_change && (is_constant(domain) || !lies_in(domain, config.get<Value>(name))))
       config.set(name, value_at(domain, random.branch(name).unit()));
   }

@@ -12,7 +12,7 @@
 
 namespace corral::detail {
 
-/// A space's parameters, each after those that it depends on.
+/// A space's parameters in dependency order: each comes after those that its `when` names.
 class Axes {
  public:
   struct Axis {
@@ -21,21 +21,21 @@ class Axes {
     std::vector<std::pair<std::size_t, std::vector<Value>>> conditions;
   };
 
-  /// A value for each axis that exists, given those before it.
+  /// A value for each axis, or nothing for an axis whose `when` does not hold.
   using Point = std::vector<std::optional<Value>>;
 
-  /// Throws InvalidKey for a space that is not sound.
+  /// Throws InvalidKey if the space is invalid.
   explicit Axes(const Space& space);
 
   std::size_t size() const { return axes_.size(); }
   const Axis& operator[](std::size_t axis) const { return axes_[axis]; }
 
-  /// Asks `pick` for each axis that exists, in order.
+  /// Builds a point by calling `pick`, in order, for each axis whose `when` holds.
   Point point(const std::function<Value(std::size_t axis)>& pick) const;
   Config config_at(const Point& point) const;
 
-  /// Takes what it can from `given`, and draws the rest: random search (Bergstra and Bengio 2012).
-  /// A value depends only on `random` and the parameter's name, not on the other parameters.
+  /// Takes the values that `given` has, and draws the others: random search (Bergstra and Bengio
+  /// 2012). A value depends only on `random` and the parameter's name, not on other parameters.
   Config draw(const Random& random, const Config& given = {}) const;
 
  private:
@@ -47,9 +47,9 @@ class Axes {
 
 inline bool is_constant(const Domain& domain) { return std::holds_alternative<Value>(domain); }
 
-/// Fits the config of an unfinished trial to a space that has changed. It draws new parameters, and
-/// takes new values of what was and still is a constant. If the trial
-/// `starts_over`, it also redraws the values that now lie outside.
+/// Fits the config of an unfinished trial to a space that has changed. New parameters are drawn,
+/// and a constant that is still a constant takes its new value. If the trial `starts_over`, values
+/// that now lie outside their domains are drawn again too.
 void carry_over(Config& config, bool starts_over, const Space& before, const Space& after,
                 const Random& random);
 

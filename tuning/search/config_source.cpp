@@ -58,7 +58,7 @@ std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
       options.search);
 }
 
-/// Checks one of `initial`, and gives its numbers the type of their ranges.
+/// Validates one config of `initial`, and gives its numbers the type of their ranges.
 Config initial_config(const Space& space, const Axes& axes, Config config) {
   for (const auto& [key, value] : config.flattened()) {
     // A parameter's value may itself be a map.
@@ -106,7 +106,7 @@ std::set<std::string> mixed_choices_in(const Space& space) {
   return names;
 }
 
-/// Equal for configs that count as one. 1 and 1.0 do, except in `mixed_choices`.
+/// A key that is equal for equal configs. 1 and 1.0 are equal, except in `mixed_choices`.
 std::string key_of(const Config& config, const std::set<std::string>& mixed_choices) {
   Value::Map flat = config.flattened();
   for (auto& entry : flat) {
@@ -164,7 +164,7 @@ void ConfigSource::tell(const Observation& observation) {
   if (observation.trial >= known_trials_) {
     known_trials_ = observation.trial + 1;
     tried_.insert(key_of(observation.config, mixed_choices_));
-    // So that a later round tries only those that are new.
+    // Drop the initial config that this trial used, so that a resume does not try it again.
     const auto done = std::ranges::find_if(
         initial_, [&](const Config& part) { return covers(observation.config, part); });
     if (done != initial_.end()) initial_.erase(done);
@@ -178,7 +178,7 @@ std::optional<Config> ConfigSource::untried(int trial) {
         draw == 0 ? searcher_->ask(trial) : axes_.draw(config_stream(seed_, trial).branch(draw));
     if (config && is_untried(*config)) return config;
   }
-  // So few are left that chance does not find them.
+  // Random draws found no untried config, so few are left. A finite space is walked in order.
   bool is_finite = true;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis)
     is_finite = is_finite && count_values(axes_[axis].domain);

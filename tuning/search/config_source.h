@@ -11,19 +11,20 @@
 
 namespace corral::detail {
 
-/// A Searcher, with what all have in common: the initial configs come first, and none of corral's
-/// own searchers repeats a config.
+/// Wraps a Searcher with what all searchers have in common: the initial configs come first, and the
+/// built-in searchers never repeat a config.
 class ConfigSource {
  public:
-  /// If `may_repeat`, an exhausted space is gone through again. So is one with nothing to choose,
-  /// whose trials differ by their seeds. Throws InvalidKey.
+  /// If `may_repeat`, an exhausted space is gone through again. A space of constants alone always
+  /// repeats, since its trials differ by their seeds. Throws InvalidKey.
   ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat);
 
-  /// Nothing if the space is exhausted. Tell it of the trial before the next call.
+  /// The trial's config, or nothing if the space is exhausted. Call `tell` for this trial before
+  /// the next `ask`.
   std::optional<Config> ask(int trial);
   void tell(const Observation& observation);
 
-  /// Whether what it is told changes what it gives.
+  /// Whether results passed to `tell` affect the configs that `ask` returns.
   bool learns() const { return learns_; }
 
  private:
@@ -43,7 +44,7 @@ class ConfigSource {
   int known_trials_ = 0;
 };
 
-/// What random search draws a trial's config from.
+/// The random stream from which a trial's config is drawn.
 Random config_stream(std::uint64_t seed, int trial);
 
 }  // namespace corral::detail

@@ -8,7 +8,7 @@
 
 namespace corral::detail {
 
-/// Throws InvalidKey, for `key`, if the factory fails.
+/// Builds a user's searcher or policy. Throws InvalidKey, for `key`, if its factory fails.
 template <class Interface>
 std::unique_ptr<Interface> build(const std::string& key, const Custom<Interface>& custom,
                                  const Space& space, std::uint64_t seed) {

@@ -28,7 +28,8 @@ void require(bool holds, const char* problem) {
   if (!holds) throw InvalidInput(problem);
 }
 
-/// A numeric domain as a stretch of the real line, in which each countable value has a cell.
+/// A numeric domain as an interval of the real line. In a domain with steps, each value owns the
+/// cell of one step's width around it.
 struct Scale {
   double low;
   double high;
@@ -64,7 +65,7 @@ std::optional<Scale> scale_of(const Domain& domain) {
                          : Scale{range->low, range->high, false};
 }
 
-/// So that the third step of 0.1 is 0.3, as it would be typed.
+/// Rounds away floating-point error, so that the third step of 0.1 is exactly 0.3.
 double tidy(double number, double step) {
   const int decimals = std::clamp(9 - static_cast<int>(std::floor(std::log10(step))), 0, 330);
   return parse_number<double>(fmt::format("{:.{}f}", number, decimals)).value_or(number) + 0.0;

@@ -12,7 +12,7 @@ class GridWalk {
  public:
   explicit GridWalk(Axes axes) : axes_(std::move(axes)), indexes_(axes_.size()) {}
 
-  /// Nothing after the last.
+  /// The next config, or nothing after the last.
   std::optional<Config> next();
 
  private:

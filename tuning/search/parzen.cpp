@@ -41,7 +41,7 @@ void evaluate(const Kernel& kernel, double at, const std::vector<double>& centre
 double Kernel::sample(double centre, Random& random) const {
   if (std::isnan(centre) || random.unit() < uniform_share) return random.unit();
   if (categories > 0) return centre;
-  // Folded back at the ends.
+  // Reflect the draw back into [0, 1].
   return std::abs(std::remainder(centre + (bandwidth * student_t(random)), 2.0));
 }
 

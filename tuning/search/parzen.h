@@ -14,8 +14,8 @@ using Position = std::vector<double>;
 /// How one coordinate of an observation spreads to its neighbours.
 struct Kernel {
   std::size_t categories = 0;  ///< 0 for an ordered coordinate.
-  double bandwidth = 1;        ///< Of an ordered one.
-  double uniform_share = 0;    ///< What is spread evenly over all values.
+  double bandwidth = 1;        ///< Used for an ordered coordinate.
+  double uniform_share = 0;    ///< The share of the mass that is spread evenly over all values.
 
   /// A draw around `centre`.
   double sample(double centre, Random& random) const;
@@ -35,10 +35,10 @@ class Parzen {
   Parzen(std::span<const Position* const> points, std::vector<double> weights, double prior_weight,
          std::vector<Kernel> kernels);
 
-  /// Over the coordinates that `position` has.
+  /// The log density at `position`, over the coordinates that it has.
   LogDensity log_density(const Position& position) const;
 
-  /// One component, by weight. Null is the prior.
+  /// Draws a component of the mixture by weight, and returns its centre. Null means the prior.
   const Position* pick(Random& random) const;
 
   const Kernel& kernel(std::size_t coordinate) const { return kernels_[coordinate]; }

@@ -18,7 +18,7 @@ class SobolSearcher final : public Searcher {
  private:
   Axes axes_;
   Random random_;
-  std::vector<std::size_t> dimensions_;  ///< Of each axis. Constants use none up.
+  std::vector<std::size_t> dimensions_;  ///< By axis. A constant takes no dimension.
 };
 
 }  // namespace corral::detail

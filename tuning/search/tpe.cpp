@@ -7,9 +7,9 @@
 namespace corral::detail {
 namespace {
 
-// docs/performance.md says how these were chosen.
+// docs/performance.md says how these constants were chosen.
 
-// The split. The weight of a good trial is 1 / its rank, and that of a bad one is 1.
+// The split into good and bad trials. A good trial weighs 1 / its rank, and a bad one weighs 1.
 constexpr double kGoodShare = 0.12;
 constexpr std::size_t kMostGood = 25;
 constexpr std::size_t kMostBad = 512;
@@ -18,7 +18,7 @@ constexpr double kRunningWeight = 0.5;
 constexpr double kGoodPrior = 0.02;
 constexpr double kBadPrior = 1;
 
-// A bandwidth is a part of the good trials' spread, on a floor that sinks as trials come in.
+// A bandwidth is a share of the good trials' spread, plus a floor that falls as trials come in.
 constexpr double kSpreadShare = 0.45;
 constexpr double kFloorScale = 0.5;
 constexpr double kFloorDecay = 0.7;
@@ -36,7 +36,7 @@ constexpr double kRivalShare = 0.1;
 constexpr double kConditionalRivalShare = 0.35;
 constexpr double kRivalPatience = 12;
 
-/// A value this far outside a narrowed range still speaks for the end that it is near.
+/// A value up to this far outside a narrowed range counts as lying at the range's nearer end.
 constexpr double kNearlyInside = 0.25;
 
 std::size_t hash_of(const Position& position) {
@@ -77,29 +77,31 @@ double spread_of(const std::vector<const Position*>& points, const std::vector<d
 TpeSearcher::TpeSearcher(Axes axes, std::uint64_t seed, int startup)
     : axes_(std::move(axes)),
       random_(Random(seed).branch("tpe")),
-      opening_(axes_, seed),
+      startup_searcher_(axes_, seed),
       startup_(startup) {}
 
 std::optional<Config> TpeSearcher::ask(int trial) {
-  if (ranked_.size() - count(Tier::running) < startup_) return opening_.ask(trial);
+  if (ranked_.size() - count(Tier::running) < startup_) return startup_searcher_.ask(trial);
   Random random = random_.branch(trial);
   const std::optional<Branch> branch = rival_branch(random);
   const auto [good, bad] = split(branch);
   std::vector<Kernel> kernels = kernels_for(good, bad);
-  const Parzen promise(good.points, good.weights, kGoodPrior, kernels);
+  const Parzen good_density(good.points, good.weights, kGoodPrior, kernels);
   for (Kernel& kernel : kernels) kernel.bandwidth *= kBadNarrowing;
-  const Parzen regret(bad.points, bad.weights, kBadPrior, std::move(kernels));
+  const Parzen bad_density(bad.points, bad.weights, kBadPrior, std::move(kernels));
 
   std::optional<Axes::Point> chosen;
   // Once the good trials agree on a parameter, no candidate that differs in it could win. So some
   // trials are the best one with one parameter moved, to where little has been tried.
   if (!branch && !good.points.empty() && random.unit() < kProbeShare) {
     const std::optional<std::size_t> moved = any_coordinate(*good.points[0], random);
-    chosen = best_of([&] { return probe(*good.points[0], moved, random); }, promise, regret,
-                     kProbeGreed);
+    chosen = best_of([&] { return probe(*good.points[0], moved, random); }, good_density,
+                     bad_density, kProbeGreed);
   }
-  if (!chosen) chosen = best_of([&] { return draw(promise, branch, random); }, promise, regret, 1);
-  return chosen ? axes_.config_at(*chosen) : opening_.ask(trial);
+  if (!chosen)
+    chosen =
+        best_of([&] { return draw(good_density, branch, random); }, good_density, bad_density, 1);
+  return chosen ? axes_.config_at(*chosen) : startup_searcher_.ask(trial);
 }
 
 /// A value of a choice, such as an optimizer, may be behind only because the rest has not been
@@ -113,7 +115,7 @@ std::optional<TpeSearcher::Branch> TpeSearcher::rival_branch(Random& random) con
   std::vector<std::size_t> choices;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
     if (chance < kRivalShare && has_rivals(axis)) choices.push_back(axis);
-    // All the more if the rival has parameters of its own.
+    // A choice that other parameters depend on is picked more often.
     for (const auto& condition : axes_[axis].conditions) {
       if (chance < kConditionalRivalShare && has_rivals(condition.first))
         choices.push_back(condition.first);
@@ -130,7 +132,7 @@ std::optional<TpeSearcher::Branch> TpeSearcher::rival_branch(Random& random) con
   if (scored.empty()) return std::nullopt;
   const auto [position, trials] =
       *std::next(scored.begin(), static_cast<std::ptrdiff_t>(random.index(scored.size())));
-  // One that has had its chance gets fewer.
+  // A rival that already has many trials is picked less often.
   return random.unit() * trials < kRivalPatience ? std::optional(Branch{axis, position})
                                                  : std::nullopt;
 }
@@ -156,18 +158,18 @@ Axes::Point TpeSearcher::probe(const Position& from, std::optional<std::size_t> 
 }
 
 std::optional<Axes::Point> TpeSearcher::best_of(const std::function<Axes::Point()>& candidate,
-                                                const Parzen& promise, const Parzen& regret,
-                                                double greed) const {
+                                                const Parzen& good_density,
+                                                const Parzen& bad_density, double greed) const {
   std::optional<Axes::Point> best;
   double best_score = -HUGE_VAL;
-  // One that has been tried does not count, within reason.
+  // Candidates that have been tried do not count towards kCandidates, up to a limit of draws.
   for (int scored = 0, drawn = 0; scored < kCandidates && drawn < 10 * kCandidates; ++drawn) {
     Axes::Point point = candidate();
     const Position position = position_of(point);
     if (tried_.contains(hash_of(position))) continue;
     ++scored;
-    const Parzen::LogDensity above = promise.log_density(position);
-    const Parzen::LogDensity below = regret.log_density(position);
+    const Parzen::LogDensity above = good_density.log_density(position);
+    const Parzen::LogDensity below = bad_density.log_density(position);
     const double score = std::lerp((greed * above.joint) - below.joint,
                                    (greed * above.marginals) - below.marginals, kMarginalShare);
     if (!best || score > best_score) {
@@ -218,8 +220,8 @@ Position TpeSearcher::position_of(const Axes::Point& point) const {
 
 std::pair<TpeSearcher::Side, TpeSearcher::Side> TpeSearcher::split(
     std::optional<Branch> branch) const {
-  // Trials outside a narrowed space give it a start. Kept for good, they could crowd out all
-  // inside.
+  // Trials outside a narrowed space are used only until there are enough inside it. Otherwise they
+  // could fill the good side for ever.
   const bool inside_only = ranked_.size() >= outside_.size() + count(Tier::running) + startup_;
   std::vector<std::pair<Tier, const Position*>> members;
   for (const auto& [rank, position] : ranked_) {
@@ -264,7 +266,7 @@ std::vector<Kernel> TpeSearcher::kernels_for(const Side& good, const Side& bad) 
           {.categories = choice->values.size(), .uniform_share = kChoiceUniformShare});
       continue;
     }
-    // A whole number must be able to reach its neighbours.
+    // In a domain with steps, the kernel must be wide enough to reach the neighbouring values.
     const double part_of_a_cell =
         count_values(domain) ? 0.4 / static_cast<double>(count_values(domain).value_or(1)) : 0;
     kernels.push_back(

@@ -48,10 +48,10 @@ class TpeSearcher final : public Searcher {
   Axes::Point draw(const Parzen& density, std::optional<Branch> branch, Random& random) const;
   Axes::Point probe(const Position& from, std::optional<std::size_t> moved, Random& random) const;
 
-  /// With a `greed` below 1 it cares less for the good density, and so more for what is untried.
-  /// Nothing if every candidate has been tried.
+  /// The best of several draws from `candidate`, or nothing if all of them have been tried. A
+  /// `greed` below 1 gives the good density less weight, which favours unexplored regions.
   std::optional<Axes::Point> best_of(const std::function<Axes::Point()>& candidate,
-                                     const Parzen& promise, const Parzen& regret,
+                                     const Parzen& good_density, const Parzen& bad_density,
                                      double greed) const;
   Position position_of(const Axes::Point& point) const;
   std::pair<Side, Side> split(std::optional<Branch> branch) const;
@@ -59,7 +59,7 @@ class TpeSearcher final : public Searcher {
 
   Axes axes_;
   Random random_;
-  SobolSearcher opening_;
+  SobolSearcher startup_searcher_;
   std::size_t startup_;
   std::map<Rank, Position> ranked_;
   std::map<int, Rank> ranks_;
