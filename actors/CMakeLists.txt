@@ -1,9 +1,12 @@
+# The headers in this folder are what the layers above may include. Each subfolder may include them,
+# and the subfolders that are listed before it.
 corral_layer(actors
   SOURCES
-    cluster.cpp future.cpp handle.cpp protocol.cpp rank.cpp reference.cpp reply.cpp service.cpp
-    this_actor.cpp worker.cpp
+    protocol/messages.cpp
+    peer/endpoint.cpp peer/head_link.cpp peer/outbound.cpp peer/socket_set.cpp
+    node/buffer_pool.cpp node/gpu_check.cpp node/gpu_lock.cpp node/gpu_watch.cpp node/node.cpp
+    head/agents.cpp head/buffers.cpp head/head.cpp head/ref_counts.cpp head/supervisor.cpp
     slurm/agent.cpp slurm/allocation.cpp slurm/job.cpp
-    head/agents.cpp head/buffer_pool.cpp head/buffers.cpp head/gpu_check.cpp head/gpu_lock.cpp
-    head/gpu_watch.cpp head/head.cpp head/node.cpp head/ref_counts.cpp head/supervisor.cpp
-    peer/endpoint.cpp peer/head_link.cpp peer/outbound.cpp peer/switchboard.cpp
+    api/cluster.cpp api/future.cpp api/handle.cpp api/rank.cpp api/reference.cpp api/reply.cpp
+    api/service.cpp api/this_actor.cpp api/worker.cpp
   ON corral_scheduler)

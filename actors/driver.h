@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "actors/protocol.h"
+#include "actors/group_status.h"
+#include "actors/job.h"
 #include "corral/cluster.h"
+#include "runtime/process/launch.h"
 
 /// What the layers above may ask of a cluster in the driver's process, beyond the public API.
 
@@ -39,12 +41,7 @@ Endpoint& endpoint_of(const Cluster& cluster);
 /// Grants the GPU no more. `why` follows the GPU's name in a sentence.
 void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& why);
 
-/// What has happened so far to the batch job that a cluster spans.
-struct JobEvents {
-  std::map<std::string, std::string> lost_nodes;  ///< The cause, by the node's name.
-  bool is_ending = false;                         ///< A node has had the warning of the job's end.
-};
-
+/// What has happened so far to the batch job that the cluster spans. Any thread may call this.
 JobEvents job_events(const Cluster& cluster);
 
 /// Removes the copies of buffers that earlier clusters have left in the shared folder.

@@ -3,6 +3,7 @@
 #include <array>
 #include <csignal>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,11 @@ struct BatchJob {
 
 /// Returns nothing outside a batch job.
 std::optional<BatchJob> current_job();
+
+struct JobEvents {
+  std::map<std::string, std::string> lost_nodes;  ///< How each was lost, by the node's name.
+  bool is_ending = false;  ///< Whether any node has been warned of the job's end.
+};
 
 /// Within a job, these signals only ever mean that the job is about to end.
 inline constexpr std::array kWarningSignals{SIGUSR1, SIGUSR2};
@@ -78,6 +84,11 @@ Allocation current_allocation();
 
 /// Tells the user that the job is about to end, and who ends it.
 extern const char* const kJobWarning;
+
+/// Advice on how to get GPUs from the batch system. The first is a clause, for a process that sees
+/// no GPU. The second is a sentence, for a node of an allocation that has none.
+extern const char* const kAskForGpus;
+extern const char* const kAskForGpusPerNode;
 
 /// Returns a warning if the job has several nodes, and corral was started so that it uses only one.
 std::optional<std::string> job_usage_warning(bool uses_all_nodes);

@@ -29,7 +29,7 @@ const RankContext& current_rank();
 bool told_to_quit();
 
 /// The life of a rank: joins the cluster, checks its GPUs, builds its actor and serves calls.
-int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena);
+int run_rank(const ActorTypes& types, const std::string& encoded_arguments, Fd arena);
 
 /// Throws Error unless CUDA shows this process exactly the placement's GPUs, in order.
 void verify_devices(const Placement& placement);

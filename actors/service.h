@@ -1,19 +1,10 @@
 #pragma once
 
-#include <functional>
 #include <span>
-#include <string>
 
 #include "corral/cluster.h"
 
 namespace corral::detail {
-
-struct IncomingCall;
-
-/// Runs one call on `actor` and answers it. `explain` may add to the message of an exception.
-void serve_call(Endpoint& endpoint, IncomingCall call, void* actor,
-                std::span<const Invoker> methods,
-                const std::function<std::string(std::string)>& explain = {});
 
 /// Lets actors call an object that lives in the driver. A cluster serves one at a time.
 class Service {

@@ -9,8 +9,8 @@
 namespace corral::detail {
 
 Background::Background(EventLoop& loop)
-    : doorbell_(Fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
-      watch_(loop, doorbell_.get(), [this] { conclude(); }),
+    : wakeup_(Fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
+      watch_(loop, wakeup_.get(), [this] { run_callbacks(); }),
       thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
 void Background::run(std::function<void()> job, Then then) {
@@ -32,13 +32,13 @@ void Background::work(const std::stop_token& stop) {
     }
     lock.lock();
     done_.push_back(std::move(task));
-    ::eventfd_write(doorbell_.get(), 1);
+    ::eventfd_write(wakeup_.get(), 1);
   }
 }
 
-void Background::conclude() {
-  eventfd_t rings = 0;
-  ::eventfd_read(doorbell_.get(), &rings);
+void Background::run_callbacks() {
+  eventfd_t count = 0;
+  ::eventfd_read(wakeup_.get(), &count);
   std::unique_lock lock(mutex_);
   const std::deque<Task> done = std::exchange(done_, {});
   lock.unlock();

@@ -30,9 +30,9 @@ class Background {
   };
 
   void work(const std::stop_token& stop);
-  void conclude();
+  void run_callbacks();
 
-  Fd doorbell_;
+  Fd wakeup_;
   EventLoop::Watch watch_;
   std::mutex mutex_;  ///< Guards the queues.
   std::condition_variable_any added_;

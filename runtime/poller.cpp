@@ -11,7 +11,7 @@
 namespace corral::detail {
 namespace {
 
-constexpr std::uint64_t kAlarmToken = 0;
+constexpr std::uint64_t kWakeupToken = 0;
 
 void control(const Fd& epoll, int operation, int fd, std::uint32_t events, std::uint64_t token) {
   epoll_event event{.events = events, .data = {.u64 = token}};
@@ -22,8 +22,8 @@ void control(const Fd& epoll, int operation, int fd, std::uint32_t events, std::
 
 Poller::Poller()
     : epoll_(Fd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      alarm_(Fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
-  add(alarm_.get(), kAlarmToken);
+      wakeup_(Fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
+  add(wakeup_.get(), kWakeupToken);
 }
 
 void Poller::add(int fd, std::uint64_t token) const {
@@ -47,9 +47,9 @@ std::optional<std::vector<std::uint64_t>> Poller::take_events(int timeout_ms) co
   std::vector<std::uint64_t> ready;
   for (const epoll_event& event : std::span(events).first(count)) {
     const std::uint64_t token = event.data.u64;
-    if (token == kAlarmToken) {
+    if (token == kWakeupToken) {
       eventfd_t ignored = 0;
-      ::eventfd_read(alarm_.get(), &ignored);
+      ::eventfd_read(wakeup_.get(), &ignored);
     } else {
       ready.push_back(token);
     }
@@ -57,6 +57,6 @@ std::optional<std::vector<std::uint64_t>> Poller::take_events(int timeout_ms) co
   return ready;
 }
 
-void Poller::wake() const { ::eventfd_write(alarm_.get(), 1); }
+void Poller::wake() const { ::eventfd_write(wakeup_.get(), 1); }
 
 }  // namespace corral::detail

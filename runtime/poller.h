@@ -23,7 +23,7 @@ class Poller {
   std::vector<std::uint64_t> wait(TimePoint deadline) const;
 
   /// As `wait`, without waiting. Nothing if `wait` would have slept.
-  std::optional<std::vector<std::uint64_t>> look() const { return take_events(0); }
+  std::optional<std::vector<std::uint64_t>> poll() const { return take_events(0); }
 
   /// Ends the current or the next `wait`.
   void wake() const;
@@ -32,7 +32,7 @@ class Poller {
   std::optional<std::vector<std::uint64_t>> take_events(int timeout_ms) const;
 
   Fd epoll_;
-  Fd alarm_;
+  Fd wakeup_;
 };
 
 }  // namespace corral::detail

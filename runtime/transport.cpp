@@ -9,7 +9,7 @@ namespace corral::detail {
 namespace {
 
 template <class Operation>
-auto despite_signals(Operation operation) {
+auto retry_if_interrupted(Operation operation) {
   while (true) {
     try {
       return operation();
@@ -30,7 +30,7 @@ zmq::socket_t open_socket(zmq::context_t& context, zmq::socket_type type) {
 }
 
 void send_part(zmq::socket_t& socket, std::string_view bytes, zmq::send_flags flags) {
-  despite_signals(
+  retry_if_interrupted(
       [&] { return socket.send(zmq::buffer(bytes), flags | zmq::send_flags::dontwait); });
 }
 
@@ -58,7 +58,8 @@ void Socket::send_to(std::string_view receiver, std::string_view bytes) {
 std::optional<Frame> Socket::try_receive() {
   zmq::message_t part;
   const auto next_part = [&] {
-    return despite_signals([&] { return state_->socket.recv(part, zmq::recv_flags::dontwait); })
+    return retry_if_interrupted(
+               [&] { return state_->socket.recv(part, zmq::recv_flags::dontwait); })
         .has_value();
   };
   if (!next_part()) return std::nullopt;
@@ -84,13 +85,13 @@ Transport::~Transport() = default;
 
 Socket Transport::listen(const std::string& address) {
   zmq::socket_t socket = open_socket(state_->context, zmq::socket_type::router);
-  despite_signals([&] { socket.bind(address); });
+  retry_if_interrupted([&] { socket.bind(address); });
   return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), true}));
 }
 
 Socket Transport::connect(const std::string& address) {
   zmq::socket_t socket = open_socket(state_->context, zmq::socket_type::dealer);
-  despite_signals([&] { socket.connect(address); });
+  retry_if_interrupted([&] { socket.connect(address); });
   return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), false}));
 }
 

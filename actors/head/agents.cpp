@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view kTransitStem = ".transit-";
 
-int trunk_port() {
+int port_from_env() {
   const std::string text = get_env("CORRAL_PORT").value_or("0");
   if (const auto port = parse_number<std::uint16_t>(text)) return *port;
   throw InvalidInput(fmt::format("CORRAL_PORT is '{}'; set it to a TCP port, or unset it", text));
@@ -33,35 +33,35 @@ Seconds node_timeout() {
 }  // namespace
 
 /// One srun, whose stdin and stdout are one socket: unlike a pipe, that raises no SIGPIPE.
-class Agents::Step {
+class Agents::Process {
  public:
-  Step(Agents& agents, std::size_t index, const Allocation::Node& node) : name(node.name) {
+  Process(Agents& agents, std::size_t index, const Allocation::Node& node) : name(node.name) {
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       throw_errno("socketpair");
     stdio_ = Fd(ends[0]);
-    const Fd theirs(ends[1]);
+    const Fd child_end(ends[1]);
     SpawnSetup setup = agents.allocation_.setup;
     for (const auto& [variable, value] : role_variables(Role::agent))
       setup.environment[variable] = value;
-    setup.descriptors = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}};
-    process_ = std::make_unique<Child>(node.command, std::move(setup));
+    setup.descriptors = {{child_end.get(), STDIN_FILENO}, {child_end.get(), STDOUT_FILENO}};
+    child_ = std::make_unique<Child>(node.command, std::move(setup));
     reading_.emplace(agents.loop_, stdio_.get(), [this, &agents, index] {
       if (const std::optional<std::string> key = read_greeting()) agents.invite(index, *key);
     });
-    awaiting_exit_.emplace(agents.loop_, process_->pidfd().get(), [this, &agents, index] {
+    awaiting_exit_.emplace(agents.loop_, child_->pidfd().get(), [this, &agents, index] {
       awaiting_exit_.reset();
-      agents.lose(index, agents.allocation_.describe_exit(process_->wait()));
+      agents.mark_lost(index, agents.allocation_.describe_exit(child_->wait()));
     });
   }
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
 
-  ~Step() {
-    constexpr Seconds kTimeToLeave{15};
-    dismiss();
-    if (!process_->pidfd().wait_readable(deadline_after(lost ? Seconds() : kTimeToLeave))) cancel();
-    process_->pidfd().wait_readable(deadline_after(Seconds(2)));
+  ~Process() {
+    constexpr Seconds kExitTimeout{15};
+    request_exit();
+    if (!child_->pidfd().wait_readable(deadline_after(lost ? Seconds() : kExitTimeout))) cancel();
+    child_->pidfd().wait_readable(deadline_after(Seconds(2)));
   }
 
   void write(std::string_view bytes) const {
@@ -69,10 +69,10 @@ class Agents::Step {
       sent = TEMP_FAILURE_RETRY(::send(stdio_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
   }
 
-  void dismiss() const { ::shutdown(stdio_.get(), SHUT_WR); }
+  void request_exit() const { ::shutdown(stdio_.get(), SHUT_WR); }
 
   /// srun then has Slurm kill all of the step's processes.
-  void cancel() const { process_->kill(SIGTERM); }
+  void cancel() const { child_->kill(SIGTERM); }
 
   std::string name;
   std::optional<Introduction> introduction;
@@ -93,7 +93,7 @@ class Agents::Step {
 
   Fd stdio_;
   std::string output_;
-  std::unique_ptr<Child> process_;
+  std::unique_ptr<Child> child_;
   std::optional<EventLoop::Watch> reading_;
   std::optional<EventLoop::Watch> awaiting_exit_;
 };
@@ -102,38 +102,39 @@ Agents::Agents(EventLoop& loop, const AgentOptions& options)
     : loop_(loop),
       allocation_(options.allocation),
       setup_(options.setup),
-      patience_(node_timeout()),
-      hub_(loop, trunk_port(), patience_,
-           {[this](std::size_t node, std::string_view bytes) { on_message(node, bytes); },
-            [this](std::size_t node, const std::string& cause) { lose(node, cause); }}) {
+      timeout_(node_timeout()),
+      server_(loop, port_from_env(), timeout_,
+              {[this](std::size_t node, std::string_view bytes) { on_message(node, bytes); },
+               [this](std::size_t node, const std::string& cause) { mark_lost(node, cause); }}) {
   if (!options.shared.empty())
     transit_.emplace(std::filesystem::absolute(options.shared) / kTransitStem);
   for (const Allocation::Node& node : allocation_.nodes)
-    steps_.push_back(std::make_unique<Step>(*this, steps_.size(), node));
+    processes_.push_back(std::make_unique<Process>(*this, processes_.size(), node));
   await_introductions();
 }
 
 Agents::~Agents() {
-  for (const auto& step : steps_) step->dismiss();
+  for (const auto& agent : processes_) agent->request_exit();
 }
 
 void Agents::start(Handlers handlers) {
   loop_.after({}, [this, handlers = std::move(handlers)] {
     handlers_ = handlers;
-    for (const auto& handle : std::exchange(early_, {})) handle();
+    for (const auto& handle : std::exchange(deferred_, {})) handle();
   });
 }
 
-std::vector<Site> Agents::sites() const {
-  std::vector<Site> sites;
-  for (const auto& step : steps_) {
-    Site& site = sites.emplace_back(std::get<Site>(step->introduction.value_or(Site())));
-    site.topology.name = step->name;
+std::vector<NodeInfo> Agents::node_infos() const {
+  std::vector<NodeInfo> infos;
+  for (const auto& agent : processes_) {
+    NodeInfo& info =
+        infos.emplace_back(std::get<NodeInfo>(agent->introduction.value_or(NodeInfo())));
+    info.topology.name = agent->name;
   }
-  return sites;
+  return infos;
 }
 
-void Agents::send(std::size_t node, const ToAgent& message) { hub_.send(node, encode(message)); }
+void Agents::send(std::size_t node, const ToAgent& message) { server_.send(node, encode(message)); }
 
 std::filesystem::path Agents::transit_file(RefId buffer) const {
   if (!transit_) throw Error("an object cannot leave its node, as there is no shared folder");
@@ -151,14 +152,14 @@ void Agents::remove_transit(const std::filesystem::path& shared,
 }
 
 void Agents::invite(std::size_t node, const std::string& key) {
-  hub_.admit(node, key);
-  const std::string bytes =
-      encode(Invitation{hub_.port(), hub_.public_key(), patience_, node, transit_folder(), setup_});
-  steps_[node]->write(fmt::format("{}\n{}", bytes.size(), bytes));
+  server_.admit(node, key);
+  const std::string bytes = encode(
+      Invitation{server_.port(), server_.public_key(), timeout_, node, transit_folder(), setup_});
+  processes_[node]->write(fmt::format("{}\n{}", bytes.size(), bytes));
 }
 
 void Agents::on_message(std::size_t node, std::string_view bytes) {
-  std::optional<Introduction>& introduction = steps_[node]->introduction;
+  std::optional<Introduction>& introduction = processes_[node]->introduction;
   try {
     if (introduction) {
       when_started([this, node, message = decode<FromAgent>(bytes)] {
@@ -168,33 +169,33 @@ void Agents::on_message(std::size_t node, std::string_view bytes) {
       introduction = decode<Introduction>(bytes);
     }
   } catch (const DecodeError& error) {
-    lose(node, fmt::format("its corral is another version ({})", error.what()));
+    mark_lost(node, fmt::format("its corral is another version ({})", error.what()));
   }
 }
 
-void Agents::lose(std::size_t node, const std::string& cause) {
-  Step& step = *steps_[node];
-  if (std::exchange(step.lost, true)) return;
-  hub_.drop(node);
-  step.cancel();
-  if (!step.introduction) {
-    step.introduction = answer::Refused{
+void Agents::mark_lost(std::size_t node, const std::string& cause) {
+  Process& agent = *processes_[node];
+  if (std::exchange(agent.lost, true)) return;
+  server_.drop(node);
+  agent.cancel();
+  if (!agent.introduction) {
+    agent.introduction = answer::Refused{
         .message = fmt::format("its agent did not start: {}. Check that the node has {}, and that "
                                "it can reach this machine's TCP port {} (CORRAL_PORT sets it)",
-                               cause, this_program()[0], hub_.port())};
+                               cause, this_program()[0], server_.port())};
   }
   when_started([this, node, cause] { handlers_->on_lost(node, cause); });
 }
 
 void Agents::await_introductions() {
-  constexpr Seconds kWorthSaying{10};
-  constexpr Seconds kLongest{300};
-  TimePoint say_at = deadline_after(kWorthSaying);
-  const TimePoint deadline = deadline_after(kLongest);
+  constexpr Seconds kNoticeAfter{10};
+  constexpr Seconds kStartTimeout{300};
+  TimePoint notice_at = deadline_after(kNoticeAfter);
+  const TimePoint deadline = deadline_after(kStartTimeout);
   for (std::string absent; !(absent = names_of_absent()).empty(); loop_.run_once()) {
-    if (Clock::now() > deadline) throw Error(allocation_.describe_timeout(absent, kLongest));
-    if (Clock::now() < say_at) continue;
-    say_at = kNever;
+    if (Clock::now() > deadline) throw Error(allocation_.describe_timeout(absent, kStartTimeout));
+    if (Clock::now() < notice_at) continue;
+    notice_at = kNever;
     fmt::print(stderr, "corral: waiting for the agents on {}\n", absent);
   }
 }
@@ -202,18 +203,22 @@ void Agents::await_introductions() {
 /// Throws if an agent has refused.
 std::string Agents::names_of_absent() const {
   std::vector<std::string> names;
-  for (const auto& step : steps_) {
-    if (!step->introduction) {
-      names.push_back(step->name);
-    } else if (const auto* refused = std::get_if<answer::Refused>(&*step->introduction)) {
-      rethrow({refused->kind, fmt::format("node {}: {}", step->name, refused->message)});
+  for (const auto& agent : processes_) {
+    if (!agent->introduction) {
+      names.push_back(agent->name);
+    } else if (const auto* refused = std::get_if<answer::Refused>(&*agent->introduction)) {
+      rethrow({refused->kind, fmt::format("node {}: {}", agent->name, refused->message)});
     }
   }
   return join(names);
 }
 
 void Agents::when_started(std::function<void()> handle) {
-  handlers_ ? handle() : early_.push_back(std::move(handle));
+  if (handlers_) {
+    handle();
+  } else {
+    deferred_.push_back(std::move(handle));
+  }
 }
 
 }  // namespace corral::detail

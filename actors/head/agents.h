@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "actors/agent/messages.h"
 #include "actors/job.h"
+#include "actors/protocol/agent_messages.h"
 #include "runtime/files.h"
-#include "runtime/trunk.h"
+#include "runtime/node_connection.h"
 
 namespace corral::detail {
 
@@ -42,7 +42,7 @@ class Agents {
   /// What has happened since construction is handled when the loop next runs.
   void start(Handlers handlers);
 
-  std::vector<Site> sites() const;
+  std::vector<NodeInfo> node_infos() const;
   void send(std::size_t node, const ToAgent& message);
 
   /// Where a buffer lies while other nodes read it.
@@ -56,11 +56,11 @@ class Agents {
                              const std::filesystem::path& spared);
 
  private:
-  class Step;
+  class Process;
 
   void invite(std::size_t node, const std::string& key);
   void on_message(std::size_t node, std::string_view bytes);
-  void lose(std::size_t node, const std::string& cause);
+  void mark_lost(std::size_t node, const std::string& cause);
   void await_introductions();
   std::string names_of_absent() const;
   void when_started(std::function<void()> handle);
@@ -68,12 +68,12 @@ class Agents {
   EventLoop& loop_;
   Allocation allocation_;
   AgentSetup setup_;
-  Seconds patience_;
+  Seconds timeout_;
   std::optional<PrivateFolder> transit_;
-  Hub hub_;
-  std::vector<std::unique_ptr<Step>> steps_;
+  NodeServer server_;
+  std::vector<std::unique_ptr<Process>> processes_;
   std::optional<Handlers> handlers_;
-  std::deque<std::function<void()>> early_;
+  std::deque<std::function<void()>> deferred_;
 };
 
 }  // namespace corral::detail

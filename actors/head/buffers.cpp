@@ -8,26 +8,26 @@ Buffers::Buffers(EventLoop& loop, std::optional<std::uint64_t> cap_bytes, RefCou
                  Agents* agents, Send send)
     : pool_(loop, cap_bytes), refs_(refs), agents_(agents), send_(std::move(send)) {}
 
-void Buffers::allocate(Asker asker, std::uint64_t size_bytes) {
-  const RefId id = refs_.create(asker.peer);
-  entries_[id] = {agent_of(asker.peer), size_bytes};
+void Buffers::allocate(Requester requester, std::uint64_t size_bytes) {
+  const RefId id = refs_.create(requester.peer);
+  entries_[id] = {agent_of(requester.peer), size_bytes};
   try {
-    hand_over(asker, {asker.ticket, answer::Created{id}}, id, size_bytes);
+    answer_with_descriptor(requester, {requester.request_id, answer::Created{id}}, id, size_bytes);
   } catch (const Error&) {
-    refs_.release(asker.peer, id);
+    refs_.release(requester.peer, id);
     throw;
   }
 }
 
-void Buffers::open(Asker asker, RefId id) {
+void Buffers::open(Requester requester, RefId id) {
   require_readable(id);
   Entry& entry = entries_.at(id);
-  if (entry.home == agent_of(asker.peer)) {
-    hand_over(asker, opened(asker, id), id);
+  if (entry.home == agent_of(requester.peer)) {
+    answer_with_descriptor(requester, opened(requester, id), id);
     return;
   }
   const std::filesystem::path file = agents_->transit_file(id);
-  waiters_.emplace(id, asker);
+  waiters_.emplace(id, requester);
   if (entry.copy == Entry::Copy::written) answer_waiters(id, std::nullopt);
   if (entry.copy != Entry::Copy::none) return;
   entry.copy = Entry::Copy::writing;
@@ -48,7 +48,11 @@ void Buffers::free(RefId id) {
   const auto freed = entries_.extract(id);
   if (!freed) return;
   const Entry& entry = freed.mapped();
-  entry.home ? agents_->send(*entry.home, to_agent::Free{id}) : pool_.free(id);
+  if (entry.home) {
+    agents_->send(*entry.home, to_agent::Free{id});
+  } else {
+    pool_.free(id);
+  }
   if (entry.copy == Entry::Copy::written) pool_.remove_copy(agents_->transit_file(id));
 }
 
@@ -73,30 +77,31 @@ void Buffers::on_node_lost(std::size_t node, const std::string& cause) {
   }
 }
 
-Answer Buffers::opened(Asker asker, RefId id, std::filesystem::path file) {
-  refs_.retain(asker.peer, refs_.children_of(id));
-  return {asker.ticket,
+Answer Buffers::opened(Requester requester, RefId id, std::filesystem::path file) {
+  refs_.retain(requester.peer, refs_.children_of(id));
+  return {requester.request_id,
           answer::Opened{entries_.at(id).size_bytes, refs_.children_of(id), std::move(file)}};
 }
 
 /// To a peer on the buffer's own machine.
-void Buffers::hand_over(Asker asker, const Answer& answer, RefId id,
-                        std::optional<std::uint64_t> new_bytes) {
-  if (const std::optional<std::size_t> agent = agent_of(asker.peer)) {
-    agents_->send(*agent, to_agent::WithBuffer{asker.peer, answer, id, new_bytes});
+void Buffers::answer_with_descriptor(Requester requester, const Answer& answer, RefId id,
+                                     std::optional<std::uint64_t> new_bytes) {
+  if (const std::optional<std::size_t> agent = agent_of(requester.peer)) {
+    agents_->send(*agent, to_agent::WithBuffer{requester.peer, answer, id, new_bytes});
     return;
   }
   if (new_bytes) pool_.allocate(id, *new_bytes);
   std::vector<Fd> fds;
   fds.push_back(pool_.descriptor_of(id));
-  send_(asker.peer, answer, std::move(fds));
+  send_(requester.peer, answer, std::move(fds));
 }
 
 void Buffers::answer_waiters(RefId id, const std::optional<answer::Refused>& refusal) {
   while (const auto waiter = waiters_.extract(id)) {
-    const Asker asker = waiter.mapped();
-    send_(asker.peer,
-          refusal ? Answer{asker.ticket, *refusal} : opened(asker, id, agents_->transit_file(id)),
+    const Requester requester = waiter.mapped();
+    send_(requester.peer,
+          refusal ? Answer{requester.request_id, *refusal}
+                  : opened(requester, id, agents_->transit_file(id)),
           {});
   }
 }

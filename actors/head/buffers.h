@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "actors/head/agents.h"
-#include "actors/head/buffer_pool.h"
 #include "actors/head/ref_counts.h"
+#include "actors/node/buffer_pool.h"
 
 namespace corral::detail {
 
@@ -17,9 +17,9 @@ namespace corral::detail {
 class Buffers {
  public:
   /// Whom to answer. Each of the two requests is answered here, or throws.
-  struct Asker {
+  struct Requester {
     PeerId peer = 0;
-    std::uint64_t ticket = 0;
+    std::uint64_t request_id = 0;
   };
   using Send = std::function<void(PeerId, const Answer&, std::vector<Fd>)>;
 
@@ -27,8 +27,8 @@ class Buffers {
   Buffers(EventLoop& loop, std::optional<std::uint64_t> cap_bytes, RefCounts& refs, Agents* agents,
           Send send);
 
-  void allocate(Asker asker, std::uint64_t size_bytes);
-  void open(Asker asker, RefId id);
+  void allocate(Requester requester, std::uint64_t size_bytes);
+  void open(Requester requester, RefId id);
 
   /// Throws ObjectLost if it went with its node.
   void require_readable(RefId id) const;
@@ -50,9 +50,9 @@ class Buffers {
     std::string loss;
   };
 
-  Answer opened(Asker asker, RefId id, std::filesystem::path file = {});
-  void hand_over(Asker asker, const Answer& answer, RefId id,
-                 std::optional<std::uint64_t> new_bytes = std::nullopt);
+  Answer opened(Requester requester, RefId id, std::filesystem::path file = {});
+  void answer_with_descriptor(Requester requester, const Answer& answer, RefId id,
+                              std::optional<std::uint64_t> new_bytes = std::nullopt);
   void answer_waiters(RefId id, const std::optional<answer::Refused>& refusal);
 
   BufferPool pool_;
@@ -60,7 +60,7 @@ class Buffers {
   Agents* agents_;
   Send send_;
   std::unordered_map<RefId, Entry> entries_;
-  std::multimap<RefId, Asker> waiters_;
+  std::multimap<RefId, Requester> waiters_;
 };
 
 }  // namespace corral::detail

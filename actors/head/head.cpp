@@ -19,31 +19,31 @@ std::unique_ptr<Agents> start_agents(EventLoop& loop, const HeadOptions& options
 
 Head::Head(const HeadOptions& options)
     : agents_(start_agents(loop_, options)),
-      sites_(agents_ ? agents_->sites()
-                     : std::vector{site_here(std::get<Topology>(options.nodes), folder())}),
+      nodes_(agents_
+                 ? agents_->node_infos()
+                 : std::vector{describe_this_node(std::get<Topology>(options.nodes), folder())}),
       listener_(socket_path()),
       accepting_(loop_, listener_.fd().get(), [this] { accept(); }),
       refs_([this](RefId ref) {
         buffers_.free(ref);
-        supervisor_.on_unheld(ref);
+        supervisor_.on_unreferenced(ref);
       }),
       buffers_(loop_, options.store_bytes, refs_, agents_.get(),
                [this](PeerId peer, const Answer& answer, std::vector<Fd> fds) {
                  send(peer, answer, std::move(fds));
                }),
-      supervisor_(loop_, sites_, refs_,
-                  {.notify = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
-                   .order =
-                       [this](std::size_t node, const NodeOrder& order) {
-                         agents_ ? agents_->send(node, order) : own_node_->obey(order);
-                       }}) {
+      supervisor_(
+          loop_, nodes_, refs_,
+          {.notify = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
+           .send_to_node = [this](std::size_t node,
+                                  const NodeCommand& command) { send_to_node(node, command); }}) {
   if (agents_) {
     agents_->start(
         {[this](std::size_t node, const FromAgent& message) { on_agent(node, message); },
          [this](std::size_t node, const std::string& cause) { on_node_lost(node, cause); }});
   } else {
     own_node_ =
-        std::make_unique<Node>(loop_, sites_[0], options.busy_bytes,
+        std::make_unique<Node>(loop_, nodes_[0], options.busy_bytes,
                                [this](const NodeEvent& event) { supervisor_.on(0, event); });
   }
   folder_.remove_abandoned();
@@ -61,9 +61,9 @@ Head::~Head() {
   thread_.join();
 }
 
-AllocationNews Head::news() const {
-  const std::scoped_lock lock(news_mutex_);
-  return news_;
+JobEvents Head::job_events() const {
+  const std::scoped_lock lock(job_events_mutex_);
+  return job_events_;
 }
 
 void Head::accept() {
@@ -94,7 +94,7 @@ void Head::on_request(PeerId peer, const std::string* bytes) {
   } catch (const std::exception&) {
     body = refusal_for_current_exception();
   }
-  if (body && request->ticket != 0) send(peer, Answer{request->ticket, std::move(*body)});
+  if (body && request->request_id != 0) send(peer, Answer{request->request_id, std::move(*body)});
 }
 
 /// Nothing if the answer is left to `buffers_`.
@@ -114,15 +114,15 @@ std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
                  [&](const request::Find& find) { reply = supervisor_.find(peer, find.name); },
                  [&](const request::Watch& watch) { supervisor_.watch(peer, watch.group); },
                  [&](const request::End& end) { supervisor_.end(end); },
-                 [&](const request::SetAside& order) { supervisor_.set_aside(order); },
+                 [&](const request::SetAside& faulty) { supervisor_.set_aside(faulty); },
                  [&](const request::Allocate& wanted) {
                    reply.reset();
-                   buffers_.allocate({peer, request.ticket}, wanted.size_bytes);
+                   buffers_.allocate({peer, request.request_id}, wanted.size_bytes);
                  },
                  [&](const request::Seal& seal) { refs_.set_children(seal.buffer, seal.children); },
                  [&](const request::Open& open) {
                    reply.reset();
-                   buffers_.open({peer, request.ticket}, open.buffer);
+                   buffers_.open({peer, request.request_id}, open.buffer);
                  },
                  [&](const request::Retain& retain) { refs_.retain(peer, retain.refs); },
                  [&](const request::Release& release) { refs_.release(peer, release.ref); },
@@ -157,6 +157,14 @@ void Head::send(PeerId peer, const FromHead& message, std::vector<Fd> fds) {
   }
 }
 
+void Head::send_to_node(std::size_t node, const NodeCommand& command) {
+  if (agents_) {
+    agents_->send(node, command);
+  } else {
+    own_node_->execute(command);
+  }
+}
+
 void Head::on_agent(std::size_t node, const FromAgent& message) {
   std::visit(Overloaded{[&](const NodeEvent& event) { supervisor_.on(node, event); },
                         [&](const from_agent::FromPeer& from) {
@@ -167,18 +175,18 @@ void Head::on_agent(std::size_t node, const FromAgent& message) {
                           buffers_.on_exported(exported.buffer, exported.error);
                         },
                         [&](from_agent::Warned) {
-                          const std::scoped_lock lock(news_mutex_);
-                          news_.warned = true;
+                          const std::scoped_lock lock(job_events_mutex_);
+                          job_events_.is_ending = true;
                         }},
              message);
 }
 
 void Head::on_node_lost(std::size_t node, const std::string& cause) {
-  const std::string& name = sites_[node].topology.name;
+  const std::string& name = nodes_[node].topology.name;
   const std::string loss = fmt::format("node {} was lost: {}", name, cause);
   {
-    const std::scoped_lock lock(news_mutex_);
-    news_.losses[name] = loss;
+    const std::scoped_lock lock(job_events_mutex_);
+    job_events_.lost_nodes[name] = loss;
   }
   buffers_.on_node_lost(node, loss);
   supervisor_.on_node_lost(node, loss);

@@ -8,6 +8,7 @@
 #include "actors/head/agents.h"
 #include "actors/head/buffers.h"
 #include "actors/head/supervisor.h"
+#include "actors/node/node.h"
 #include "runtime/files.h"
 
 namespace corral::detail {
@@ -16,12 +17,6 @@ struct HeadOptions {
   std::variant<Topology, AgentOptions> nodes;  ///< This machine, or those of an allocation.
   std::uint64_t busy_bytes = 0;
   std::optional<std::uint64_t> store_bytes;
-};
-
-/// What has befallen an allocation so far.
-struct AllocationNews {
-  std::map<std::string, std::string> losses;  ///< By node.
-  bool warned = false;                        ///< Slurm is about to end the job.
 };
 
 /// The cluster's control plane, on a thread of its own in the driver. Every peer, the driver's
@@ -40,9 +35,9 @@ class Head {
   std::filesystem::path socket_path() const { return head_socket_in(folder()); }
 
   // Any thread may ask these.
-  Nodes nodes() const { return topologies_of(sites_); }
+  Nodes nodes() const { return topologies_of(nodes_); }
   std::filesystem::path transit_folder() const { return agents_ ? agents_->transit_folder() : ""; }
-  AllocationNews news() const;
+  JobEvents job_events() const;
 
  private:
   void accept();
@@ -50,6 +45,7 @@ class Head {
   std::optional<AnswerBody> serve(PeerId peer, const Request& request);
   void drop(PeerId peer);
   void send(PeerId peer, const FromHead& message, std::vector<Fd> fds = {});
+  void send_to_node(std::size_t node, const NodeCommand& command);
 
   void on_agent(std::size_t node, const FromAgent& message);
   void on_node_lost(std::size_t node, const std::string& cause);
@@ -57,7 +53,7 @@ class Head {
   PrivateFolder folder_;
   EventLoop loop_;
   std::unique_ptr<Agents> agents_;
-  const std::vector<Site> sites_;
+  const std::vector<NodeInfo> nodes_;
   std::unique_ptr<Node> own_node_;  ///< If there are no agents.
   Listener listener_;
   EventLoop::Watch accepting_;
@@ -68,8 +64,8 @@ class Head {
   RefCounts refs_;
   Buffers buffers_;
   Supervisor supervisor_;
-  mutable std::mutex news_mutex_;
-  AllocationNews news_;
+  mutable std::mutex job_events_mutex_;
+  JobEvents job_events_;
   std::thread thread_;
 };
 

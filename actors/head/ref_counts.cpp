@@ -59,7 +59,7 @@ void RefCounts::count_down(std::vector<RefId> refs) {
     if (--entries_.at(ref).count > 0) continue;
     const Entry freed = std::move(entries_.extract(ref).mapped());
     refs.insert(refs.end(), freed.children.begin(), freed.children.end());
-    on_unheld_(ref);
+    on_unreferenced_(ref);
   }
 }
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "actors/protocol.h"
+#include "actors/protocol/messages.h"
 
 namespace corral::detail {
 
@@ -17,7 +17,8 @@ class RefCounts {
   /// The holder of what the head itself keeps alive.
   static constexpr PeerId kHead = 0;
 
-  explicit RefCounts(std::function<void(RefId)> on_unheld) : on_unheld_(std::move(on_unheld)) {}
+  explicit RefCounts(std::function<void(RefId)> on_unreferenced)
+      : on_unreferenced_(std::move(on_unreferenced)) {}
 
   RefId create(PeerId holder);
 
@@ -39,7 +40,7 @@ class RefCounts {
   void count_up(const std::vector<RefId>& refs);
   void count_down(std::vector<RefId> refs);
 
-  std::function<void(RefId)> on_unheld_;
+  std::function<void(RefId)> on_unreferenced_;
   RefId last_ = 0;
   std::unordered_map<RefId, Entry> entries_;
   std::map<PeerId, std::unordered_map<RefId, std::int64_t>> holdings_;

@@ -15,10 +15,15 @@ namespace {
 
 using End = GroupStatus::End;
 
+/// Each rank of the launch listens at this address with its number appended.
+std::string address_of(const NodeInfo& info, LaunchId launch) {
+  return fmt::format("ipc://{}/{}.", info.folder.string(), launch);
+}
+
 /// A simulated node's CPUs do not exist, so its ranks share the machine's, unbound.
-void fit_to_machine(Placement& placement, const Site& site, const Environment& inherited) {
+void fit_to_machine(Placement& placement, const NodeInfo& info, const Environment& inherited) {
   const int share =
-      std::max(1, site.real_cpus / std::max(1, static_cast<int>(site.topology.gpus.size())));
+      std::max(1, info.real_cpus / std::max(1, static_cast<int>(info.topology.gpus.size())));
   const int threads = std::min(share, std::max(1, placement.ranks[0].threads));
   const Environment variables = thread_variables(threads, inherited);
   for (RankPlacement& rank : placement.ranks) {
@@ -38,13 +43,13 @@ void hide_real_gpus(Placement& placement, const Resources& request) {
 
 }  // namespace
 
-Supervisor::Supervisor(EventLoop& loop, const std::vector<Site>& sites, RefCounts& refs,
-                       Links links)
+Supervisor::Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes, RefCounts& refs,
+                       Senders senders)
     : loop_(loop),
-      sites_(sites),
+      nodes_(nodes),
       refs_(refs),
-      links_(std::move(links)),
-      allocator_(topologies_of(sites), inherited_) {}
+      senders_(std::move(senders)),
+      allocator_(topologies_of(nodes), inherited_) {}
 
 RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
   if (shutting_down_) throw Error("the cluster is shutting down");
@@ -72,12 +77,12 @@ RefId Supervisor::host(PeerId owner, const std::string& address) {
   return id;
 }
 
-answer::Found Supervisor::find(PeerId asker, const std::string& name) {
+answer::Found Supervisor::find(PeerId requester, const std::string& name) {
   const auto found = names_.find(name);
   if (found == names_.end())
     throw InvalidInput(
         fmt::format("no actor is named '{}'; {}", name, suggest(name, keys_of(names_))));
-  refs_.retain(asker, {found->second});
+  refs_.retain(requester, {found->second});
   const GroupSpec& spec = groups_.at(found->second).spec;
   return {found->second, spec.signature, rank_count(spec.resources)};
 }
@@ -101,39 +106,39 @@ answer::Joined Supervisor::join(PeerId peer, const request::Join& rank) {
 void Supervisor::watch(PeerId watcher, RefId id) {
   Group& group = groups_.at(id);
   group.watchers.insert(watcher);
-  links_.notify(watcher, notice::Changed{id, group.status});
+  senders_.send_to_peer(watcher, notice::Changed{id, group.status});
 }
 
-void Supervisor::end(const request::End& order) {
-  const auto found = groups_.find(order.group);
+void Supervisor::end(const request::End& asked) {
+  const auto found = groups_.find(asked.group);
   if (found == groups_.end()) return;
   Group& group = found->second;
   const Phase before = group.status.phase;
-  if (before == Phase::ended || (before == Phase::ending && order.grace)) return;
+  if (before == Phase::ended || (before == Phase::ending && asked.grace)) return;
   if (before != Phase::ending) {
-    group.status.end = order.end;
-    group.status.detail = order.cause;
-    publish(order.group, Phase::ending);
+    group.status.end = asked.end;
+    group.status.detail = asked.cause;
+    publish(asked.group, Phase::ending);
   }
   if (group.launch == 0) {
-    allocator_.withdraw(order.group);
-    finish(order.group);
+    allocator_.withdraw(asked.group);
+    finish(asked.group);
     schedule();
-  } else if (order.grace && before == Phase::running) {
-    for (const auto& entry : group.joined) links_.notify(entry.second, notice::Quit{});
-    loop_.after(*order.grace, [this, node = group.node, launch = group.launch] {
-      if (launches_.contains(launch)) links_.order(node, KillGroup{launch});
+  } else if (asked.grace && before == Phase::running) {
+    for (const auto& entry : group.joined) senders_.send_to_peer(entry.second, notice::Quit{});
+    loop_.after(*asked.grace, [this, node = group.node, launch = group.launch] {
+      if (launches_.contains(launch)) senders_.send_to_node(node, KillGroup{launch});
     });
   } else {
-    if (order.end == End::died) links_.order(group.node, CheckGpusAtEnd{group.launch});
+    if (asked.end == End::died) senders_.send_to_node(group.node, CheckGpusAtEnd{group.launch});
     kill(group);
   }
 }
 
-void Supervisor::set_aside(const request::SetAside& order) {
-  for (std::size_t node = 0; node < sites_.size(); ++node) {
-    if (sites_[node].topology.name == order.gpu.node)
-      on_gpu_fault(node, {order.gpu.uuid, GpuFault::Kind::faulty, order.description});
+void Supervisor::set_aside(const request::SetAside& asked) {
+  for (std::size_t node = 0; node < nodes_.size(); ++node) {
+    if (nodes_[node].topology.name == asked.gpu.node)
+      on_gpu_fault(node, {asked.gpu.uuid, GpuFault::Kind::faulty, asked.description});
   }
 }
 
@@ -143,7 +148,7 @@ void Supervisor::on(std::size_t node, const NodeEvent& event) {
                           schedule();
                         },
                         [&](const GpuFault& fault) { on_gpu_fault(node, fault); },
-                        [&](const auto& about_a_launch) { handle(about_a_launch); }},
+                        [&](const auto& launch_event) { handle(launch_event); }},
              event);
 }
 
@@ -162,7 +167,7 @@ void Supervisor::on_node_lost(std::size_t node, const std::string& loss) {
   schedule();
 }
 
-void Supervisor::on_unheld(RefId id) {
+void Supervisor::on_unreferenced(RefId id) {
   if (!groups_.contains(id)) return;
   // Later, because this is called from deep inside changes to other groups.
   loop_.after({}, [this, id] {
@@ -192,7 +197,7 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   Group& group = groups_.at(id);
   if (group.status.phase != Phase::waiting) return;
   group.status.placement = group.placement;
-  group.status.address = address_of(sites_[group.node], accepted.id);
+  group.status.address = address_of(nodes_[group.node], accepted.id);
   group.status.node_loss.clear();
   group.status.gpu_fault.clear();
   group.status.detail.clear();
@@ -223,7 +228,7 @@ void Supervisor::handle(const GroupEnded& ended) {
 
 /// Ends the group that is on the GPU, since its ranks may hang there for ever.
 void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
-  const Topology& topology = sites_[node].topology;
+  const Topology& topology = nodes_[node].topology;
   const Gpu& gpu = *std::ranges::find(topology.gpus, fault.uuid, &Gpu::uuid);
   const std::string name =
       fmt::format("GPU {}{}", gpu.name(), topology.name.empty() ? "" : " of " + topology.name);
@@ -268,25 +273,25 @@ void Supervisor::launch(RefId id, Lease lease) {
   group.placement = lease.placement();
   group.node = lease.node();
   if (group.placement.simulated) {
-    fit_to_machine(group.placement, sites_[group.node], inherited_);
+    fit_to_machine(group.placement, nodes_[group.node], inherited_);
     hide_real_gpus(group.placement, group.spec.resources);
   }
-  NodeLaunch order{.program = group.spec.program, .group = {group.launch, rank_specs(group)}};
-  for (const Gpu& gpu : group.placement.gpus) order.gpu_uuids.push_back(gpu.uuid);
+  NodeLaunch command{.program = group.spec.program, .group = {group.launch, rank_specs(group)}};
+  for (const Gpu& gpu : group.placement.gpus) command.gpu_uuids.push_back(gpu.uuid);
   group.lease = std::move(lease);
-  links_.order(group.node, order);
+  senders_.send_to_node(group.node, command);
 }
 
 std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
   const Placement& placement = group.placement;
-  const Site& site = sites_[group.node];
+  const NodeInfo& info = nodes_[group.node];
   std::vector<RankSpec> specs;
   for (const RankPlacement& placed : placement.ranks) {
     const int rank = static_cast<int>(specs.size());
-    const RankTicket ticket{head_socket_in(site.folder), group.launch, rank,
-                            address_of(site, group.launch)};
+    const RankArguments arguments{head_socket_in(info.folder), group.launch, rank,
+                                  address_of(info, group.launch)};
     RankSpec spec{
-        .environment = placement.environment, .cpus = placed.cpus, .payload = encode(ticket)};
+        .environment = placement.environment, .cpus = placed.cpus, .payload = encode(arguments)};
     for (const auto& [name, value] : group.spec.environment) spec.environment[name] = value;
     spec.environment["CORRAL_DEVICE"] = placed.ordinal && !placement.simulated
                                             ? fmt::format("cuda:{}", placed.ordinal.value_or(0))
@@ -298,7 +303,7 @@ std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
 }
 
 void Supervisor::kill(const Group& group) const {
-  links_.order(group.node, KillGroup{group.launch});
+  senders_.send_to_node(group.node, KillGroup{group.launch});
 }
 
 void Supervisor::limit_wait(RefId id, Seconds timeout) {
@@ -353,7 +358,7 @@ void Supervisor::finish(RefId id) {
   if (group.status.phase != Phase::ended) publish(id, Phase::ended);
   refs_.set_children(id, {});
   if (group.held) return;
-  for (const PeerId watcher : group.watchers) links_.notify(watcher, notice::Forgotten{id});
+  for (const PeerId watcher : group.watchers) senders_.send_to_peer(watcher, notice::Forgotten{id});
   groups_.erase(id);
 }
 
@@ -365,7 +370,7 @@ void Supervisor::publish(RefId id, Phase phase) {
     refs_.release(RefCounts::kHead, id);
   }
   for (const PeerId watcher : group.watchers)
-    links_.notify(watcher, notice::Changed{id, group.status});
+    senders_.send_to_peer(watcher, notice::Changed{id, group.status});
 }
 
 }  // namespace corral::detail

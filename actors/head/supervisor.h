@@ -6,8 +6,9 @@
 #include <set>
 #include <string>
 
-#include "actors/head/node.h"
 #include "actors/head/ref_counts.h"
+#include "actors/protocol/node_messages.h"
+#include "runtime/event_loop.h"
 #include "scheduler/placement/allocator.h"
 
 namespace corral::detail {
@@ -16,26 +17,26 @@ namespace corral::detail {
 /// is given back only after the Node has seen the group's last process die.
 class Supervisor {
  public:
-  struct Links {
-    std::function<void(PeerId, const Notice&)> notify;
-    std::function<void(std::size_t node, const NodeOrder&)> order;
+  struct Senders {
+    std::function<void(PeerId, const Notice&)> send_to_peer;
+    std::function<void(std::size_t node, const NodeCommand&)> send_to_node;
   };
 
-  Supervisor(EventLoop& loop, const std::vector<Site>& sites, RefCounts& refs, Links links);
+  Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes, RefCounts& refs, Senders senders);
 
   RefId spawn(PeerId owner, GroupSpec spec);
   RefId host(PeerId owner, const std::string& address);
-  answer::Found find(PeerId asker, const std::string& name);
+  answer::Found find(PeerId requester, const std::string& name);
   answer::Joined join(PeerId peer, const request::Join& rank);
   void watch(PeerId watcher, RefId id);
-  void end(const request::End& order);
-  void set_aside(const request::SetAside& order);
+  void end(const request::End& asked);
+  void set_aside(const request::SetAside& asked);
 
   void on(std::size_t node, const NodeEvent& event);
 
   /// Its groups count as dead, and no more are placed there.
   void on_node_lost(std::size_t node, const std::string& loss);
-  void on_unheld(RefId id);
+  void on_unreferenced(RefId id);
   void on_peer_left(PeerId peer);
 
   /// Stops every group and refuses new ones.
@@ -75,9 +76,9 @@ class Supervisor {
   void publish(RefId id, Phase phase);
 
   EventLoop& loop_;
-  const std::vector<Site>& sites_;
+  const std::vector<NodeInfo>& nodes_;
   RefCounts& refs_;
-  Links links_;
+  Senders senders_;
   Environment inherited_ = current_environment();
   Allocator allocator_;
   std::map<RefId, Group> groups_;

@@ -75,7 +75,7 @@ void Endpoint::submit(const std::shared_ptr<PendingCall>& call, std::uint32_t me
   frame.id = call->id = ++last_call_;
   call->frame = encode(ToCallee(std::move(frame)));
   outbound_.submit(call);
-  if (polling_) lines_.poller().wake();
+  if (polling_) sockets_.poller().wake();
 }
 
 void Endpoint::cancel(PendingCall& call) {
@@ -116,7 +116,7 @@ std::size_t Endpoint::finish_calls(TimePoint deadline) {
   return unanswered();
 }
 
-bool Endpoint::finish_a_holding_call(TimePoint deadline) {
+bool Endpoint::finish_a_call_with_refs(TimePoint deadline) {
   Lock lock(mutex_);
   // Every call holds its callee.
   const auto holding = [&] {
@@ -147,9 +147,9 @@ GroupStatus Endpoint::status_of(RefId group, GroupStatus::Phase phase, TimePoint
 
 void Endpoint::listen(const std::string& address) {
   const Lock lock(mutex_);
-  lines_.close(listening_);
+  sockets_.close(listening_);
   inbox_.clear();
-  listening_ = lines_.listen(address);
+  listening_ = sockets_.listen(address);
   announce_change();
 }
 
@@ -161,14 +161,14 @@ void Endpoint::serve_as(RefId group, int rank) {
 std::optional<IncomingCall> Endpoint::next_call(TimePoint deadline, bool or_any_change) {
   Lock lock(mutex_);
   // A cancellation may have come for the call at the front. Looking costs more than a short call.
-  constexpr std::chrono::microseconds kLookAgainAfter{200};
-  if (!inbox_.empty() && Clock::now() - last_read_ > kLookAgainAfter) {
-    lines_.mark_unread(listening_);
-    read_lines();
+  constexpr std::chrono::microseconds kRereadAfter{200};
+  if (!inbox_.empty() && Clock::now() - last_read_ > kRereadAfter) {
+    sockets_.mark_unread(listening_);
+    read_sockets();
   }
   wait_until(lock, deadline,
-             [&] { return quitting_ || !inbox_.empty() || (or_any_change && news_); });
-  news_ = false;
+             [&] { return quitting_ || !inbox_.empty() || (or_any_change && has_unseen_change_); });
+  has_unseen_change_ = false;
   if (quitting_ || inbox_.empty()) return std::nullopt;
   IncomingCall call = std::move(inbox_.front());
   inbox_.pop_front();
@@ -186,8 +186,8 @@ void Endpoint::send_reply(const std::string& sender, PeerId caller, std::string 
     head_.tell(request::Relay{caller, /*is_reply=*/true, std::move(frame)});
     return;
   }
-  lines_.send_to(listening_, sender, frame);
-  if (polling_) lines_.poller().wake();
+  sockets_.send_to(listening_, sender, frame);
+  if (polling_) sockets_.poller().wake();
 }
 
 bool Endpoint::told_to_quit() {
@@ -195,12 +195,12 @@ bool Endpoint::told_to_quit() {
   return quitting_;
 }
 
-bool Endpoint::take_outbound_news() {
+bool Endpoint::take_outbound_change() {
   const Lock lock(mutex_);
-  return std::exchange(outbound_news_, false);
+  return std::exchange(outbound_changed_, false);
 }
 
-void Endpoint::nudge() {
+void Endpoint::wake() {
   const Lock lock(mutex_);
   announce_change();
 }
@@ -209,8 +209,8 @@ template <class Condition>
 bool Endpoint::wait_until(Lock& lock, TimePoint deadline, Condition condition) {
   for (bool expired = false; !condition();) {
     if (expired) return false;
-    if (lines_.has_unread()) {
-      read_lines();
+    if (sockets_.has_unread()) {
+      read_sockets();
       continue;
     }
     expired = Clock::now() >= deadline;  // Then this is one last look.
@@ -226,39 +226,43 @@ bool Endpoint::wait_until(Lock& lock, TimePoint deadline, Condition condition) {
 
 /// A core that has gone idle is slow to wake. So while answers come quickly, this stays awake for
 /// the next, and gives way to any other thread.
-std::vector<Switchboard::Line> Endpoint::wait_eagerly(TimePoint deadline) {
+std::vector<SocketSet::Id> Endpoint::spin_then_wait(TimePoint deadline) {
   constexpr std::chrono::microseconds kQuick{400};
   const TimePoint quick = Clock::now() + kQuick;
   const TimePoint awake_until = last_wait_was_quick_ ? std::min(quick, deadline) : TimePoint();
-  std::optional<std::vector<Switchboard::Line>> ready;
+  std::optional<std::vector<SocketSet::Id>> ready;
   while (!ready && Clock::now() < awake_until) {
     ::sched_yield();
-    ready = lines_.poller().look();
+    ready = sockets_.poller().poll();
   }
   if (ready) return std::move(*ready);
-  std::vector<Switchboard::Line> lines = lines_.poller().wait(deadline);
+  std::vector<SocketSet::Id> woken = sockets_.poller().wait(deadline);
   if (deadline > quick) last_wait_was_quick_ = Clock::now() < quick;
-  return lines;
+  return woken;
 }
 
 void Endpoint::poll(Lock& lock, TimePoint deadline) {
   polling_ = true;
   lock.unlock();
-  const std::vector<Switchboard::Line> ready = wait_eagerly(deadline);
+  const std::vector<SocketSet::Id> ready = spin_then_wait(deadline);
   lock.lock();
   polling_ = false;
-  for (const Switchboard::Line line : ready) lines_.mark_unread(line);
-  read_lines();
+  for (const SocketSet::Id socket : ready) sockets_.mark_unread(socket);
+  read_sockets();
   changed_.notify_all();  // Another waiter may now have to poll.
 }
 
-void Endpoint::read_lines() {
+void Endpoint::read_sockets() {
   bool any = false;
-  lines_.read([&](Switchboard::Line line, const Frame& frame) {
+  sockets_.read([&](SocketSet::Id socket, const Frame& frame) {
     any = true;
-    outbound_news_ = outbound_news_ || line != listening_;
+    outbound_changed_ = outbound_changed_ || socket != listening_;
     try {
-      line == listening_ ? on_incoming(frame) : outbound_.on_reply(frame.bytes);
+      if (socket == listening_) {
+        on_incoming(frame);
+      } else {
+        outbound_.on_reply(frame.bytes);
+      }
     } catch (const DecodeError& error) {
       fmt::print(stderr, "corral: dropped a malformed frame: {}\n", error.what());
     }
@@ -288,29 +292,32 @@ void Endpoint::on_notice(const Notice& notice) {
       Overloaded{
           [&](const notice::Changed& changed) {
             // Replies that came before a death still count.
-            for (const Switchboard::Line line : outbound_.lines_of(changed.group))
-              lines_.mark_unread(line);
-            read_lines();
+            for (const SocketSet::Id socket : outbound_.sockets_of(changed.group))
+              sockets_.mark_unread(socket);
+            read_sockets();
             outbound_.on_changed(changed.group, changed.status);
           },
           [&](const notice::Forgotten& forgotten) { outbound_.on_forgotten(forgotten.group); },
           [&](const notice::Lent& lent) { outbound_.on_lent(lent.call, adopt(*this, lent.refs)); },
           [&](notice::Quit) { quitting_ = true; },
           [&](const notice::Relayed& relayed) {
-            relayed.is_reply ? outbound_.on_reply(relayed.frame)
-                             : on_incoming({"", relayed.frame}, relayed.sender);
+            if (relayed.is_reply) {
+              outbound_.on_reply(relayed.frame);
+            } else {
+              on_incoming({"", relayed.frame}, relayed.sender);
+            }
           },
       },
       notice);
   const auto* relayed = std::get_if<notice::Relayed>(&notice);
-  outbound_news_ = outbound_news_ || relayed == nullptr || relayed->is_reply;
+  outbound_changed_ = outbound_changed_ || relayed == nullptr || relayed->is_reply;
   announce_change();
 }
 
 void Endpoint::announce_change() {
-  news_ = true;
+  has_unseen_change_ = true;
   changed_.notify_all();
-  if (polling_) lines_.poller().wake();
+  if (polling_) sockets_.poller().wake();
 }
 
 void Endpoint::follow(RefId group) {

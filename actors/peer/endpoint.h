@@ -54,7 +54,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   /// Waits for any call whose arguments hold references. False if there is none, or at the
   /// deadline.
-  bool finish_a_holding_call(TimePoint deadline);
+  bool finish_a_call_with_refs(TimePoint deadline);
 
   /// Whether this process is a rank of `group`.
   bool belongs_to(RefId group);
@@ -79,19 +79,19 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   bool told_to_quit();
 
   /// Whether a reply or a notice has come since the last time.
-  bool take_outbound_news();
+  bool take_outbound_change();
 
   /// Counts as a change for `next_call`.
-  void nudge();
+  void wake();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
 
   template <class Condition>
   bool wait_until(Lock& lock, TimePoint deadline, Condition condition);
-  std::vector<Switchboard::Line> wait_eagerly(TimePoint deadline);
+  std::vector<SocketSet::Id> spin_then_wait(TimePoint deadline);
   void poll(Lock& lock, TimePoint deadline);
-  void read_lines();
+  void read_sockets();
   void on_incoming(const Frame& frame, PeerId relayed_from = 0);
   void send_reply(const std::string& sender, PeerId caller, std::string frame);
   void on_notice(const Notice& notice);
@@ -103,15 +103,15 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   std::condition_variable changed_;
   bool polling_ = false;
   bool last_wait_was_quick_ = false;  ///< Belongs to the thread that polls.
-  bool news_ = false;
-  bool outbound_news_ = false;
+  bool has_unseen_change_ = false;
+  bool outbound_changed_ = false;
   bool quitting_ = false;
   bool closed_ = false;
   PeerId id_ = 0;
   CallId last_call_ = 0;
-  Switchboard lines_;
-  Outbound outbound_{lines_, head_};
-  Switchboard::Line listening_ = 0;
+  SocketSet sockets_;
+  Outbound outbound_{sockets_, head_};
+  SocketSet::Id listening_ = 0;
   std::deque<IncomingCall> inbox_;
   TimePoint last_read_;
   std::tuple<RefId, int, std::thread::id> served_;

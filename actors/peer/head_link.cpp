@@ -36,8 +36,8 @@ AnswerBody HeadLink::exchange(RequestBody body, Fd* fd) {
   {
     const std::scoped_lock lock(mutex_);
     if (closed_) throw Error(kClosed);
-    request.ticket = ++last_ticket_;
-    delivery = awaited_[request.ticket].get_future();
+    request.request_id = ++last_request_id_;
+    delivery = awaited_[request.request_id].get_future();
   }
   channel_.send(encode(request));
   auto [reply, fds] = delivery.get();
@@ -59,7 +59,7 @@ void HeadLink::receive(const Handlers& handlers) {
     auto message = decode<FromHead>(packet->bytes);
     if (auto* reply = std::get_if<Answer>(&message)) {
       const std::scoped_lock lock(mutex_);
-      awaited_.extract(reply->ticket)
+      awaited_.extract(reply->request_id)
           .mapped()
           .set_value({std::move(reply->body), std::move(packet->fds)});
     } else {

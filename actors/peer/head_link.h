@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "actors/protocol.h"
+#include "actors/protocol/messages.h"
 #include "runtime/channel.h"
 
 namespace corral::detail {
@@ -47,7 +47,7 @@ class HeadLink {
 
   Channel channel_;
   std::mutex mutex_;
-  std::uint64_t last_ticket_ = 0;
+  std::uint64_t last_request_id_ = 0;
   std::map<std::uint64_t, std::promise<Delivery>> awaited_;
   bool closed_ = false;
   std::thread thread_;

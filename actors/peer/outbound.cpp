@@ -35,10 +35,10 @@ const GroupStatus* Outbound::status_of(RefId group) const {
   return status ? &*status : nullptr;
 }
 
-std::vector<Switchboard::Line> Outbound::lines_of(RefId group) const {
-  std::vector<Switchboard::Line> lines;
-  for (const auto& entry : routes_.at(group).ranks) lines.push_back(entry.second.line);
-  return lines;
+std::vector<SocketSet::Id> Outbound::sockets_of(RefId group) const {
+  std::vector<SocketSet::Id> sockets;
+  for (const auto& entry : routes_.at(group).ranks) sockets.push_back(entry.second.socket);
+  return sockets;
 }
 
 bool Outbound::has_room(RefId group, int rank) const {
@@ -96,7 +96,7 @@ void Outbound::on_changed(RefId group, const GroupStatus& status) {
   Route& route = routes_.at(group);
   route.status = status;
   for (auto& [rank, callee] : route.ranks) {
-    if (status.phase != Phase::running) lines_.close(std::exchange(callee.line, 0));
+    if (status.phase != Phase::running) sockets_.close(std::exchange(callee.socket, 0));
     for (auto next = callee.calls.begin(); next != callee.calls.end();)
       dispatch(status, callee, *(next++)->second);
   }
@@ -130,8 +130,8 @@ void Outbound::send(const GroupStatus& status, int rank, Callee& callee, std::st
     head_.tell(request::Relay{peer, /*is_reply=*/false, std::move(frame)});
     return;
   }
-  if (callee.line == 0) callee.line = lines_.connect(status.address + std::to_string(rank));
-  lines_.send(callee.line, frame);
+  if (callee.socket == 0) callee.socket = sockets_.connect(status.address + std::to_string(rank));
+  sockets_.send(callee.socket, frame);
 }
 
 void Outbound::complete(PendingCall& call, std::exception_ptr error) {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "actors/peer/head_link.h"
-#include "actors/peer/switchboard.h"
-#include "actors/protocol.h"
+#include "actors/peer/socket_set.h"
+#include "actors/protocol/messages.h"
 #include "corral/detail/reference.h"
 
 namespace corral::detail {
@@ -42,7 +42,7 @@ class Outbound {
   /// The most unanswered calls from one peer to one actor.
   static constexpr std::size_t kWindow = 1024;
 
-  Outbound(Switchboard& lines, const HeadLink& head) : lines_(lines), head_(head) {}
+  Outbound(SocketSet& sockets, const HeadLink& head) : sockets_(sockets), head_(head) {}
 
   /// Says who the caller is, and so which callees are on its machine.
   void set_caller(PeerId caller) { caller_ = caller; }
@@ -53,7 +53,7 @@ class Outbound {
   /// Null until the head has sent it.
   const GroupStatus* status_of(RefId group) const;
 
-  std::vector<Switchboard::Line> lines_of(RefId group) const;
+  std::vector<SocketSet::Id> sockets_of(RefId group) const;
   bool has_room(RefId group, int rank) const;
   std::size_t count(const std::function<bool(const PendingCall&)>& wanted) const;
 
@@ -68,7 +68,7 @@ class Outbound {
 
  private:
   struct Callee {
-    Switchboard::Line line = 0;  ///< If it is on this machine.
+    SocketSet::Id socket = 0;  ///< If it is on this machine.
     std::map<CallId, PendingCall*> calls;
   };
   struct Route {
@@ -80,7 +80,7 @@ class Outbound {
   void send(const GroupStatus& status, int rank, Callee& callee, std::string frame);
   void complete(PendingCall& call, std::exception_ptr error = nullptr);
 
-  Switchboard& lines_;
+  SocketSet& sockets_;
   const HeadLink& head_;
   PeerId caller_ = 0;
   std::unordered_map<RefId, Route> routes_;

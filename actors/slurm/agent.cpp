@@ -7,37 +7,38 @@
 
 #include <fmt/core.h>
 
-#include "actors/agent/messages.h"
-#include "actors/head/buffer_pool.h"
 #include "actors/job.h"
+#include "actors/node/buffer_pool.h"
+#include "actors/node/node.h"
+#include "actors/protocol/agent_messages.h"
 #include "corral/actor_errors.h"
 #include "corral/codec.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
-#include "runtime/trunk.h"
+#include "runtime/node_connection.h"
 #include "scheduler/topology/node_choice.h"
 
 namespace corral::detail {
 namespace {
 
-std::atomic<int> warning_bell = -1;
+std::atomic<int> warning_fd = -1;
 
 /// A descriptor that is readable once Slurm has signalled.
 Fd catch_warnings() {
-  Fd bell = Fd::checked(::eventfd(0, EFD_CLOEXEC), "eventfd");
-  warning_bell = bell.get();
+  Fd fd = Fd::checked(::eventfd(0, EFD_CLOEXEC), "eventfd");
+  warning_fd = fd.get();
   struct sigaction action{};
-  action.sa_handler = [](int) { ::eventfd_write(warning_bell, 1); };
+  action.sa_handler = [](int) { ::eventfd_write(warning_fd, 1); };
   action.sa_flags = SA_RESTART;
   for (const auto& signals : {kWarningSignals, kEndingSignals}) {
     for (const int number : signals) ::sigaction(number, &action, nullptr);
   }
   std::signal(SIGPIPE, SIG_IGN);
-  return bell;
+  return fd;
 }
 
 /// Nothing if the head has gone.
-std::optional<Invitation> greet_head(const KeyPair& keys) {
+std::optional<Invitation> exchange_keys(const KeyPair& keys) {
   std::cout << kGreeting << keys.public_key << '\n' << std::flush;
   ::dup2(STDERR_FILENO, STDOUT_FILENO);
   std::size_t size = 0;
@@ -68,16 +69,17 @@ class Agent {
         buffers_(loop_, invitation.setup.store_bytes) {
     const Introduction introduction = set_up(invitation);
     // The address by which this node reached srun, which runs beside the head.
-    const HubAddress hub{get_env("SLURM_LAUNCH_NODE_IPADDR").value_or("127.0.0.1"), invitation.port,
-                         invitation.hub_key};
+    const ServerAddress server{get_env("SLURM_LAUNCH_NODE_IPADDR").value_or("127.0.0.1"),
+                               invitation.port, invitation.server_key};
     // Less patient than the head, so that trials here are dead before they start again elsewhere.
-    head_.emplace(loop_, hub, keys, invitation.patience / 2,
-                  Spoke::Handlers{[this](std::string_view bytes) { obey(decode<ToAgent>(bytes)); },
-                                  [this, hub](const std::string& cause) { give_up(hub, cause); }});
+    head_.emplace(loop_, server, keys, invitation.timeout / 2,
+                  NodeConnection::Handlers{
+                      [this](std::string_view bytes) { execute(decode<ToAgent>(bytes)); },
+                      [this, server](const std::string& cause) { give_up(server, cause); }});
     head_->send(encode(introduction));
     awaiting_warning_.emplace(loop_, warnings.get(), [this] {
       awaiting_warning_.reset();
-      tell(from_agent::Warned{});
+      send_to_head(from_agent::Warned{});
     });
   }
 
@@ -92,29 +94,31 @@ class Agent {
     try {
       if (!invitation.transit.empty()) require_shared(invitation.transit, invitation.node);
       folder_.remove_abandoned();
-      Site site = site_here(
-          setup.played ? *setup.played : load_topology({.devices = setup.devices}), folder_.path());
-      node_.emplace(loop_, site, setup.busy_bytes,
-                    [this](const NodeEvent& event) { pass_on(event); });
-      return site;
+      NodeInfo info = describe_this_node(
+          setup.simulated ? *setup.simulated : load_topology({.devices = setup.devices}),
+          folder_.path());
+      info.topology.gpu_advice = kAskForGpusPerNode;
+      node_.emplace(loop_, info, setup.busy_bytes,
+                    [this](const NodeEvent& event) { forward(event); });
+      return info;
     } catch (const std::exception&) {
       return refusal_for_current_exception();
     }
   }
 
-  void give_up(const HubAddress& hub, const std::string& cause) {
+  void give_up(const ServerAddress& server, const std::string& cause) {
     // A head that ends in good order closes this agent's stdin too, which takes a little longer.
-    constexpr Seconds kWordOfTheEnd{0.5};
-    loop_.after(kWordOfTheEnd, [this, hub, cause] {
+    constexpr Seconds kWaitForStdinToClose{0.5};
+    loop_.after(kWaitForStdinToClose, [this, server, cause] {
       fmt::print(
           stderr,
           "corral: node {} ends its trials, as it cannot reach the driver at {} port {}: {}\n",
-          get_env("SLURMD_NODENAME").value_or(""), hub.host, hub.port, cause);
+          get_env("SLURMD_NODENAME").value_or(""), server.host, server.port, cause);
       status_ = 1;
     });
   }
 
-  void tell(const FromAgent& message) {
+  void send_to_head(const FromAgent& message) {
     if (head_) head_->send(encode(message));
   }
 
@@ -124,55 +128,57 @@ class Agent {
     const PeerId peer = ++last_peer_;
     peers_.try_emplace(
         peer, loop_, std::move(*channel), [this, peer](std::optional<Packet> packet) {
-          tell(from_agent::FromPeer{
+          send_to_head(from_agent::FromPeer{
               peer, packet ? std::optional(std::move(packet->bytes)) : std::nullopt});
           if (!packet) peers_.erase(peer);
         });
   }
 
-  void pass_on(const NodeEvent& event) {
+  void forward(const NodeEvent& event) {
     // Slurm signals or kills a node's processes one by one. If that is why the group has ended, the
     // head must hear of the warning, or lose this agent, first.
-    constexpr Seconds kTimeForTheCause{0.25};
+    constexpr Seconds kGroupEndDelay{0.25};
     // What a rank sent before it died still counts.
     for (const auto& [peer, connection] : peers_) {
       while (std::optional<Packet> packet = connection.try_receive())
-        tell(from_agent::FromPeer{peer, std::move(packet->bytes)});
+        send_to_head(from_agent::FromPeer{peer, std::move(packet->bytes)});
     }
-    loop_.after(std::holds_alternative<GroupEnded>(event) ? kTimeForTheCause : Seconds(),
-                [this, event] { tell(event); });
+    loop_.after(std::holds_alternative<GroupEnded>(event) ? kGroupEndDelay : Seconds(),
+                [this, event] { send_to_head(event); });
   }
 
-  void obey(const ToAgent& message) {
-    std::visit([this](const auto& order) { carry_out(order); }, message);
+  void execute(const ToAgent& message) {
+    std::visit([this](const auto& command) { handle(command); }, message);
   }
 
-  void carry_out(const NodeOrder& order) {
-    if (node_) node_->obey(order);
+  void handle(const NodeCommand& command) {
+    if (node_) node_->execute(command);
   }
 
-  void carry_out(const to_agent::ToPeer& order) { send(order.peer, {encode(order.message)}); }
+  void handle(const to_agent::ToPeer& command) { send(command.peer, {encode(command.message)}); }
 
-  void carry_out(const to_agent::WithBuffer& order) {
-    Packet packet{encode(FromHead(order.answer))};
+  void handle(const to_agent::WithBuffer& command) {
+    Packet packet{encode(FromHead(command.answer))};
     try {
-      if (order.new_bytes) buffers_.allocate(order.buffer, *order.new_bytes);
-      packet.fds.push_back(buffers_.descriptor_of(order.buffer));
+      if (command.new_bytes) buffers_.allocate(command.buffer, *command.new_bytes);
+      packet.fds.push_back(buffers_.descriptor_of(command.buffer));
     } catch (const Error&) {
-      packet.bytes = encode(FromHead(Answer{order.answer.ticket, refusal_for_current_exception()}));
-      if (order.new_bytes)
-        tell(from_agent::FromPeer{order.peer, encode(Request{0, request::Release{order.buffer}})});
+      packet.bytes =
+          encode(FromHead(Answer{command.answer.request_id, refusal_for_current_exception()}));
+      if (command.new_bytes)
+        send_to_head(from_agent::FromPeer{command.peer,
+                                          encode(Request{0, request::Release{command.buffer}})});
     }
-    send(order.peer, std::move(packet));
+    send(command.peer, std::move(packet));
   }
 
-  void carry_out(const to_agent::Export& order) {
-    buffers_.write_out(order.buffer, order.file, [this, order](const std::string& error) {
-      tell(from_agent::Exported{order.buffer, error});
+  void handle(const to_agent::Export& command) {
+    buffers_.write_out(command.buffer, command.file, [this, command](const std::string& error) {
+      send_to_head(from_agent::Exported{command.buffer, error});
     });
   }
 
-  void carry_out(const to_agent::Free& order) { buffers_.free(order.buffer); }
+  void handle(const to_agent::Free& command) { buffers_.free(command.buffer); }
 
   void send(PeerId peer, Packet packet) {
     if (const auto found = peers_.find(peer); found != peers_.end())
@@ -188,7 +194,7 @@ class Agent {
   std::optional<EventLoop::Watch> awaiting_warning_;
   std::map<PeerId, Connection> peers_;
   BufferPool buffers_;
-  std::optional<Spoke> head_;
+  std::optional<NodeConnection> head_;
   std::optional<Node> node_;
   std::optional<int> status_;
 };
@@ -202,7 +208,7 @@ void run_agent() {
     raise_descriptor_limit();
     const Fd warnings = catch_warnings();
     const KeyPair keys = KeyPair::generate();
-    if (const std::optional<Invitation> invitation = greet_head(keys))
+    if (const std::optional<Invitation> invitation = exchange_keys(keys))
       status = Agent(*invitation, keys, warnings).run();
   } catch (...) {
     fmt::print(stderr, "corral: an agent has failed: {}\n", current_exception_message());

@@ -85,6 +85,8 @@ std::vector<std::string> job_task_variables() {
 }
 
 const char* const kJobWarning = "Slurm is about to end the job";
+const char* const kAskForGpus = "under Slurm ask for GPUs with --gres=gpu:N";
+const char* const kAskForGpusPerNode = "Ask Slurm for GPUs, as with --gpus-per-node=8.";
 
 std::optional<std::string> job_usage_warning(bool uses_all_nodes) {
   const int allocated = parse_number<int>(get_env("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);

@@ -168,7 +168,11 @@ template <class T>
 struct Codec<std::optional<T>> {
   using Parts = std::tuple<T>;
   static void write(Writer& writer, const std::optional<T>& value) {
-    value ? writer.write_array(*value) : writer.write_array();
+    if (value) {
+      writer.write_array(*value);
+    } else {
+      writer.write_array();
+    }
   }
   static std::optional<T> read(const Reader& reader) {
     if (reader.size() == 0) return std::nullopt;

@@ -45,7 +45,7 @@ struct DryRun {
 /// Places a study's first trials with the very code that a run uses, and trains and writes nothing.
 /// Starts the program for a moment to check the trainable. Throws as `run` would.
 ///
-/// `nodes` previews a Slurm allocation of that many nodes, each like the one that `options` gives.
+/// `nodes` previews a batch job of that many nodes, each like the one that `options` gives.
 DryRun dry_run(const Study& study, const ClusterOptions& options = {},
                std::optional<int> nodes = std::nullopt);
 

@@ -22,7 +22,7 @@ struct TrialResult {
   std::optional<std::string> error;
   bool out_of_memory = false;     ///< Whether `error` is a lack of GPU memory.
   std::optional<double> score{};  ///< The value that it is judged by, if that is finite.
-  std::string node{};  ///< Slurm's name for the node that has `gpus`. Empty outside Slurm.
+  std::string node{};  ///< The name of the node that has `gpus`. Empty outside a batch job.
 
   /// The folder with the state that earned `score`. If that is not on disk, the trial's latest that
   /// is. Empty if it has none.

@@ -11,7 +11,7 @@
 namespace corral {
 
 struct RunOptions {
-  /// The study's folder. By default, corral-runs/NAME-DATE-TIME, or NAME-job-ID under Slurm.
+  /// The study's folder. By default, corral-runs/NAME-DATE-TIME, or NAME-job-ID in a batch job.
   std::filesystem::path out{};
   ClusterOptions cluster{};
 
@@ -22,7 +22,7 @@ struct RunOptions {
 /// Runs the study to its end, or until SIGINT or SIGTERM. Failed trials are in the result. Throws
 /// InvalidInput or Infeasible, before anything is written, if the study cannot run.
 ///
-/// In a Slurm allocation it uses all of the nodes, stops at Slurm's warning too, and carries on
+/// In a batch job it uses all of the nodes, stops at the job's warning too, and carries on
 /// what an earlier run of the job has left in the folder.
 StudyResult run(const Study& study, const RunOptions& options = {});
 

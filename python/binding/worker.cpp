@@ -178,6 +178,7 @@ void bind_worker(nb::module_& module) {
   bind_checkpoint(module);
   bind_trial(module);
   module.def("serve", serve);
+  module.def("in_batch_job", [] { return current_job().has_value(); });
   module.def("outlive_warnings", outlive_warnings);
   module.def("fork_hazard", [] {
     if (cuda_is_initialised()) return "initialised CUDA";

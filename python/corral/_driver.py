@@ -114,8 +114,8 @@ def _described(
 
 
 def _seen_by_all_nodes(out: AnyPath | None) -> Path | None:
-    """Under Slurm, the nearest folder on the way to the study's. Elsewhere any will do."""
-    if "SLURM_JOB_ID" not in os.environ:
+    """In a batch job, the nearest folder on the way to the study's. Elsewhere any will do."""
+    if not _core.in_batch_job():
         return None
     path = Path(out or ".").absolute()
     nearest = next(folder for folder in (path, *path.parents) if folder.is_dir())

@@ -29,7 +29,7 @@ class TrialResult:
     iterations: int
     attempts: int
     node: str | None
-    """Slurm's name for the node that has `gpus`."""
+    """In a batch job, the name of the node that has `gpus`."""
     gpus: list[int]
     error: str | None
     checkpoint: Path | None = None

@@ -1,11 +1,10 @@
-"""Keeps the SIGTERM that Slurm sends to a whole job from the handlers of a trial's libraries.
+"""Keeps the SIGTERM that is sent to a whole batch job from the handlers of a trial's libraries.
 
 Lightning's would leave the loop, and a DataLoader's would end its worker, before the trial has
 come to the report at which it saves.
 """
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,7 @@ from . import _core
 
 
 def outlive_warnings() -> None:
-    if "SLURM_JOB_ID" in os.environ:
+    if _core.in_batch_job():
         _core.outlive_warnings()
         # signal.signal looks this up at each call, under whatever name it was imported.
         _filter_after(sys.modules["_signal"], "signal")
@@ -23,7 +22,7 @@ def outlive_warnings() -> None:
 def filter_loader_workers() -> None:
     """Call it once PyTorch is imported, if it is."""
     handling = sys.modules.get("torch.utils.data._utils.signal_handling")
-    if "SLURM_JOB_ID" in os.environ and hasattr(handling, "_set_worker_signal_handlers"):
+    if _core.in_batch_job() and hasattr(handling, "_set_worker_signal_handlers"):
         _filter_after(handling, "_set_worker_signal_handlers")
 
 

@@ -25,7 +25,7 @@ constexpr const char* kChannelVariable = "CORRAL_CHANNEL";
 constexpr std::array<std::string_view, 6> kRoleNames{"launcher", "rank",  "probe",
                                                      "monitor",  "agent", "gpu-check"};
 
-Command& stand_in() {
+Command& program_override() {
   static Command command;
   return command;
 }
@@ -37,11 +37,12 @@ std::string name_of(Role role) {
 }  // namespace
 
 Command this_program() {
-  return stand_in().empty() ? Command{std::filesystem::read_symlink("/proc/self/exe")} : stand_in();
+  return program_override().empty() ? Command{std::filesystem::read_symlink("/proc/self/exe")}
+                                    : program_override();
 }
 
 void set_this_program(Command command) {
-  if (stand_in() != command) stand_in() = std::move(command);
+  if (program_override() != command) program_override() = std::move(command);
 }
 
 ExitStatus ExitStatus::from_wait(int status) {

@@ -69,9 +69,9 @@ class Keeper {
     for (const auto& entry : ranks_) reap(entry.first);
     sweep_children([](const ProcessInfo&) { return true; });
     if (context_.driver_pidfd.wait_readable(Clock::now())) {
+      // The launcher would remove the folder, but may have died with the driver.
       std::error_code ignored;
-      std::filesystem::remove_all(context_.drivers_folder,
-                                  ignored);  // The launcher may be dead too.
+      std::filesystem::remove_all(context_.driver_folder, ignored);
     }
   }
 

@@ -11,7 +11,7 @@ struct KeeperContext {
   const Channel& to_driver;
   const Fd& driver_pidfd;
   const Fd& launcher_pidfd;
-  const std::filesystem::path& drivers_folder;
+  const std::filesystem::path& driver_folder;
   const RankMain& rank_main;
   const Command& command;  ///< Starts this program again.
 

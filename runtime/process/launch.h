@@ -14,7 +14,7 @@
 namespace corral::detail {
 
 /// Covers every message between corral's processes. Raise it when any of them changes.
-inline constexpr std::uint32_t kProtocolVersion = 2;
+inline constexpr std::uint32_t kProtocolVersion = 3;
 
 /// Names one start of one group of ranks. Never reused.
 using LaunchId = std::uint64_t;
@@ -39,7 +39,7 @@ struct RankSpec {
 using RankMain = std::function<int(const std::string& payload, Fd arena)>;
 
 /// The driver's first message, sent with its pidfd. The launcher's is its bare protocol version.
-struct Welcome {
+struct LauncherSetup {
   Command command;               ///< Starts this program again.
   std::filesystem::path folder;  ///< To remove if the driver dies.
 };
@@ -55,9 +55,9 @@ struct KillGroup {
 };
 
 /// Tells the launcher to kill what is left and exit.
-struct Dismiss {};
+struct StopLauncher {};
 
-using ToLauncher = std::variant<LaunchGroup, KillGroup, Dismiss>;
+using ToLauncher = std::variant<LaunchGroup, KillGroup, StopLauncher>;
 
 struct KeeperStarted {
   LaunchId id = 0;

@@ -22,11 +22,11 @@ namespace {
 
 class Launcher {
  public:
-  Launcher(const Channel& to_driver, const LauncherHooks& hooks, Packet welcome)
+  Launcher(const Channel& to_driver, const LauncherHooks& hooks, Packet setup)
       : to_driver_(to_driver),
         hooks_(hooks),
-        welcome_(decode<Welcome>(welcome.bytes)),
-        driver_pidfd_(std::move(welcome.fds.at(0))),
+        setup_(decode<LauncherSetup>(setup.bytes)),
+        driver_pidfd_(std::move(setup.fds.at(0))),
         own_pidfd_(open_pidfd(::getpid())) {}
 
   void run() {
@@ -37,9 +37,9 @@ class Launcher {
     let_keepers_finish(keepers);
     sweep_children([](const ProcessInfo&) { return true; });
     // The socket of a dying driver closes a moment before its pidfd says so.
-    if (!dismissed_ && driver_pidfd_.wait_readable(deadline_after(Seconds(1)))) {
+    if (!stopped_ && driver_pidfd_.wait_readable(deadline_after(Seconds(1)))) {
       std::error_code ignored;
-      std::filesystem::remove_all(welcome_.folder, ignored);
+      std::filesystem::remove_all(setup_.folder, ignored);
     }
   }
 
@@ -69,10 +69,10 @@ class Launcher {
     std::optional<Packet> packet = to_driver_.receive();
     if (!packet) return false;
     std::visit(Overloaded{[&](const LaunchGroup& group) { launch(group, std::move(packet->fds)); },
-                          [&](const KillGroup& order) { kill(order.id); },
-                          [&](Dismiss) { dismissed_ = true; }},
+                          [&](const KillGroup& group) { kill(group.id); },
+                          [&](StopLauncher) { stopped_ = true; }},
                decode<ToLauncher>(packet->bytes));
-    return !dismissed_;
+    return !stopped_;
   }
 
   void launch(const LaunchGroup& group, std::vector<Fd> locks) {
@@ -81,10 +81,10 @@ class Launcher {
     const pid_t keeper = ::fork();
     if (keeper == 0) {
       groups_.clear();  // Closes the other groups' locks.
-      run_keeper(group, locks,
-                 {to_driver_, driver_pidfd_, own_pidfd_, welcome_.folder, hooks_.rank_main,
-                  welcome_.command, [&] { return exec_ranks || hooks_.fork_is_unusable(); },
-                  hooks_.ignore_outside_sigterm});
+      run_keeper(
+          group, locks,
+          {to_driver_, driver_pidfd_, own_pidfd_, setup_.folder, hooks_.rank_main, setup_.command,
+           [&] { return exec_ranks || hooks_.fork_is_unusable(); }, hooks_.ignore_outside_sigterm});
     }
     if (keeper < 0) {
       report_end(group.id, "cannot fork a keeper: " + std::generic_category().message(errno));
@@ -127,19 +127,19 @@ class Launcher {
     fmt::print(stderr,
                "corral: {} {} while it loaded, so each rank loads it afresh. For faster "
                "starts, move that work into the trainable or actor.\n",
-               welcome_.command.back(), hazard);
+               setup_.command.back(), hazard);
     exec_ranks_ = true;
     return true;
   }
 
   const Channel& to_driver_;
   const LauncherHooks& hooks_;
-  Welcome welcome_;
+  LauncherSetup setup_;
   Fd driver_pidfd_;
   Fd own_pidfd_;
   std::map<LaunchId, Group> groups_;
   bool exec_ranks_ = false;
-  bool dismissed_ = false;
+  bool stopped_ = false;
 };
 
 }  // namespace
@@ -159,8 +159,8 @@ void run_launcher(const Channel& to_driver, const LauncherHooks& hooks) {
   ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 
   to_driver.send(encode(kProtocolVersion));
-  if (std::optional<Packet> welcome = to_driver.receive()) {
-    Launcher(to_driver, hooks, std::move(*welcome)).run();
+  if (std::optional<Packet> setup = to_driver.receive()) {
+    Launcher(to_driver, hooks, std::move(*setup)).run();
   }
   exit_now(0);
 }

@@ -17,20 +17,21 @@
 namespace corral::detail {
 namespace {
 
-constexpr const char* kMarkVariable = "CORRAL_LAUNCHER";
-constexpr Seconds kGreetingLimit{120};  // Loading LibTorch from a cold network disk takes a while.
+constexpr const char* kTagVariable = "CORRAL_LAUNCHER";
+constexpr Seconds kDefaultLoadTimeout{
+    120};  // Loading LibTorch from a cold network disk takes a while.
 constexpr Seconds kNoteAfter{30};
-constexpr Seconds kExitLimit{10};
+constexpr Seconds kExitTimeout{10};
 constexpr std::string_view kEntryHint =
     "its main() must begin with corral::main() or corral::init(), and it may use no GPU before "
     "that";
 
-Environment with_mark(Environment variables, const std::string& mark) {
-  variables[kMarkVariable] = mark;
+Environment with_tag(Environment variables, const std::string& tag) {
+  variables[kTagVariable] = tag;
   return variables;
 }
 
-std::string new_mark() {
+std::string new_tag() {
   static std::atomic<int> launchers = 0;
   return fmt::format("{}.{}.", ::getpid(), ++launchers);
 }
@@ -40,25 +41,25 @@ std::string new_mark() {
 LauncherClient::LauncherClient(EventLoop& loop, const Program& program,
                                const std::filesystem::path& folder, Handler handler)
     : name_(program.command.at(0)),
-      mark_(new_mark()),
+      tag_(new_tag()),
       handler_(std::move(handler)),
-      process_(program.command, Role::launcher, with_mark(program.environment, mark_),
+      process_(program.command, Role::launcher, with_tag(program.environment, tag_),
                program.hidden_variables),
       connection_(loop, process_.take_channel(), [this](const std::optional<Packet>& packet) {
         if (packet) on_packet(*packet);
       }) {
   become_subreaper();
   exit_watch_.emplace(loop, process_.pidfd().get(), [this] { on_exit(); });
-  Packet welcome{.bytes = encode(Welcome{program.command, folder}), .fds = {}};
-  welcome.fds.push_back(open_pidfd(::getpid()));
-  connection_.send(std::move(welcome));
+  Packet setup{.bytes = encode(LauncherSetup{program.command, folder}), .fds = {}};
+  setup.fds.push_back(open_pidfd(::getpid()));
+  connection_.send(std::move(setup));
 
   const auto if_silent_for = [&](Seconds time, std::function<void()> act) {
     loop.after(time, [this, act = std::move(act), lifetime = std::weak_ptr(lifetime_)] {
-      if (!lifetime.expired() && !greeted_ && alive()) act();
+      if (!lifetime.expired() && !has_answered_ && alive()) act();
     });
   };
-  const Seconds limit = duration_from_env("CORRAL_LOAD_TIMEOUT", kGreetingLimit);
+  const Seconds limit = duration_from_env("CORRAL_LOAD_TIMEOUT", kDefaultLoadTimeout);
   if (program.environment.contains(kAwaitedVariable)) {
     const Seconds time = std::min(limit, kNoteAfter);
     if_silent_for(time, [time, what = program.command.back()] {
@@ -75,15 +76,16 @@ LauncherClient::LauncherClient(EventLoop& loop, const Program& program,
 
 LauncherClient::~LauncherClient() {
   try {
-    if (alive()) dismiss();
+    if (alive()) stop();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "corral: cannot stop %s cleanly: %s\n", name_.c_str(), error.what());
   }
 }
 
-void LauncherClient::dismiss() {
-  connection_.send({.bytes = encode(ToLauncher(Dismiss{})), .fds = {}});
-  if (!greeted_ || !process_.pidfd().wait_readable(deadline_after(kExitLimit))) process_.kill();
+void LauncherClient::stop() {
+  connection_.send({.bytes = encode(ToLauncher(StopLauncher{})), .fds = {}});
+  if (!has_answered_ || !process_.pidfd().wait_readable(deadline_after(kExitTimeout)))
+    process_.kill();
   if (!process_.wait().ok()) sweep();
 }
 
@@ -97,14 +99,14 @@ void LauncherClient::launch(const LaunchGroup& group, std::vector<Fd> locks) {
 void LauncherClient::kill(LaunchId id) {
   if (!groups_.contains(id)) return;
   // One that has not answered may never do so, and has started nothing yet.
-  if (!greeted_ && groups_.size() == 1) refuse("was stopped while it loaded");
+  if (!has_answered_ && groups_.size() == 1) refuse("was stopped while it loaded");
   connection_.send({.bytes = encode(ToLauncher(KillGroup{id})), .fds = {}});
 }
 
 void LauncherClient::on_packet(const Packet& packet) {
   if (!refusal_.empty()) return;
   try {
-    if (!std::exchange(greeted_, true)) {
+    if (!std::exchange(has_answered_, true)) {
       const auto version = decode<std::uint32_t>(packet.bytes);
       if (version == kProtocolVersion) return;
       refuse(
@@ -137,9 +139,9 @@ void LauncherClient::on_exit() {
   sweep();
   std::string fault = refusal_;
   if (fault.empty()) {
-    fault = greeted_ ? "the launcher process " + status.describe()
-                     : fmt::format("the program {} {} before it answered; {}", name_,
-                                   status.describe(), kEntryHint);
+    fault = has_answered_ ? "the launcher process " + status.describe()
+                          : fmt::format("the program {} {} before it answered; {}", name_,
+                                        status.describe(), kEntryHint);
   }
   while (!groups_.empty()) {
     const LaunchId id = groups_.extract(groups_.begin()).key();
@@ -152,7 +154,7 @@ void LauncherClient::sweep() const {
   for (const auto& entry : groups_) keepers.push_back(entry.second.keeper);
   let_keepers_finish(keepers);
   // The driver may have children of its own, so each orphan must prove to be the launcher's.
-  const std::string mark = fmt::format("{}={}", kMarkVariable, mark_);
+  const std::string tag = fmt::format("{}={}", kTagVariable, tag_);
   sweep_children([&](const ProcessInfo& child) {
     const auto in_its_session = [&](const auto& entry) {
       return entry.second.keeper == child.session;
@@ -160,7 +162,7 @@ void LauncherClient::sweep() const {
     if (child.session == process_.pid() || std::ranges::any_of(groups_, in_its_session))
       return true;
     const auto environment = try_read_file(fmt::format("/proc/{}/environ", child.pid));
-    return environment && environment->find(mark) != std::string::npos;
+    return environment && environment->find(tag) != std::string::npos;
   });
 }
 

@@ -36,18 +36,18 @@ class LauncherClient {
 
   void on_packet(const Packet& packet);
   void on_exit();
-  void dismiss();
+  void stop();
   void refuse(const std::string& reason);
   void sweep() const;
 
   std::string name_;
-  std::string mark_;  ///< In the environment of everything descended from this launcher.
+  std::string tag_;  ///< In the environment of everything descended from this launcher.
   Handler handler_;
   Child process_;
   Connection connection_;
   std::optional<EventLoop::Watch> exit_watch_;
   std::map<LaunchId, Group> groups_;
-  bool greeted_ = false;
+  bool has_answered_ = false;
   std::string refusal_;
   std::shared_ptr<bool> lifetime_ = std::make_shared<bool>();
 };

@@ -62,10 +62,10 @@ void let_keepers_finish(const std::vector<pid_t>& keepers) {
   for (const Fd& exit : exits) exit.wait_readable(deadline);
 }
 
-void sweep_children(const std::function<bool(const ProcessInfo&)>& doomed) {
+void sweep_children(const std::function<bool(const ProcessInfo&)>& should_kill) {
   while (has_children()) {
     std::vector<ProcessInfo> children = list_children(::getpid());
-    std::erase_if(children, std::not_fn(doomed));
+    std::erase_if(children, std::not_fn(should_kill));
     if (children.empty()) return;
     for (const ProcessInfo& child : children) ::kill(child.pid, SIGKILL);
     for (const ProcessInfo& child : children) reap(child.pid);

@@ -27,6 +27,6 @@ void let_keepers_finish(const std::vector<pid_t>& keepers);
 
 /// Kills and reaps every child that is `doomed`, then the children adopted from those, until none
 /// is left. Only unreaped children are signalled, so a recycled pid is never hit.
-void sweep_children(const std::function<bool(const ProcessInfo&)>& doomed);
+void sweep_children(const std::function<bool(const ProcessInfo&)>& should_kill);
 
 }  // namespace corral::detail

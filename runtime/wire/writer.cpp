@@ -76,7 +76,13 @@ void detail::Sink::write(const char* bytes, std::size_t count) {
 
 void Writer::nil() { Packer(*sink_).pack_nil(); }
 
-void Writer::boolean(bool flag) { flag ? Packer(*sink_).pack_true() : Packer(*sink_).pack_false(); }
+void Writer::boolean(bool flag) {
+  if (flag) {
+    Packer(*sink_).pack_true();
+  } else {
+    Packer(*sink_).pack_false();
+  }
+}
 
 void Writer::integer(std::int64_t number) { Packer(*sink_).pack_int64(number); }
 

@@ -22,7 +22,7 @@ std::string too_few_gpus(const Topology& node, const GpuSet& usable, int wanted)
       fmt::format("needs {}, and {} has {}", count_of(wanted, "GPU"), which, usable.size());
   text += notes_of(node);
   if (!usable.empty()) return text + fmt::format("\n  Ask for {} or fewer.", usable.size());
-  if (!node.name.empty()) text += "\n  Ask Slurm for GPUs, as with --gpus-per-node=8.";
+  if (!node.name.empty() && !node.gpu_advice.empty()) text += "\n  " + node.gpu_advice;
   return text +
          "\n  To try it without GPUs, add --simulate 8: corral then plays an 8-GPU node and trains "
          "on the CPU.";

@@ -30,6 +30,8 @@ int nvlinks_between(const NvmlDevice* from, const NvmlDevice* to) {
 
 class Discovery {
  public:
+  explicit Discovery(std::string_view gpu_advice) : gpu_advice_(gpu_advice) {}
+
   Topology run() {
     describe_host();
     if (cuda_.driver_works) ask_nvml();
@@ -110,9 +112,8 @@ class Discovery {
     const std::size_t shown = cuda_.by_ordinal.size();
     if (trim(*visible_).empty() || *visible_ == "-1" || *visible_ == "NoDevFiles") {
       node_.notes.push_back(
-          fmt::format("CUDA_VISIBLE_DEVICES is '{}', which hides every GPU; unset it, "
-                      "or under Slurm ask for GPUs with --gres=gpu:N",
-                      *visible_));
+          fmt::format("CUDA_VISIBLE_DEVICES is '{}', which hides every GPU; unset it, or {}",
+                      *visible_, gpu_advice_));
     } else if (!cuda_.driver_works || shown >= entries.size()) {
       return;
     } else if (const auto twice = repeated_in(entries)) {
@@ -238,10 +239,11 @@ class Discovery {
   std::map<std::string, GpuUsage> usage_;
   std::vector<Found> found_;
   Topology node_;
+  std::string_view gpu_advice_;
 };
 
 }  // namespace
 
-Topology discover_topology() { return Discovery().run(); }
+Topology discover_topology(std::string_view gpu_advice) { return Discovery(gpu_advice).run(); }
 
 }  // namespace corral::detail

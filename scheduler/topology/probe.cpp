@@ -77,11 +77,11 @@ Topology probe_topology() {
   return std::get<Topology>(std::move(answer));
 }
 
-void run_probe(const Channel& to_driver) {
+void run_probe(const Channel& to_driver, std::string_view gpu_advice) {
   become_helper("corral-probe");
   ProbeAnswer answer;
   try {
-    answer = discover_topology();
+    answer = discover_topology(gpu_advice);
   } catch (const std::exception& error) {
     answer = std::string(error.what());
   }

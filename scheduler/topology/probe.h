@@ -18,7 +18,7 @@ Seconds probe_timeout();
 /// takes too long.
 Topology probe_topology();
 
-[[noreturn]] void run_probe(const Channel& to_driver);
+[[noreturn]] void run_probe(const Channel& to_driver, std::string_view gpu_advice);
 
 /// One reading of the monitor. Without NVML, the monitor sends one empty sample and exits.
 struct UsageSample {

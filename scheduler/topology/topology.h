@@ -81,9 +81,12 @@ struct Topology {
   std::vector<std::string> notes;  ///< What was left out or could not be learnt, and why.
 
   std::vector<Gpu> hidden_gpus;  ///< GPUs left to other runs, which keep their share of the CPUs.
-  std::string name;              ///< Slurm's, for a node of an allocation. Otherwise empty.
+  std::string name;              ///< Set only for a node of a batch job.
   CudaVersions cuda;
   bool mps = false;  ///< Whether NVIDIA's Multi-Process Service runs.
+
+  /// A sentence on how to get GPUs from the batch system. It is shown if a named node has none.
+  std::string gpu_advice;
 
   /// Removes the GPUs whose entry in `kept` is false.
   void keep(const std::vector<bool>& kept);

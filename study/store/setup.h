@@ -22,7 +22,7 @@ Value remember(const Setup& setup, const std::filesystem::path& folder);
 Setup recall(const Config& stored, const std::filesystem::path& folder,
              const Algorithms& registered);
 
-/// The Slurm job that it was remembered in, if any.
+/// The batch job that it was remembered in, if any.
 std::optional<BatchJob> job_in(const Config& stored);
 
 /// Whether it is the same study, on the same kind of node: real, simulated or played.

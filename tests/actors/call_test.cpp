@@ -1,7 +1,7 @@
 #include <atomic>
 #include <thread>
 
-#include "actors/cluster_state.h"
+#include "actors/api/cluster_state.h"
 #include "actors/counter.h"
 #include "actors/head/head.h"
 #include "actors/peer/outbound.h"
@@ -79,13 +79,13 @@ void Sprayer::spray_and_stop(int calls) const {
 
 using Calls = ActorTest;
 
-TEST_F(Calls, ThoseThatAnActorMadeAreDeliveredBeforeItEnds) {
+TEST_F(Calls, AnActorsOwnCallsAreDeliveredBeforeItEnds) {
   const auto counter = cluster.spawn<Counter>({}, 0);
   cluster.spawn<Sprayer>({}, counter).call<&Sprayer::spray_and_stop>(1000);
   EXPECT_TRUE(eventually([&] { return counter.call<&Counter::add>(0).get() == 1000; }));
 }
 
-TEST(Signatures, ReachInsideStructsAndSurviveRecursiveOnes) {
+TEST(Signatures, IncludeTheFieldTypesOfRecursiveStructs) {
   struct Tree {
     std::vector<Tree> branches;
     std::optional<float> leaf;
@@ -103,7 +103,7 @@ TEST_F(Calls, RunInOrderInAProcessOfTheirOwn) {
   EXPECT_NE(counter.call<&Counter::pid>().get(), ::getpid());
 }
 
-TEST_F(Calls, AMillionPipelinedOnesAllArriveInOrder) {
+TEST_F(Calls, AMillionPipelinedCallsArriveInOrder) {
   const auto counter = cluster.spawn<Counter>({}, 0);
   std::vector<Future<std::int64_t>> samples;
   for (int call = 1; call <= 1'000'000; ++call) {
@@ -114,7 +114,7 @@ TEST_F(Calls, AMillionPipelinedOnesAllArriveInOrder) {
   for (std::size_t i = 0; i < totals.size(); ++i) ASSERT_EQ(totals[i], 1000 * (i + 1));
 }
 
-TEST_F(Calls, AFullWindowHoldsTheCallerBackAndDropsNothing) {
+TEST_F(Calls, TooManyUnansweredCallsBlockTheCallerAndNoneIsDropped) {
   const auto counter = cluster.spawn<Counter>({}, 0);
   block(counter);
   std::atomic<std::size_t> made = 0;
@@ -149,7 +149,7 @@ TEST_F(Calls, AnExceptionReachesGetWithItsMessageActorAndMethod) {
   EXPECT_EQ(counter.call<&Counter::add>(1).get(), 4);
 }
 
-TEST_F(Calls, GetTimesOutAndWaitGivesThoseThatAreReady) {
+TEST_F(Calls, GetTimesOutAndWaitReturnsTheReadyFutures) {
   const auto quick = [&] { return cluster.spawn<Counter>({}, 0).call<&Counter::add>(1); };
   const std::vector futures{quick(), block(cluster.spawn<Counter>({}, 7)), quick()};
   EXPECT_THAT(error_of<Timeout>([&] { futures[1].get(10ms); }),
@@ -201,7 +201,7 @@ TEST_F(Calls, AnActorsWaitOnItselfIsAnError) {
               HasSubstr("cannot wait for a call to itself"));
 }
 
-TEST_F(Calls, AGroupIsCalledAsOneAndGatherFailsFast) {
+TEST_F(Calls, CallAllReachesEveryRankAndGatherThrowsAtTheFirstFailure) {
   const auto group = cluster.spawn_group<Counter>({.gpus = 3}, 0);
   EXPECT_THAT(gather(group.call_all<&Counter::rank>()), ElementsAre(0, 1, 2));
   EXPECT_EQ(group.gpus().size(), 3);
@@ -211,7 +211,7 @@ TEST_F(Calls, AGroupIsCalledAsOneAndGatherFailsFast) {
   unblock();
 }
 
-TEST_F(Calls, AWorkerThatDiffersIsRefusedAtTheHandshake) {
+TEST_F(Calls, AWorkerWithOtherSignaturesOrAnotherProtocolVersionIsRefused) {
   EXPECT_THAT(
       error_of<ActorDied>([&] { cluster.spawn<Impostor>({}, 0).call<&Impostor::add>(1).get(); }),
       HasSubstr("other constructor or method signatures"));

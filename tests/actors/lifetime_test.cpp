@@ -46,7 +46,7 @@ TEST_F(Lifetime, ARequestThatCanNeverFitThrowsAtOnce) {
   EXPECT_THROW(cluster.spawn<Counter>({.gpus = -1}, 0), InvalidInput);
 }
 
-TEST_F(Lifetime, AGroupWaitsForAllItNeedsSaysWhyAndMayTimeOut) {
+TEST_F(Lifetime, AGroupWaitsForAllItsResourcesSaysWhyAndMayTimeOut) {
   auto holder = cluster.spawn<Counter>({.gpus = 2}, 0);
   const auto impatient = cluster.spawn<Counter>({.gpus = 3, .timeout = 20ms}, 0);
   EXPECT_THAT(error_of<NotPlaced>([&] { impatient.call<&Counter::pid>().get(); }),
@@ -90,7 +90,7 @@ TEST_F(Lifetime, AConstructorsExceptionIsTheCauseOfDeath) {
       HasSubstr("threw in its constructor: a negative start"));
 }
 
-TEST_F(Lifetime, ARestartBuildsItAfreshAndRepeatsNoCall) {
+TEST_F(Lifetime, ARestartConstructsTheActorAgainAndRepeatsNoCall) {
   const auto counter = cluster.spawn<Counter>({.gpus = 1, .max_restarts = 2}, 10);
   for (int life = 0; life < 3; ++life) {
     EXPECT_EQ(counter.call<&Counter::add>(1).get(), 11);
@@ -122,7 +122,7 @@ TEST_F(Lifetime, ACallThatNobodyWaitsForRunsAndThenFreesItsActor) {
   EXPECT_TRUE(std::filesystem::exists(path("gate.begun")));
 }
 
-TEST_F(Lifetime, TheClustersEndTakesItsActorsAndLeavesHandlesThatThrow) {
+TEST_F(Lifetime, DestroyingTheClusterEndsItsActorsAndTheirHandlesThenThrow) {
   const auto counter = cluster.spawn<Counter>({}, 0);
   const pid_t pid = counter.call<&Counter::pid>().get();
   const Object<int> object = cluster.put(1);

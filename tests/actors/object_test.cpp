@@ -82,7 +82,7 @@ TEST_F(Objects, AGigabyteReachesAnActor) {
   EXPECT_EQ(shelf.call<&Shelf::sum>().get(), 1024 * kMiB / 8);
 }
 
-TEST_F(Objects, LargeArgumentsAndResultsTakeTheRouteByThemselves) {
+TEST_F(Objects, LargeArgumentsAndResultsTravelInSharedMemory) {
   const auto shelf = cluster.spawn<Shelf>({});
   EXPECT_FALSE(shelf.call<&Shelf::swap>(ones(64)).get().second);
   EXPECT_TRUE(shelf.call<&Shelf::swap>(ones(8 * kMiB)).get().second);
@@ -91,7 +91,7 @@ TEST_F(Objects, LargeArgumentsAndResultsTakeTheRouteByThemselves) {
   EXPECT_EQ(std::reduce(returned.begin(), returned.end()), kMiB);
 }
 
-TEST_F(Objects, OutliveTheirMakerAsTheyArePassedOn) {
+TEST_F(Objects, OutliveTheActorThatMadeThem) {
   const auto shelves =
       std::array{cluster.spawn<Shelf>({}), cluster.spawn<Shelf>({}), cluster.spawn<Shelf>({})};
   shelves[0].call<&Shelf::make>(800);
@@ -114,7 +114,7 @@ TEST_F(Objects, AreFreedWithTheLastReferenceEvenIfItsHolderIsKilled) {
   EXPECT_TRUE(eventually([&] { return has_room(); }));
 }
 
-TEST_F(Objects, AStoreFullOfArgumentsHoldsTheCallerBack) {
+TEST_F(Objects, AStoreFullOfArgumentsBlocksTheCallerUntilThereIsRoom) {
   cluster = Cluster({.simulate = 1, .store_bytes = 8 * kMiB});
   const auto shelf = cluster.spawn<Shelf>();
   for (int call = 0; call < 50; ++call) shelf.call<&Shelf::keep>(cluster.put(ones(kMiB)));

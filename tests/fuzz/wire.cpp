@@ -1,4 +1,4 @@
-#include "actors/protocol.h"
+#include "actors/protocol/messages.h"
 #include "runtime/error.h"
 #include "target.h"
 #include "trainers/report_service.h"

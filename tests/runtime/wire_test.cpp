@@ -51,7 +51,7 @@ Everything everything() {
           {{"a.b", 1}, {"c", Value::List{1.0, "x", {}}}}};
 }
 
-TEST(Wire, StandardTypesAndPlainStructsSurviveTheTrip) {
+TEST(Wire, StandardTypesAndPlainStructsSurviveARoundTrip) {
   EXPECT_EQ(decode<Everything>(encode(everything())), everything());
 }
 
@@ -68,7 +68,7 @@ TEST(Wire, AWrongTypeIsAnErrorAndNotAConversion) {
   EXPECT_THROW(decode<Inner>(encode(everything())), DecodeError);
 }
 
-TEST(Wire, FalseSizesAndDeepNestingAreRefused) {
+TEST(Wire, OverstatedSizesAndDeepNestingAreRefused) {
   EXPECT_THROW(decode<std::vector<std::string>>(std::string_view("\xdd\xff\xff\xff\xff")),
                DecodeError);
   EXPECT_THAT(error_of<DecodeError>([] { decode<Value>(std::string(100'000, '\x91') + '\0'); }),

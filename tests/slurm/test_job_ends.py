@@ -23,7 +23,7 @@ def finish_after_requeue(job):
     counting.assert_no_state_or_retry_was_lost()
 
 
-def test_scancel_signal_stops_it_and_a_requeue_carries_on_with_fewer_nodes():
+def test_scancel_signal_stops_the_study_and_a_requeue_carries_on_with_fewer_nodes():
     job = start_example()
     slurm("scancel", "--signal=USR1", job.id)
     assert job.status() == 130

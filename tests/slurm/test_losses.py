@@ -32,14 +32,14 @@ def test_the_trials_of_a_killed_node_go_on_elsewhere():
         assert job_processes() == []
 
 
-def test_so_do_those_of_a_node_that_slurm_takes_down():
+def test_the_trials_of_a_node_that_slurm_takes_down_go_on_elsewhere():
     driver = start(Allocation())
     slurm("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
     finish_without_n2(driver)
     eventually(lambda: not job_processes())
 
 
-def test_so_do_those_of_a_frozen_node_which_is_then_cleared():
+def test_the_trials_of_a_frozen_node_go_on_elsewhere_and_its_processes_are_killed():
     driver = start(Allocation(), CORRAL_NODE_TIMEOUT="4")
     signal_all(job_processes("n2"), signal.SIGSTOP)
     finish_without_n2(driver)
@@ -47,7 +47,7 @@ def test_so_do_those_of_a_frozen_node_which_is_then_cleared():
     eventually(lambda: not job_processes())
 
 
-def test_checkpoints_that_were_only_in_its_memory_are_done_without():
+def test_trials_go_on_without_checkpoints_that_were_only_in_a_lost_nodes_memory():
     # PBT saves at each interval. With no scores it clones nothing, so nothing goes to the disk.
     keys = ["--set=policy={pbt: {interval: 20}}", "--set=metric=absent", "--set=stop.iterations=80"]
     driver = Allocation().start("corral", "run", *counting.arguments(every=10**6), *keys)
@@ -84,7 +84,7 @@ def test_agents_kill_their_trials_when_the_driver_is_killed():
     assert not list(OUT.glob(".transit*"))
 
 
-def test_and_when_it_falls_silent():
+def test_agents_kill_their_trials_when_the_driver_falls_silent():
     driver = start(Allocation(), CORRAL_NODE_TIMEOUT="4")
     driver.send_signal(signal.SIGSTOP)
     eventually(lambda: not job_processes("n1") and not job_processes("n2"))

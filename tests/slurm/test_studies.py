@@ -104,7 +104,7 @@ def test_shared_data_is_loaded_once_on_each_node():
     assert {(report["score"], report["shared"]) for report in reports(OUT)} == {(7, 1)}
 
 
-def test_status_and_the_report_name_the_nodes_while_it_runs():
+def test_status_and_the_report_name_the_nodes_of_a_running_study():
     driver = Allocation().start("corral", "run", *counting.arguments(every=0))
     counting.until_all("iterations > 0")
     nodes = ["n1", "n1", "n2", "n2"]
@@ -120,7 +120,7 @@ def test_status_and_the_report_name_the_nodes_while_it_runs():
     counting.assert_all_saved_their_last_report()
 
 
-def test_a_group_larger_than_a_node_is_exit_3():
+def test_a_group_larger_than_a_node_exits_with_status_3():
     line = ["corral", "run", LINE_FIT, "--simulate", 4, "--set", "resources.gpus=6"]
     assert Allocation().run(*line) == 3
     assert "needs 6 GPUs, and simulated node n1 has 4" in log()
@@ -136,7 +136,7 @@ def test_a_folder_that_a_node_cannot_see_is_refused_at_the_start(tmp_path):
     assert not (tmp_path / "o").exists()
 
 
-def test_started_by_srun_it_keeps_to_its_node_and_says_so():
+def test_a_study_started_by_srun_keeps_to_its_node_and_says_so():
     run = f"corral run {LINE_FIT} --simulate 4 --out {OUT}"
     assert BatchJob("--nodes=2", f"--wrap=srun --ntasks=1 --nodes=1 {run}").status() == 0
     assert "start it without srun to use all 2" in log()

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "actors/head/gpu_lock.h"
+#include "actors/node/gpu_lock.h"
 #include "runtime/text.h"
 #include "scheduler/topology/cuda.h"
 #include "scheduler/topology/shared_library.h"

@@ -76,7 +76,11 @@ std::vector<std::uint64_t> ids_of(const Endpoint& endpoint, const Attachments& r
 template <>
 struct corral::Codec<corral::detail::Ref> {
   static void write(Writer& writer, const detail::Ref& ref) {
-    ref ? writer.attach(ref) : writer.nil();
+    if (ref) {
+      writer.attach(ref);
+    } else {
+      writer.nil();
+    }
   }
   static detail::Ref read(const Reader& reader) {
     return reader.is_nil() ? nullptr

@@ -54,7 +54,7 @@ class Reporter {
   std::string unreadable_;
 };
 
-/// Slurm signals a job's processes one by one, so the command may die before its host or the
+/// A batch job's processes are signalled one by one, so the command may die before its host or the
 /// driver has heard. Were that a failure, the ranks that are still saving would be killed.
 bool is_the_jobs_end() {
   const TimePoint died = Clock::now();

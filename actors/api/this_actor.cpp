@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "actors/cluster_state.h"
+#include "actors/api/cluster_state.h"
 #include "actors/peer/endpoint.h"
 #include "actors/rank.h"
 

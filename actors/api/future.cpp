@@ -26,8 +26,8 @@ std::string why_unplaced(const PendingCall& call) {
 }
 
 /// A wait with no timeout that is stuck on resources says so, once.
-std::vector<std::size_t> wait_aloud(std::span<const Call> calls, std::size_t count,
-                                    std::optional<Duration> timeout, bool until_error) {
+std::vector<std::size_t> wait_and_explain(std::span<const Call> calls, std::size_t count,
+                                          std::optional<Duration> timeout, bool until_error) {
   Endpoint& endpoint = endpoint_of(calls);
   if (timeout) return endpoint.wait(calls, count, deadline_after(*timeout), until_error);
   std::vector<std::size_t> done =
@@ -53,12 +53,13 @@ std::vector<std::size_t> wait_for(std::span<const Call> calls, std::size_t count
                                   std::optional<Duration> timeout) {
   if (count > calls.size())
     throw InvalidInput(fmt::format("wait: asked for {} of {} futures", count, calls.size()));
-  return calls.empty() ? std::vector<std::size_t>() : wait_aloud(calls, count, timeout, false);
+  return calls.empty() ? std::vector<std::size_t>()
+                       : wait_and_explain(calls, count, timeout, false);
 }
 
 void require_all(std::span<const Call> calls, std::optional<Duration> timeout) {
   if (calls.empty()) return;
-  const std::vector<std::size_t> done = wait_aloud(calls, calls.size(), timeout, true);
+  const std::vector<std::size_t> done = wait_and_explain(calls, calls.size(), timeout, true);
   for (const std::size_t index : done) {
     if (calls[index]->error) std::rethrow_exception(calls[index]->error);
   }

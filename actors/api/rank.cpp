@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "actors/cluster_state.h"
-#include "actors/peer/endpoint.h"
-#include "actors/service.h"
+#include "actors/api/cluster_state.h"
+#include "actors/api/serve_call.h"
 #include "runtime/error.h"
 #include "runtime/text.h"
 #include "scheduler/placement/device_errors.h"
@@ -47,8 +46,8 @@ const RankContext& current_rank() {
 
 bool told_to_quit() { return endpoint_of(current_rank().cluster).told_to_quit(); }
 
-int run_rank(const ActorTypes& types, const std::string& ticket, Fd arena) {
-  const auto own = decode<RankTicket>(ticket);
+int run_rank(const ActorTypes& types, const std::string& encoded_arguments, Fd arena) {
+  const auto own = decode<RankArguments>(encoded_arguments);
   const auto state = std::make_shared<ClusterState>();
   state->endpoint = std::make_shared<Endpoint>(own.head);
   Endpoint& endpoint = *state->endpoint;

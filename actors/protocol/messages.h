@@ -7,15 +7,14 @@
 #include <variant>
 #include <vector>
 
+#include "actors/group_status.h"
 #include "runtime/process/launch.h"
-#include "scheduler/placement/placement.h"
 
 /// Every message of the actor layer. A *peer* is a process that makes or serves calls: the driver,
 /// or a rank. The *head* is the driver's thread that places groups and counts references.
 
 namespace corral::detail {
 
-using PeerId = std::uint64_t;
 using CallId = std::uint64_t;
 
 /// A peer's id tells where it is. Each agent numbers its own, from a start that is far from
@@ -37,11 +36,8 @@ inline std::filesystem::path head_socket_in(const std::filesystem::path& folder)
 /// Names a group or a buffer. Never reused, so a stale one cannot reach a recycled buffer.
 using RefId = std::uint64_t;
 
-/// How long a stopped actor has to finish its call, run its destructor and deliver its own calls.
-inline constexpr Seconds kGrace{5};
-
 /// An encoded value in transit.
-struct Parcel {
+struct WirePayload {
   std::string bytes;  ///< Empty if the value is in the buffer `refs[0]`.
   std::vector<RefId> refs;
 };
@@ -49,7 +45,7 @@ struct Parcel {
 struct GroupSpec {
   std::string type;
   std::string signature;
-  Parcel arguments;
+  WirePayload arguments;
   Resources resources;
   std::string name;
   int max_restarts = 0;
@@ -60,24 +56,8 @@ struct GroupSpec {
   std::vector<GpuId> avoided_gpus;
 };
 
-struct GroupStatus {
-  enum class Phase : std::uint8_t { waiting, starting, running, restarting, ending, ended };
-  enum class End : std::uint8_t { died, stopped, infeasible, timed_out };
-
-  Phase phase = Phase::waiting;
-  End end = End::died;
-  std::string detail;                  ///< Why it waits, or why it is restarting or has ended.
-  std::string address;                 ///< While it runs. A rank listens here, plus its number.
-  std::optional<Placement> placement;  ///< The latest, once it has had one.
-  std::optional<int> culprit;          ///< The rank whose death ended it.
-  ExitStatus culprit_exit;
-  std::vector<PeerId> peers;  ///< By rank, while it runs.
-  std::string node_loss;      ///< If its latest processes went with their node, how.
-  std::string gpu_fault;      ///< If one of their GPUs was found at fault, how.
-};
-
 /// What a rank is started with.
-struct RankTicket {
+struct RankArguments {
   std::filesystem::path head;
   LaunchId launch = 0;
   int rank = 0;
@@ -109,8 +89,9 @@ struct End {
   RefId group = 0;
   GroupStatus::End end = GroupStatus::End::stopped;
   std::string cause;
-  std::optional<Seconds>
-      grace;  ///< Time for the ranks to leave by themselves. Without it they are killed.
+
+  /// How long the ranks have to exit by themselves. Without it they are killed at once.
+  std::optional<Seconds> grace;
 };
 /// Grants the GPU no more.
 struct SetAside {
@@ -158,7 +139,7 @@ using RequestBody =
                  request::Retain, request::Release, request::Lend, request::Relay, request::Check>;
 
 struct Request {
-  std::uint64_t ticket = 0;  ///< 0 wants no answer.
+  std::uint64_t request_id = 0;  ///< 0 wants no answer.
   RequestBody body;
 };
 
@@ -200,7 +181,7 @@ using AnswerBody = std::variant<answer::Done, answer::Refused, answer::Joined, a
                                 answer::Found, answer::Opened>;
 
 struct Answer {
-  std::uint64_t ticket = 0;
+  std::uint64_t request_id = 0;
   AnswerBody body;
 };
 
@@ -235,7 +216,7 @@ struct CallFrame {
   CallId id = 0;
   PeerId caller = 0;
   std::uint32_t method = 0;
-  Parcel arguments;
+  WirePayload arguments;
 };
 
 struct CancelFrame {

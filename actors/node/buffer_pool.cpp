@@ -1,4 +1,4 @@
-#include "actors/head/buffer_pool.h"
+#include "actors/node/buffer_pool.h"
 
 #include <unistd.h>
 

@@ -7,17 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "actors/head/gpu_check.h"
-#include "actors/head/gpu_lock.h"
+#include "actors/node/gpu_check.h"
+#include "actors/node/gpu_lock.h"
 #include "runtime/connection.h"
 #include "runtime/process/child.h"
 #include "scheduler/topology/topology.h"
 
 namespace corral::detail {
-
-/// Why each GPU that someone else is using cannot be had now, by UUID. A GPU is busy if another
-/// corral run has locked it, or if other programs hold more than `busy_bytes` of it.
-std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes);
 
 /// Keeps that knowledge current for the GPUs that this run does not hold, and watches all of the
 /// node's GPUs for faults.

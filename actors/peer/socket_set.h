@@ -13,37 +13,37 @@ namespace corral::detail {
 
 /// A peer's ZeroMQ sockets. A socket's descriptor does not signal frames that arrived while it was
 /// being used, so this remembers which ones must be read before it is safe to sleep.
-class Switchboard {
+class SocketSet {
  public:
-  using Line = std::uint64_t;
+  using Id = std::uint64_t;
 
-  Line listen(const std::string& address) { return add(transport_.listen(address)); }
-  Line connect(const std::string& address) { return add(transport_.connect(address)); }
-  void close(Line line);
+  Id listen(const std::string& address) { return add(transport_.listen(address)); }
+  Id connect(const std::string& address) { return add(transport_.connect(address)); }
+  void close(Id id);
 
-  void send(Line line, std::string_view bytes) { use(line).send(bytes); }
-  void send_to(Line line, std::string_view receiver, std::string_view bytes) {
-    use(line).send_to(receiver, bytes);
+  void send(Id id, std::string_view bytes) { use(id).send(bytes); }
+  void send_to(Id id, std::string_view receiver, std::string_view bytes) {
+    use(id).send_to(receiver, bytes);
   }
 
-  void mark_unread(Line line);
+  void mark_unread(Id id);
   bool has_unread() const { return !unread_.empty(); }
 
   /// Delivers all frames of the unread lines. `deliver` may send, but not close.
-  void read(const std::function<void(Line, const Frame&)>& deliver);
+  void read(const std::function<void(Id, const Frame&)>& deliver);
 
   /// Its tokens are lines. Unlike the rest, it may be used without the owner's lock.
   const Poller& poller() const { return poller_; }
 
  private:
-  Line add(Socket socket);
-  Socket& use(Line line);
+  Id add(Socket socket);
+  Socket& use(Id id);
 
   Transport transport_;
   Poller poller_;
-  std::unordered_map<Line, Socket> sockets_;
-  std::set<Line> unread_;
-  Line last_ = 0;
+  std::unordered_map<Id, Socket> sockets_;
+  std::set<Id> unread_;
+  Id last_id_ = 0;
 };
 
 }  // namespace corral::detail

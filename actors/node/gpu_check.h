@@ -21,7 +21,7 @@ class GpuCheck {
 
  private:
   std::optional<GpuFault> read_answer();
-  void conclude(const std::optional<GpuFault>& fault);
+  void finish(const std::optional<GpuFault>& fault);
 
   Handler handler_;
   Child process_;

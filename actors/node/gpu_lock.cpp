@@ -1,4 +1,4 @@
-#include "actors/head/gpu_lock.h"
+#include "actors/node/gpu_lock.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

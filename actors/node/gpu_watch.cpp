@@ -1,9 +1,10 @@
-#include "actors/head/gpu_watch.h"
+#include "actors/node/gpu_watch.h"
 
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "actors/driver.h"
 #include "corral/codec.h"
 #include "runtime/text.h"
 #include "scheduler/topology/probe.h"
@@ -72,26 +73,26 @@ void GpuWatch::check(std::vector<std::string> uuids, std::function<void()> done)
   std::erase_if(uuids,
                 [&](const std::string& uuid) { return simulated_ || gpus_.at(uuid).faulty; });
   // It counts this function too, so that `done` comes only after every check has been started.
-  const auto conclude_one = [left = std::make_shared<std::size_t>(uuids.size() + 1),
-                             done = std::move(done)] {
+  const auto finish_one = [left = std::make_shared<std::size_t>(uuids.size() + 1),
+                           done = std::move(done)] {
     if (--*left == 0) done();
   };
   for (const std::string& uuid : uuids) {
     Watched& watched = gpus_.at(uuid);
-    const auto conclude = [this, &watched, conclude_one](const std::optional<GpuFault>& fault) {
+    const auto finish = [this, &watched, finish_one](const std::optional<GpuFault>& fault) {
       if (fault) on_fault(*fault);
       watched.check.reset();
-      conclude_one();
+      finish_one();
     };
     try {
-      watched.check = std::make_unique<GpuCheck>(loop_, watched.gpu, conclude);
+      watched.check = std::make_unique<GpuCheck>(loop_, watched.gpu, finish);
     } catch (const Error& error) {
       fmt::print(stderr, "corral: GPU {} cannot be checked: {}\n", watched.gpu.name(),
                  error.what());
-      conclude_one();
+      finish_one();
     }
   }
-  conclude_one();
+  finish_one();
 }
 
 void GpuWatch::release(const std::vector<std::string>& uuids) {

@@ -19,7 +19,7 @@ std::atomic<bool>& is_driver() {
 
 /// A program that asked for GPUs while it loaded in the launcher was shown none. CUDA remembers
 /// that, and no call tells whether it has happened, so a forked rank finds out by trying.
-bool fork_has_spoilt_cuda() {
+bool fork_has_broken_cuda() {
   return get_env("CORRAL_DEVICE").value_or("").starts_with("cuda") &&
          list_cuda_devices().by_ordinal.empty();
 }
@@ -35,8 +35,8 @@ void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
   if (role == Role::agent) run_agent();
   outlive_warnings();
   const Channel parent = accept_role();
-  const RankMain rank_main = [&](const std::string& ticket, Fd arena) {
-    const auto rank = [&] { return run_rank(types, ticket, std::move(arena)); };
+  const RankMain rank_main = [&](const std::string& encoded_arguments, Fd arena) {
+    const auto rank = [&] { return run_rank(types, encoded_arguments, std::move(arena)); };
     return hooks.around_rank ? hooks.around_rank(rank) : rank();
   };
   const auto fork_hazard = [&] {
@@ -44,12 +44,12 @@ void enter_if_worker(const ActorTypes& types, const WorkerHooks& hooks) {
   };
   switch (*role) {
     case Role::launcher:
-      run_launcher(parent, {rank_main, fork_hazard, fork_has_spoilt_cuda,
+      run_launcher(parent, {rank_main, fork_hazard, fork_has_broken_cuda,
                             /*ignore_outside_sigterm=*/current_job().has_value()});
     case Role::rank:
       run_exec_rank(parent, rank_main);
     case Role::probe:
-      run_probe(parent);
+      run_probe(parent, kAskForGpus);
     case Role::monitor:
       run_monitor(parent);
     case Role::gpu_check:

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <variant>
 
-#include "actors/head/node.h"
-#include "actors/protocol.h"
+#include "actors/protocol/messages.h"
+#include "actors/protocol/node_messages.h"
 
 /// What the head and an agent say to each other.
 ///
@@ -22,7 +22,7 @@ inline constexpr std::string_view kGreeting = "corral agent: ";
 
 /// How an agent is to set its node up.
 struct AgentSetup {
-  std::optional<Topology> played;  ///< In place of what it would discover.
+  std::optional<Topology> simulated;  ///< In place of what it would discover.
   std::optional<std::string> devices;
   std::uint64_t busy_bytes = 0;
   std::optional<std::uint64_t> store_bytes;
@@ -30,8 +30,8 @@ struct AgentSetup {
 
 struct Invitation {
   int port = 0;
-  std::string hub_key;
-  Seconds patience{};
+  std::string server_key;
+  Seconds timeout{};
   std::size_t node = 0;
   std::filesystem::path transit;  ///< A folder that it must be able to write, unless it is empty.
   AgentSetup setup;
@@ -58,7 +58,7 @@ struct Free {
 };
 }  // namespace to_agent
 
-using ToAgent = std::variant<NodeOrder, to_agent::ToPeer, to_agent::WithBuffer, to_agent::Export,
+using ToAgent = std::variant<NodeCommand, to_agent::ToPeer, to_agent::WithBuffer, to_agent::Export,
                              to_agent::Free>;
 
 namespace from_agent {
@@ -78,6 +78,6 @@ using FromAgent =
     std::variant<NodeEvent, from_agent::FromPeer, from_agent::Exported, from_agent::Warned>;
 
 /// An agent's first message: its node, or why it cannot serve.
-using Introduction = std::variant<Site, answer::Refused>;
+using Introduction = std::variant<NodeInfo, answer::Refused>;
 
 }  // namespace corral::detail

@@ -1,4 +1,4 @@
-#include "actors/protocol.h"
+#include "actors/protocol/messages.h"
 
 #include "corral/actor_errors.h"
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <unordered_map>
 
-#include "actors/protocol.h"
+#include "actors/protocol/messages.h"
 #include "runtime/background.h"
 #include "runtime/fd.h"
 

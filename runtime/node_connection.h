@@ -25,55 +25,55 @@ struct KeyPair {
   static KeyPair generate();
 };
 
-class Hub {
+class NodeServer {
  public:
   struct Handlers {
-    std::function<void(std::size_t spoke, std::string_view bytes)> on_message;
-    std::function<void(std::size_t spoke, const std::string& cause)> on_lost;
+    std::function<void(std::size_t node, std::string_view bytes)> on_message;
+    std::function<void(std::size_t node, const std::string& cause)> on_lost;
   };
 
   /// Listens on every interface, with a new key. Port 0 takes any. A spoke that has been heard is
   /// lost once it is silent for `patience`.
-  Hub(EventLoop& loop, int port, Seconds patience, Handlers handlers);
-  Hub(const Hub&) = delete;
-  Hub& operator=(const Hub&) = delete;
-  ~Hub();
+  NodeServer(EventLoop& loop, int port, Seconds timeout, Handlers handlers);
+  NodeServer(const NodeServer&) = delete;
+  NodeServer& operator=(const NodeServer&) = delete;
+  ~NodeServer();
 
   int port() const;
   const std::string& public_key() const;
 
   /// Lets in the one who has the secret to this key. Nobody else gets past the handshake.
-  void admit(std::size_t spoke, const std::string& public_key);
+  void admit(std::size_t node, const std::string& public_key);
 
   /// Hears no more of the spoke, and sends it no more. `on_lost` is not called.
-  void drop(std::size_t spoke);
+  void drop(std::size_t node);
 
   /// Does nothing if the spoke is lost, or has not been heard yet. `bytes` must not be empty.
-  void send(std::size_t spoke, std::string_view bytes);
+  void send(std::size_t node, std::string_view bytes);
 
  private:
   class State;
   std::unique_ptr<State> state_;
 };
 
-struct HubAddress {
+struct ServerAddress {
   std::string host;
   int port = 0;
   std::string public_key;
 };
 
-class Spoke {
+class NodeConnection {
  public:
   struct Handlers {
     std::function<void(std::string_view bytes)> on_message;
     std::function<void(const std::string& cause)> on_lost;
   };
 
-  Spoke(EventLoop& loop, const HubAddress& hub, const KeyPair& keys, Seconds patience,
-        Handlers handlers);
-  Spoke(const Spoke&) = delete;
-  Spoke& operator=(const Spoke&) = delete;
-  ~Spoke();
+  NodeConnection(EventLoop& loop, const ServerAddress& server, const KeyPair& keys, Seconds timeout,
+                 Handlers handlers);
+  NodeConnection(const NodeConnection&) = delete;
+  NodeConnection& operator=(const NodeConnection&) = delete;
+  ~NodeConnection();
 
   /// `bytes` must not be empty.
   void send(std::string_view bytes);

@@ -37,12 +37,12 @@ std::pair<SharedBytes, Attachments> open(const Ref& buffer) {
 
 /// A store that is full of this process's own arguments holds it back, as a full window does.
 RefId allocate(Endpoint& endpoint, std::size_t size_bytes, Fd& memory) {
-  constexpr Seconds kPatience{30};
+  constexpr Seconds kTimeout{30};
   while (true) {
     try {
       return endpoint.head().ask<answer::Created>(request::Allocate{size_bytes}, &memory).ref;
     } catch (const Error&) {
-      if (!endpoint.finish_a_holding_call(deadline_after(kPatience))) throw;
+      if (!endpoint.finish_a_call_with_refs(deadline_after(kTimeout))) throw;
     }
   }
 }

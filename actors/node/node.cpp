@@ -1,4 +1,4 @@
-#include "actors/head/node.h"
+#include "actors/node/node.h"
 
 #include <sched.h>
 
@@ -11,49 +11,40 @@
 
 namespace corral::detail {
 
-Site site_here(Topology topology, std::filesystem::path folder) {
+NodeInfo describe_this_node(Topology topology, std::filesystem::path folder) {
   cpu_set_t mask{};
   ::sched_getaffinity(0, sizeof mask, &mask);
   return {std::move(topology), std::move(folder), CPU_COUNT(&mask)};
 }
 
-Nodes topologies_of(const std::vector<Site>& sites) {
-  Nodes nodes;
-  for (const Site& site : sites) nodes.push_back(site.topology);
-  return nodes;
-}
-
-std::string address_of(const Site& site, LaunchId launch) {
-  return fmt::format("ipc://{}/{}.", site.folder.string(), launch);
-}
-
-Node::Node(EventLoop& loop, const Site& site, std::uint64_t busy_bytes, Handler handler)
+Node::Node(EventLoop& loop, const NodeInfo& info, std::uint64_t busy_bytes, Handler handler)
     : loop_(loop),
-      folder_(site.folder),
+      folder_(info.folder),
       handler_(std::move(handler)),
-      gpus_(loop, site.topology, busy_bytes,
+      gpus_(loop, info.topology, busy_bytes,
             {.on_busy = [this](const std::string& uuid,
                                const std::string& reason) { emit(GpuBusy{uuid, reason}); },
              .on_fault = [this](const GpuFault& fault) { emit(fault); }}) {}
 
-void Node::obey(const NodeOrder& order) {
+void Node::execute(const NodeCommand& command) {
   std::visit(Overloaded{[this](const NodeLaunch& wanted) { launch(wanted); },
-                        [this](KillGroup doomed) { kill(doomed.id); },
+                        [this](KillGroup group) { kill(group.id); },
                         [this](CheckGpusAtEnd failed) { mark_failed(failed.id); }},
-             order);
+             command);
 }
 
-void Node::launch(const NodeLaunch& order) {
-  const LaunchId id = order.group.id;
+void Node::launch(const NodeLaunch& command) {
+  const LaunchId id = command.group.id;
   try {
-    std::optional<std::vector<Fd>> locks = gpus_.claim(order.gpu_uuids);
+    std::optional<std::vector<Fd>> locks = gpus_.claim(command.gpu_uuids);
     if (!locks) {
       emit(LaunchRefused{id});
       return;
     }
-    Running& running = running_[id] = {order.program, order.gpu_uuids, order.group.ranks.size()};
+    Running& running =
+        running_[id] = {command.program, command.gpu_uuids, command.group.ranks.size()};
     for (const Fd& lock : *locks) running.locks.push_back(lock.duplicate());
-    launcher_for(order.program).launch(order.group, std::move(*locks));
+    launcher_for(command.program).launch(command.group, std::move(*locks));
     emit(LaunchAccepted{id});
   } catch (const Error& error) {
     end({id, error.what()});

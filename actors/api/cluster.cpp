@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "actors/cluster_state.h"
+#include "actors/api/cluster_state.h"
 #include "actors/head/head.h"
 #include "actors/job.h"
 #include "actors/peer/endpoint.h"
@@ -33,16 +33,20 @@ detail::Program program_of(const SpawnOptions& options) {
   return {std::move(command), options.program_env};
 }
 
+/// SpawnOptions repeats the fields of Resources, because designated initialisers cannot name the
+/// fields of a base class. This is the only place that copies them.
 Resources resources_of(const SpawnOptions& options) {
-  return {options.gpus,
-          options.ranks,
-          options.cpus,
-          options.memory_bytes,
-          options.gpu_memory_bytes,
-          options.require_nvlink,
-          options.mix_models,
-          options.bind,
-          options.numeric_devices};
+  static_assert(detail::field_count<Resources>() == 9,
+                "add the new field of Resources to the end of SpawnOptions, and copy it here");
+  return {.gpus = options.gpus,
+          .ranks = options.ranks,
+          .cpus = options.cpus,
+          .memory_bytes = options.memory_bytes,
+          .gpu_memory_bytes = options.gpu_memory_bytes,
+          .require_nvlink = options.require_nvlink,
+          .mix_models = options.mix_models,
+          .bind = options.bind,
+          .numeric_devices = options.numeric_devices};
 }
 
 detail::Ref request_group(const detail::ClusterState& state, detail::GroupSpec spec) {
@@ -70,7 +74,9 @@ ClusterState::~ClusterState() {
 
 Topology topology_for(const ClusterOptions& options) {
   require_worker_entry();
-  return load_topology({options.simulate, options.topology, options.devices});
+  Topology node = load_topology({options.simulate, options.topology, options.devices});
+  node.gpu_advice = kAskForGpusPerNode;
+  return node;
 }
 
 std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
@@ -80,7 +86,7 @@ std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
       current_allocation(),
       {std::nullopt, options.devices, options.busy_above_bytes, options.store_bytes}};
   if (agents.allocation.nodes.empty()) return std::nullopt;
-  if (options.simulate || !options.topology.empty()) agents.setup.played = topology_for(options);
+  if (options.simulate || !options.topology.empty()) agents.setup.simulated = topology_for(options);
   agents.shared = shared();
   return Access::make<Cluster>(start_head(options, std::move(agents)));
 }
@@ -100,8 +106,7 @@ void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& 
 }
 
 JobEvents job_events(const Cluster& cluster) {
-  AllocationNews news = ClusterState::of(cluster).head->news();
-  return {std::move(news.losses), news.warned};
+  return ClusterState::of(cluster).head->job_events();
 }
 
 void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::path& shared) {

@@ -1,4 +1,4 @@
-#include "actors/head/gpu_check.h"
+#include "actors/node/gpu_check.h"
 
 #include <utility>
 
@@ -13,12 +13,12 @@ GpuCheck::GpuCheck(EventLoop& loop, const Gpu& gpu, Handler handler)
       process_(this_program(), Role::gpu_check, {{"CUDA_VISIBLE_DEVICES", gpu.uuid}}),
       channel_(process_.take_channel()) {
   channel_.send(encode(gpu));
-  awaiting_exit_.emplace(loop, process_.pidfd().get(), [this] { conclude(read_answer()); });
+  awaiting_exit_.emplace(loop, process_.pidfd().get(), [this] { finish(read_answer()); });
   const Seconds timeout = probe_timeout();
   const GpuFault hang{gpu.uuid, GpuFault::Kind::faulty,
                       "has not answered a fresh process in " + format_duration(timeout)};
   loop.after(timeout, [this, hang, lifetime = std::weak_ptr(lifetime_)] {
-    if (!lifetime.expired()) conclude(hang);
+    if (!lifetime.expired()) finish(hang);
   });
 }
 
@@ -28,7 +28,7 @@ std::optional<GpuFault> GpuCheck::read_answer() {
   return answer ? decode<std::optional<GpuFault>>(answer->bytes) : std::nullopt;
 }
 
-void GpuCheck::conclude(const std::optional<GpuFault>& fault) {
+void GpuCheck::finish(const std::optional<GpuFault>& fault) {
   awaiting_exit_.reset();
   lifetime_.reset();
   std::exchange(handler_, nullptr)(fault);

@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "actors/cluster_state.h"
+#include "actors/api/cluster_state.h"
+#include "actors/api/serve_call.h"
 #include "actors/head/head.h"
-#include "actors/peer/endpoint.h"
 #include "runtime/error.h"
 
 namespace corral::detail {
@@ -50,8 +50,8 @@ bool Service::poll(Duration timeout) const {
   return call.has_value();
 }
 
-bool Service::take_news() const { return group_->endpoint().take_outbound_news(); }
+bool Service::take_news() const { return group_->endpoint().take_outbound_change(); }
 
-void Service::wake() const { group_->endpoint().nudge(); }
+void Service::wake() const { group_->endpoint().wake(); }
 
 }  // namespace corral::detail
