@@ -11,21 +11,25 @@
 #include "corral/searcher.h"
 #include "corral/space.h"
 
-/// How a user's own searchers and policies are made and named.
+/// The types by which a study names and builds a user's own searchers and policies.
 
 namespace corral {
 
-/// What one is built from. Copy what you keep.
+/// What a searcher or a policy is built from. The references are valid only while its factory or
+/// constructor runs, so copy what you keep.
 struct AlgorithmContext {
   const Space& space;
-  std::uint64_t seed = 0;
-  const Config& options;  ///< From the study file: `search: {name: {...}}`.
+  std::uint64_t seed = 0;  ///< The study's seed.
+  const Config& options;   ///< From the study file, as in `search: {name: {...}}`.
 };
 
+/// Makes a new Searcher or Policy, and must not return null. It may be called more than once for a
+/// study. Throw InvalidInput to refuse the options.
 template <class Interface>
 using AlgorithmFactory = std::function<std::unique_ptr<Interface>(const AlgorithmContext&)>;
 
-/// A study's choice of one. The name is what the study stores, and what `resume` looks up.
+/// A study's choice of a user's searcher or policy. The study stores `name` and `options`, and
+/// `resume` looks the factory up by that name.
 template <class Interface>
 struct Custom {
   std::string name;
@@ -33,7 +37,8 @@ struct Custom {
   Config options{};
 };
 
-/// Those that a study file may name. `Registry::algorithms` gives a program's.
+/// The user's searchers and policies that a study file may name. `Registry::algorithms` returns
+/// those that a program has registered.
 struct Algorithms {
   std::map<std::string, AlgorithmFactory<Searcher>> searchers{};
   std::map<std::string, AlgorithmFactory<Policy>> policies{};

@@ -12,7 +12,7 @@
 
 namespace corral {
 
-/// Whose state an entry is.
+/// Whether a checkpoint entry is common to all ranks, or differs between them.
 enum class Scope : std::uint8_t {
   shared,    ///< The same on every rank. Rank 0's is stored, and every rank gets it back.
   per_rank,  ///< Each rank stores its own and gets its own back.
@@ -23,7 +23,7 @@ namespace detail {
 /// One rank's entries, side by side in one shared buffer.
 struct CheckpointPart {
   struct Entry {
-    std::string path;  ///< Its place in the checkpoint's folder on disk.
+    std::string path;  ///< Relative to the checkpoint's folder on disk.
     std::uint64_t offset = 0;
     std::uint64_t size_bytes = 0;
   };
@@ -32,12 +32,12 @@ struct CheckpointPart {
   Ref buffer;  ///< Empty if there are no entries.
 };
 
-/// By rank.
+/// A whole checkpoint in memory: one part for each rank that saved it.
 using CheckpointParts = std::vector<CheckpointPart>;
 
 using FillEntry = std::function<void(const std::string& path, std::span<std::byte>)>;
 
-/// Lays `entries` out in a new shared buffer, and has `fill` write each.
+/// Lays `entries` out in a new shared buffer, and calls `fill` to write each of them.
 CheckpointPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint,
                          const FillEntry& fill);
 
@@ -48,28 +48,39 @@ class RawCheckpoint;
 
 }  // namespace detail
 
-/// A trial's state at one iteration, as named entries. A name is a relative path.
+/// A trial's state at one iteration, as named entries. corral passes an empty one to
+/// `Trainable::save` and a filled one to `Trainable::load`, or to the functions given to
+/// `Trial::track`. It is valid only during that call. `get` and `contains` see only restored
+/// entries, not those just put.
+///
+/// A name is a relative path with no "." or ".." in it, and does not start with "ranks/" or
+/// "manifest.json".
 class Checkpoint {
  public:
-  /// T is anything that an actor's method could take, except handles and objects.
+  /// Stores a copy of `value`. T is anything that an actor's method could take, except handles and
+  /// objects. Throws InvalidInput if the name is invalid or has been put already.
   template <class T>
   void put(const std::string& name, const T& value, Scope scope = Scope::shared) {
     if (stores(scope)) put_bytes(name + ".msgpack", detail::encode(value), scope);
   }
 
-  /// Throws Error, listing the entries, if there is none of this name.
+  /// Returns the entry that `put` stored. Throws Error if it is not a T, or, listing the entries,
+  /// if there is none of this name.
   template <class T>
   T get(const std::string& name) const {
     return detail::Document(raw(name + ".msgpack").span()).root_of_checkpoint().read<T>();
   }
 
-  /// Stores every file below `folder`, which must not change until `report` returns.
+  /// Stores every regular file below `folder`. The files are read later, so they must not change
+  /// until `Trial::report` returns.
   void put_folder(const std::string& name, const std::filesystem::path& folder,
                   Scope scope = Scope::shared);
 
-  /// Writes the files back, into `folder`.
+  /// Writes the files that `put_folder` stored into `folder`, replacing files of the same names.
+  /// Throws Error if there is no such entry, or if a file cannot be written.
   void get_folder(const std::string& name, const std::filesystem::path& folder) const;
 
+  /// Whether the restored checkpoint has a value or a folder of this name.
   bool contains(const std::string& name) const;
 
  private:
@@ -84,7 +95,7 @@ class Checkpoint {
 
   explicit Checkpoint(int rank) : rank_(rank) {}
 
-  /// As `state = get<T>(name)`, unless T's Codec knows better what to keep of `state`.
+  /// Does `state = get<T>(name)`, unless T's Codec has a `restore` that updates `state` in place.
   template <class T>
   void restore(const std::string& name, T& state) const {
     if constexpr (requires(Reader reader) { Codec<T>::restore(reader, state); }) {
@@ -113,7 +124,8 @@ class RawCheckpoint {
  public:
   static Checkpoint create(int rank) { return Checkpoint(rank); }
 
-  /// Maps the shared entries and `rank`'s own. With more ranks than saved it, they are dealt round.
+  /// Maps the shared entries and `rank`'s own. If there are more ranks than saved the checkpoint, a
+  /// rank gets the entries of its number modulo the number that saved.
   static Checkpoint open(const CheckpointParts& parts, int rank);
 
   /// Copies every entry, once, into a shared buffer.

@@ -17,21 +17,27 @@ namespace detail {
 class ConfigReads;
 }
 
-/// A trial's parameters. A dotted key, such as "optimizer.lr", reaches into a group.
+/// A trial's parameters, by name. A dotted key, such as "optimizer.lr", reaches into a group. It is
+/// an ordinary value: a copy owns its entries.
 class Config {
  public:
   Config() = default;
+
+  /// Calls `set` for each entry, so a dotted key makes a group.
   Config(std::initializer_list<std::pair<std::string_view, Value>> entries);
+
+  /// Takes the top-level entries as they are. A group is a nested map.
   explicit Config(Value::Map entries) : entries_(std::move(entries)) {}
 
-  /// T is bool, an integer or floating type, std::string, Value, or a std::vector of these.
-  /// Throws InvalidInput, naming the key, if it is missing or holds another type.
+  /// Returns the value at `key`. T is bool, an integer or floating type, std::string, Value, or a
+  /// std::vector of these. Throws InvalidInput, naming the key, if it is missing or holds another
+  /// type.
   template <class T>
   T get(std::string_view key) const {
     return convert<T>(key, at(key));
   }
 
-  /// As above, but a missing key gives `fallback`.
+  /// Returns `fallback` if the key is missing. A value of another type still throws InvalidInput.
   template <class T>
   T get(std::string_view key, T fallback) const {
     const Value* value = find(key);
@@ -42,15 +48,20 @@ class Config {
     return get<std::string>(key, fallback);
   }
 
+  /// Whether there is a value or a group at `key`.
   bool contains(std::string_view key) const { return find(key) != nullptr; }
+
+  /// Adds or replaces a value. Creates the groups on the way to it, replacing any other value that
+  /// has a group's name.
   void set(std::string_view key, Value value);
 
+  /// The top-level entries. A group is a nested map.
   const Value::Map& entries() const { return entries_; }
 
-  /// Every value that is not a group, by its dotted key.
+  /// Every value that is not a group, under its dotted key.
   Value::Map flattened() const;
 
-  /// "lr=0.01 momentum=0.9".
+  /// A short form for people, such as "lr=0.01 momentum=0.9". Floats are rounded.
   std::string to_string() const;
 
   bool operator==(const Config& other) const { return entries_ == other.entries_; }

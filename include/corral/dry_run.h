@@ -10,36 +10,42 @@
 
 namespace corral {
 
+/// Where one rank of a trial would run.
 struct PlannedRank {
-  std::optional<int> ordinal;  ///< Its CUDA device. Nothing without GPUs.
-  std::vector<int> cpus;       ///< Those that it is bound to. Empty if it is not.
-  int threads = 1;             ///< 0 if corral sets no limit.
+  std::optional<int> ordinal;  ///< The rank's CUDA device. Nothing without GPUs.
+  std::vector<int> cpus;       ///< The CPUs that it is bound to. Empty if it is unbound.
+  int threads = 1;             ///< Its thread count, or 0 if corral sets no limit.
 };
 
+/// Where one trial would run, and with which config.
 struct PlannedTrial {
   int trial = 0;
   Config config;
   std::vector<int> gpus;  ///< As nvidia-smi numbers them, in the order of their ordinals.
-  std::string link;       ///< The weakest between two of them. Empty for fewer than two.
-  std::vector<int> numa;  ///< The NUMA nodes that they are on, as far as known.
+  std::string link;       ///< The weakest link between two of the GPUs, if there are two.
+  std::vector<int> numa;  ///< The GPUs' NUMA nodes, as far as they are known.
   std::vector<PlannedRank> ranks;
-  std::map<std::string, std::string> env;  ///< What every rank gets on top of this process's.
-  std::vector<std::string> command{};      ///< A command trial's, with its parameters filled in.
-  std::string node{};                      ///< One of DryRun's `nodes`, if it has any.
+  /// Variables that every rank gets on top of this process's.
+  std::map<std::string, std::string> env;
+  /// A command trial's command, with its parameters filled in.
+  std::vector<std::string> command{};
+  std::string node{};  ///< The name of one of `DryRun::nodes`, or empty.
 };
 
+/// One node of a run that has several, and the GPUs that would stay idle on it.
 struct PlannedNode {
   std::string name;
   std::vector<int> idle_gpus;
 };
 
+/// What a run would do first. `simulated` says that the node came from a file or a GPU count.
 struct DryRun {
   bool simulated = false;
   std::vector<PlannedTrial> placements;  ///< The trials that would start at once.
   std::string waiting_for;               ///< What the next trial would wait for, if there is one.
-  std::vector<int> idle_gpus;            ///< Of one node after another.
+  std::vector<int> idle_gpus;            ///< The GPUs that no trial would get, node after node.
   std::vector<std::string> warnings;
-  std::vector<PlannedNode> nodes{};  ///< Empty for this machine alone.
+  std::vector<PlannedNode> nodes{};  ///< Empty if the run has only this machine.
 };
 
 /// Places a study's first trials with the very code that a run uses, and trains and writes nothing.
@@ -49,7 +55,8 @@ struct DryRun {
 DryRun dry_run(const Study& study, const ClusterOptions& options = {},
                std::optional<int> nodes = std::nullopt);
 
-/// The same for `trials` requests with no study: by default, for as many as fit.
+/// Places `trials` equal requests, with no study. By default it places as many as fit. Throws
+/// InvalidInput for a bad request, and Infeasible if it could never fit.
 DryRun dry_run(const Resources& request, const ClusterOptions& options = {},
                std::optional<int> trials = std::nullopt, std::optional<int> nodes = std::nullopt);
 

@@ -4,7 +4,7 @@
 
 namespace corral {
 
-/// Any std::chrono duration converts to it.
+/// A length of time in seconds. Any std::chrono duration converts to it.
 using Duration = std::chrono::duration<double>;
 
 }  // namespace corral

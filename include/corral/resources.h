@@ -5,20 +5,23 @@
 
 namespace corral {
 
-/// What one trial or one group of actors asks for, in all.
+/// What one trial or one group of actors asks for, summed over its ranks. It is granted whole, on
+/// one node.
 struct Resources {
+  /// Whole GPUs, which no other trial or group gets meanwhile.
   int gpus = 0;
 
-  /// Processes. By default one for each GPU, and one if there are none.
+  /// The number of processes, from 1 to 256. By default one for each GPU, and one if there are no
+  /// GPUs.
   std::optional<int> ranks{};
 
   /// Reserved CPUs. By default none are reserved, and ranks use their GPUs' share.
   std::optional<int> cpus{};
 
-  /// Host memory. It is counted against the node's, not enforced.
+  /// Host memory. It is counted against the node's capacity, but not enforced.
   std::uint64_t memory_bytes = 0;
 
-  /// The least that each GPU must have.
+  /// The least memory that each GPU must have.
   std::uint64_t gpu_memory_bytes = 0;
 
   /// Wait for GPUs that NVLink joins, rather than take a slower group.

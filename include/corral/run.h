@@ -10,6 +10,7 @@
 
 namespace corral {
 
+/// Where a study runs and is stored. `cluster` chooses the node and its GPUs.
 struct RunOptions {
   /// The study's folder. By default, corral-runs/NAME-DATE-TIME, or NAME-job-ID in a batch job.
   std::filesystem::path out{};
@@ -19,23 +20,27 @@ struct RunOptions {
   bool quiet = false;
 };
 
-/// Runs the study to its end, or until SIGINT or SIGTERM. Failed trials are in the result. Throws
-/// InvalidInput or Infeasible, before anything is written, if the study cannot run.
+/// Runs the study, and blocks until its end or until SIGINT or SIGTERM, which it handles meanwhile.
+/// The program must have called `init`. Failed trials are in the result, and are not thrown. Throws
+/// InvalidInput or Infeasible, before anything is written, if the study cannot run, and Error if
+/// the run cannot go on, as when the disk is full.
 ///
 /// In a batch job it uses all of the nodes, stops at the job's warning too, and carries on
 /// what an earlier run of the job has left in the folder.
 StudyResult run(const Study& study, const RunOptions& options = {});
 
+/// What to change when a study is resumed. By default, nothing.
 struct ResumeOptions {
-  /// Replaces the stored study. Its metric and mode must be the same.
+  /// Replaces the stored study. The metric and the mode must stay the same.
   std::optional<Study> study{};
 
-  /// Changes to that one or to the stored one, each "key=value" as for --set.
+  /// Changes to `study`, or else to the stored study. Each is "key=value", as for --set.
   std::vector<std::string> overrides{};
 
+  /// Also run the failed trials again.
   bool retry_failed = false;
 
-  /// What it leaves at the default is as in the study's last run.
+  /// Options that are left at their defaults keep their values from the study's last run.
   ClusterOptions cluster{};
   bool quiet = false;
 
@@ -43,8 +48,9 @@ struct ResumeOptions {
   Algorithms registered{};
 };
 
-/// As `run`, for the study in `folder`: unfinished trials go on from their checkpoints, and new
-/// ones start until there are `trials`. Throws InvalidInput if another driver has the folder.
+/// Like `run`, for the study in `folder`: unfinished trials go on from their checkpoints, and new
+/// ones start until there are `trials`. Throws InvalidInput if the folder holds no study, or if
+/// another driver is running it.
 StudyResult resume(const std::filesystem::path& folder, const ResumeOptions& options = {});
 
 }  // namespace corral

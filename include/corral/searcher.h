@@ -9,41 +9,48 @@
 
 namespace corral {
 
+/// Where a trial stands. The last three mean that it has finished: `completed` by a stop rule or by
+/// its trainable's end, `stopped` by a policy or by the user, and `failed` with no retry left.
 enum class TrialState : std::uint8_t { pending, running, paused, completed, stopped, failed };
 
+/// The enumerator's name, as JSON output has it. The text is never freed.
 std::string_view to_string(TrialState state);
 
 /// Whether a lower or a higher metric is better.
 enum class Mode : std::uint8_t { min, max };
 
-/// What is known of one trial.
+/// What a searcher is told about one trial.
 struct Observation {
   int trial = 0;
   Config config;
 
-  /// `pending` when it is made, `paused` when a policy holds it, and then how it has finished.
+  /// `pending` when the trial is made, `paused` when a policy holds it, and at last how it
+  /// finished.
   TrialState state = TrialState::pending;
 
-  /// Its score, turned so that less is better. Infinite if it has no finite one.
+  /// The trial's score, negated if need be so that less is better. Infinite if it has no finite
+  /// score.
   double cost = HUGE_VAL;
 
-  /// How far it has trained, in the study's unit.
+  /// How far the trial has trained, in the study's unit.
   double step = 0;
 
-  /// All that its latest report holds.
+  /// Every metric in the trial's latest report, as it was reported.
   Metrics metrics{};
 };
 
-/// Chooses configs. It needs no storage: on a resume it is built anew, and told of every trial.
+/// Chooses each trial's config. It runs in the driver, one call at a time. It needs no storage: on
+/// a resume it is built anew, and told of every earlier trial.
 class Searcher {
  public:
   virtual ~Searcher() = default;
 
-  /// The config for the trial of this number. Nothing if there is none left, which ends the study.
+  /// Returns the config for the trial of this number. Earlier trials may still be running.
+  /// Returning nothing says that no config is left, and the study ends once its trials have.
   virtual std::optional<Config> ask(int trial) = 0;
 
-  /// Replaces what it was told of that trial before. After a change of the space, the config may
-  /// lie outside it.
+  /// Called when a trial is made, is held, or finishes. Each call replaces the earlier ones about
+  /// that trial. After a resume has changed the space, the config may lie outside it.
   virtual void tell(const Observation& /*observation*/) {}
 };
 

@@ -18,13 +18,15 @@ namespace corral {
 /// Which of its reports a trial is judged by.
 enum class JudgeBy : std::uint8_t { last, best };
 
-/// The metric has not improved by more than `min_delta` for `patience` steps.
+/// A trial has reached a plateau when its metric has not improved by more than `min_delta` for
+/// `patience` steps.
 struct Plateau {
   double patience = 1;
   double min_delta = 0;
 };
 
-/// A trial is complete at its first report that meets any of these, or when its trainable ends.
+/// A trial is complete at its first report that meets any of these rules, or when its trainable
+/// ends. `time` is the trial's own running time.
 struct StopRules {
   std::optional<std::int64_t> iterations{};
   std::optional<double> steps{};  ///< Of the study's `unit`.
@@ -33,77 +35,86 @@ struct StopRules {
   std::optional<Plateau> plateau{};
 };
 
+/// When checkpoints are written to disk, and how many are kept.
 struct CheckpointRules {
-  /// Iterations between checkpoints on disk. 0 writes only those that a trial cannot do without.
-  /// By default, one every five minutes and whenever the policy has a trial save.
+  /// Iterations between checkpoints on disk. 0 writes only those that a trial cannot do without. By
+  /// default, one is written every five minutes, and whenever the policy asks for one.
   std::optional<std::int64_t> every{};
 
-  /// How many of a trial's latest stay on disk, beside its best.
+  /// How many of a trial's latest checkpoints stay on disk, beside its best.
   int keep = 1;
 };
 
-/// Hard limits, which need nothing from the trial.
+/// Hard time limits, which are enforced even if the trial does not respond. Those that are not set
+/// do not apply.
 struct Timeouts {
-  /// An attempt that takes longer for one iteration, or to come to its first report, fails.
+  /// An attempt fails if one iteration takes longer than this, or if its first report does.
   std::optional<Duration> iteration{};
 
   /// A trial that has run for longer, over all its attempts, fails for good.
   std::optional<Duration> trial{};
 
-  /// One run or resume stops after this long, as if it were interrupted.
+  /// Each run or resume stops after this long, as if it were interrupted.
   std::optional<Duration> study{};
 
-  /// The time that a trial has to wind up before it is killed.
+  /// The time that a trial has to end by itself before it is killed.
   Duration grace{10};
 };
 
-/// How the latest run or resume of a study stands.
+/// The state of a study's latest run or resume.
 enum class StudyState : std::uint8_t {
   running,
   finished,
   exhausted,  ///< Finished with fewer trials than asked for, as no config was left.
   interrupted,
   timed_out,
-  gave_up,  ///< Its first trials all failed in the same way.
-  died,     ///< Its driver was killed, or could not go on.
+  gave_up,  ///< The first `give_up_after` trials all failed in the same way.
+  died,     ///< The driver was killed, or could not go on.
 };
 
+/// The enumerator's name, as JSON output has it. The text is never freed.
 std::string_view to_string(StudyState state);
 
-/// A study. Each field is the study file's key of the same name.
+/// A study: what to train, over which space, and with which resources. It needs a `metric`, and one
+/// of `trainable`, `python` and `command`. The fields are the keys of a study file, which
+/// docs/studies.md describes. They are checked by `run` and `dry_run`.
 struct Study {
-  std::string name = "study";
-  std::filesystem::path program{};  ///< By default, the running one.
-  std::string trainable{};
-  std::string python{};  ///< In place of `trainable`. `program` is then the interpreter.
-  std::vector<std::string> command{};  ///< In place of `program` and `trainable`.
-  std::filesystem::path directory{};   ///< Where trials run. By default, the current one.
-  std::map<std::string, std::string> env{};
-  std::string metric_pattern{};
-  std::string metric{};
+  std::string name = "study";  ///< Names the default output folder.
+  /// The program that registers the trainable. By default, the running one.
+  std::filesystem::path program{};
+  std::string trainable{};  ///< The registered name of a C++ trainable.
+  /// A Python trial, as "train.py:train". `program` is then the interpreter.
+  std::string python{};
+  std::vector<std::string> command{};  ///< A command trial, in place of `program` and `trainable`.
+  std::filesystem::path directory{};   ///< Where trials run. By default, the current directory.
+  std::map<std::string, std::string> env{};  ///< Variables for every rank.
+  std::string metric_pattern{};              ///< Finds reports in a command's output.
+  std::string metric{};                      ///< The reported value to optimise.
   Mode mode = Mode::min;
   JudgeBy judge_by = JudgeBy::last;
-  std::string unit{};
+  std::string unit{};               ///< A reported value to count steps in. By default, iterations.
   std::vector<std::string> show{};  ///< More metrics for the live view.
-  int trials = 1;
-  std::uint64_t seed = 0;
-  Resources resources{.gpus = 1};
-  std::string gpus_parameter{};  ///< If set, this parameter gives each trial's `resources.gpus`.
-  std::optional<int> max_concurrent{};
+  int trials = 1;                   ///< How many to run, up to 1,000,000.
+  std::uint64_t seed = 0;           ///< Fixes each trial's first config and its own seed.
+  Resources resources{.gpus = 1};   ///< For each trial.
+  std::string gpus_parameter{};     ///< If set, this parameter gives each trial's `resources.gpus`.
+  std::optional<int> max_concurrent{};  ///< By default, as many trials as fit.
   Space space{};
-  std::vector<Config> initial{};
+  std::vector<Config> initial{};  ///< Configs to try first.
   SearchChoice search{};
   PolicyChoice policy{};
   StopRules stop{};
   CheckpointRules checkpoint{};
-  int max_failures = 0;
+  int max_failures = 0;  ///< Retries for each trial.
   Timeouts timeout{};
-  int give_up_after = 5;
-  std::optional<bool> warm{};  ///< By default, only for a C++ trainable.
+  int give_up_after = 5;  ///< End a run whose first N trials all fail alike. 0 never does.
+  /// Whether one trial's processes serve the next. By default, only for a C++ trainable.
+  std::optional<bool> warm{};
 };
 
-/// Reads a study file. Each override is "key=value", as for --set. Throws InvalidInput with the
-/// file, the line and the likely fix.
+/// Reads a study file, in YAML or JSON. Each override is "key=value", as for --set. `registered`
+/// has the user's searchers and policies that the file may name. Throws InvalidInput with the file,
+/// the line and the likely fix.
 Study read_study(const std::filesystem::path& file, const std::vector<std::string>& overrides = {},
                  const Algorithms& registered = {});
 

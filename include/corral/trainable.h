@@ -9,7 +9,9 @@
 
 namespace corral {
 
-/// The class form of a trial. A subclass is built on every rank, from a `Trial&` if it takes one.
+/// The class form of a trial. corral builds the subclass on every rank, from a `Trial&` if it takes
+/// one, and calls all methods on that thread. The Trial outlives the object. An exception from the
+/// constructor or from any method fails the attempt.
 class Trainable {
  public:
   Trainable() = default;
@@ -21,13 +23,16 @@ class Trainable {
   /// only keys that this reads is done in place; any other builds the object again.
   virtual void configure(const Config& /*config*/) {}
 
-  /// One iteration, on every rank.
+  /// Trains for one iteration, on every rank, and returns the metrics to report. Only rank 0's
+  /// count.
   virtual Metrics step() = 0;
 
-  /// Asked after each step. By default a trial ends by the study's rules alone.
+  /// Whether the trial is complete. It is called after each step. By default, only the study's
+  /// rules end a trial.
   virtual bool done() const { return false; }
 
-  /// For state that was not given to `Trial::track`.
+  /// `save` writes, and `load` reads back, the state that was not given to `Trial::track`. Both are
+  /// called on every rank, between steps. `load` comes before `configure`.
   virtual void save(Checkpoint& /*checkpoint*/) {}
   virtual void load(const Checkpoint& /*checkpoint*/) {}
 };
@@ -40,7 +45,7 @@ using TrainFunction = std::function<void(Trial&)>;
 /// What a worker program offers.
 struct Trainables {
   std::map<std::string, TrainFunction> by_name;
-  std::string load_error;  ///< If not empty, why it offers nothing.
+  std::string load_error;  ///< If not empty, why the trainables could not be loaded.
 };
 
 /// Steps and reports until the trial is unwound.
@@ -50,7 +55,7 @@ template <class T>
 void run_trainable_class(Trial& trial) {
   static_assert(std::is_base_of_v<Trainable, T>,
                 "a trainable class derives from corral::Trainable");
-  // An override that is private cannot be named, and so also counts.
+  // An override of `configure` that is private cannot be named here, and so also counts as one.
   constexpr bool configurable = !requires {
     requires std::is_same_v<decltype(&T::configure), decltype(&Trainable::configure)>;
   };

@@ -16,15 +16,26 @@ namespace detail {
 class Attempt;
 }
 
-/// One rank's view of its trial. It belongs to the thread that the trainable was started on.
+/// One rank's view of its trial. corral owns it, and it is valid until the trainable ends. Only the
+/// thread that the trainable was started on may use it.
+///
+/// `report`, `finish`, `mean` and `stop_requested` block until every rank has called them. They
+/// throw Error if the ranks make different calls.
 class Trial {
  public:
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
+  /// The trial's number in its study, from 0.
   int id() const;
+
+  /// The trial's parameters. A restore may change them, as when PBT makes the trial a clone.
   const Config& config() const;
+
+  /// This process's number among the trial's ranks, from 0 to `world_size() - 1`.
   int rank() const;
+
+  /// The number of the trial's ranks.
   int world_size() const;
 
   /// This rank's CUDA ordinal. Nothing if the trial has no GPU, or if the node is simulated.
@@ -33,26 +44,29 @@ class Trial {
   /// Iterations done so far, counting those of the state that was restored.
   std::int64_t iteration() const;
 
-  /// The same on every rank, and different for each trial of a study.
+  /// A seed that is the same on every rank, and different for each trial of a study.
   std::uint64_t seed() const;
 
-  /// The trial's own folder, which its ranks share and which outlasts attempts.
+  /// The trial's own folder. Its ranks share it, and it is kept from one attempt to the next.
   const std::filesystem::path& folder() const;
 
   /// Saves `state` in every checkpoint from now on, and loads it now if the trial is being
-  /// restored. It must outlive the trial's reports.
+  /// restored. `state` must outlive the trial's reports. `Checkpoint::put` says which names and
+  /// types are allowed.
   template <class T>
   void track(const std::string& name, T& state, Scope scope = Scope::shared) {
     track([name, &state, scope](Checkpoint& checkpoint) { checkpoint.put(name, state, scope); },
           [name, &state](const Checkpoint& checkpoint) { checkpoint.restore(name, state); });
   }
 
-  /// The general form. `load` is called now if the trial is being restored.
+  /// Calls `save` for every checkpoint from now on, and `load` for every restore. If the trial is
+  /// being restored, `load` is called now.
   void track(std::function<void(Checkpoint&)> save, std::function<void(const Checkpoint&)> load);
 
-  /// A value that all trials of the node share, such as a data set. One rank of one trial calls
-  /// `load`; the others wait, and map its tensors and SharedArrays without a copy. It is kept until
-  /// the run ends, so `name` must tell apart all that `load` depends on.
+  /// Returns a value that all trials on the node share, such as a data set. One rank of one trial
+  /// calls `load`; the others block until it is done, and map the value's tensors and SharedArrays
+  /// without a copy. If `load` throws, that rank gets the exception and another rank loads the
+  /// value. It is kept until the run ends, so `name` must include all that `load` depends on.
   template <class Load, class T = std::invoke_result_t<Load>>
   T shared(const std::string& name, const Load& load) {
     const detail::Ref buffer = shared_buffer(name, [&](detail::Endpoint& endpoint) {
@@ -69,12 +83,14 @@ class Trial {
   /// The sum of `total` over the ranks, divided by the sum of `count`. Every rank must call it.
   double mean(double total, double count = 1);
 
-  /// Ends an iteration. Every rank must call it, and rank 0's metrics count. To stop, pause or
-  /// restore the trial it unwinds the trainable, by an exception that is not a std::exception.
+  /// Ends an iteration, and blocks until the driver has answered. Every rank must call it, and only
+  /// rank 0's metrics count. To stop, pause or restore the trial, it throws an exception that is
+  /// not a std::exception, which a `catch (...)` must rethrow.
   void report(const Metrics& metrics);
 
-  /// As `report`, for a trial's last iteration: it saves the state and does not return. A function
-  /// that just returns completes its trial too, but its state is then gone before it can be saved.
+  /// Like `report`, for a trial's last iteration: it takes a checkpoint and does not return. A
+  /// function that just returns completes its trial too, but its state is then gone before it can
+  /// be saved.
   void finish(const Metrics& metrics);
 
  private:

@@ -11,7 +11,8 @@
 
 namespace corral {
 
-/// One parameter's value: anything that JSON can hold, with integers kept apart from floats.
+/// One parameter's value: anything that JSON can hold, with integers kept apart from floats. So 1
+/// and 1.0 are not equal. A default-constructed Value is null.
 class Value {
  public:
   using List = std::vector<Value>;
@@ -30,11 +31,14 @@ class Value {
   Value(List items) : variant_(std::move(items)) {}
   Value(Map entries) : variant_(std::move(entries)) {}
 
-  /// Null unless the value holds exactly this alternative of `Variant`.
+  /// A pointer to the value if it is exactly this alternative of `Variant`, and otherwise null. It
+  /// is valid until the Value changes.
   template <class T>
   const T* get_if() const {
     return std::get_if<T>(&variant_);
   }
+
+  /// The value itself, for std::visit. std::monostate stands for null.
   const Variant& variant() const { return variant_; }
   Variant& variant() { return variant_; }
 

@@ -4,16 +4,17 @@
 
 namespace corral {
 
-/// What a loader does to inputs of shape [samples, channels, height, width]. They become floats,
-/// and bytes are first divided by 255.
+/// How a loader augments and normalises inputs of shape [samples, channels, height, width]. They
+/// become floats, and bytes are first divided by 255.
 struct Images {
   /// Pads each side with this many zeros, and crops back to the size at a random place.
   int pad = 0;
 
-  /// Mirrors half of them left to right.
+  /// Mirrors each image left to right, with a chance of one half.
   bool flip = false;
 
-  /// Subtracted, and then divided by. One for each channel, or one for all.
+  /// A pixel becomes (pixel - mean) / std. Give one value for each channel, or one for all. `std`
+  /// must be above 0.
   std::vector<double> mean{0};
   std::vector<double> std{1};
 };

@@ -5,20 +5,21 @@
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
-/// The steps after a backward pass, in a few kernels for the whole model and with no wait for the
-/// GPU. LibTorch's own take several kernels for each tensor.
+/// Optimizer steps and gradient clipping that take a few kernels for the whole model, and never
+/// wait for the GPU. LibTorch's own take several kernels for each tensor.
 
 namespace corral {
 
-/// torch::optim::SGD, with the same options, state and results. A step that has a sparse or complex
-/// gradient, or one laid out unlike its parameter, is LibTorch's own.
+/// A fused torch::optim::SGD, with the same options, state and results. A step falls back to
+/// LibTorch's own if a gradient is sparse, complex, or laid out unlike its parameter.
 class FusedSgd : public torch::optim::SGD {
  public:
   using SGD::SGD;
   at::Tensor step(LossClosure closure = nullptr) override;
 };
 
-/// Likewise for torch::optim::AdamW.
+/// A fused torch::optim::AdamW, with the same options, state and results. It falls back to
+/// LibTorch's own step in the same cases as FusedSgd.
 class FusedAdamW : public torch::optim::AdamW {
  public:
   using AdamW::AdamW;

@@ -18,6 +18,7 @@ class Optimizer;
 
 namespace corral {
 
+/// How `TorchTrial::track` treats a model.
 struct TrackOptions {
   /// Whether checkpoints hold parameters that need no gradient. If not, the trainable must set them
   /// itself, as by loading pretrained weights.
@@ -31,7 +32,8 @@ struct TrackOptions {
   bool hogwild = false;
 };
 
-/// Keeps a mode on until the end of its scope.
+/// Keeps a mode, such as `TorchTrial::autocast`, on until the guard is destroyed. It must not
+/// outlive the TorchTrial.
 class [[nodiscard]] ModeGuard {
  public:
   ModeGuard(const ModeGuard&) = delete;
@@ -46,49 +48,59 @@ class [[nodiscard]] ModeGuard {
 };
 
 /// LibTorch for one rank of a trial. Make it before any tensor: it sets the device and the number
-/// of threads, and seeds the generators. All ranks must track the same things in the same order,
-/// and what is tracked must outlive the trial's reports.
+/// of threads, and seeds the generators. All ranks must track the same things in the same order.
+/// What is tracked, and this object, must outlive the trial's reports. Only the trainable's thread
+/// may use it.
 class TorchTrial {
  public:
+  /// Throws Error if the trial has GPUs and the program was built with a CPU-only LibTorch.
   explicit TorchTrial(Trial& trial);
   TorchTrial(const TorchTrial&) = delete;
   TorchTrial& operator=(const TorchTrial&) = delete;
   ~TorchTrial();
 
+  /// The trial that this was made for.
   Trial& trial() const;
 
   /// This rank's GPU, or the CPU if it has none or the node is simulated.
   c10::Device device() const;
 
-  /// Moves the model to the device, checkpoints it, and makes it data-parallel: all ranks start
-  /// from rank 0's weights, and every backward pass averages the gradients.
+  /// Moves the model to the device, saves it in every checkpoint, and makes it data-parallel: all
+  /// ranks start from rank 0's weights, and every backward pass averages the gradients. It blocks
+  /// until all ranks have called it. Throws InvalidInput if data-parallel ranks would share a GPU,
+  /// and Error if a restored checkpoint does not fit the model.
   void track(torch::nn::Module& model, const std::string& name = "model",
              const TrackOptions& options = {});
 
+  /// The same for a module holder, such as torch::nn::Sequential.
   template <class Holder>
     requires requires(Holder holder) { static_cast<torch::nn::Module*>(holder.get()); }
   void track(Holder& model, const std::string& name = "model", const TrackOptions& options = {}) {
     track(*model.get(), name, options);
   }
 
-  /// Checkpoints its moments and counters, but not its hyperparameters. Track its models first.
+  /// Saves the optimizer's moments and counters in every checkpoint, but not its hyperparameters.
+  /// Throws InvalidInput unless it is SGD, Adam, AdamW or RMSprop, and its models are tracked
+  /// already.
   void track(torch::optim::Optimizer& optimizer, const std::string& name = "optimizer");
 
-  /// Shuffled batches for training. Every rank gets as many, so samples too few for a last step are
-  /// left out of that epoch. Checkpoints hold its position.
+  /// Makes a loader of shuffled batches for training. Every rank gets equally many, so samples too
+  /// few for a last step are left out of that epoch. Checkpoints hold its position under `name`.
+  /// Throws InvalidInput for bad options, or if the data cannot fill one step.
   Loader loader(const LoaderData& data, const LoaderOptions& options,
                 const std::string& name = "loader");
 
-  /// This rank's share for evaluation: in order, and normalised but not cropped or flipped. The
-  /// shares hold each sample once, and may differ in size; `Trial::mean` joins their scores.
+  /// Makes a loader of this rank's share for evaluation: in order, and normalised but not cropped
+  /// or flipped. The shares hold each sample once, and may differ in size; `Trial::mean` joins
+  /// their scores.
   Loader shard(const LoaderData& data, const LoaderOptions& options) const;
 
-  /// Backward passes in its scope only add to this rank's gradients. The first one after it
-  /// averages their sums.
+  /// Backward passes in the guard's scope only add to this rank's gradients. The first pass after
+  /// the scope averages the sums.
   ModeGuard no_sync();
 
-  /// In its scope, operators that can run in bfloat16 do. Put the forward pass and the loss in it.
-  /// It does nothing on a GPU that lacks bfloat16, such as a V100 or a T4.
+  /// In the guard's scope, operators that can run in bfloat16 do. Put the forward pass and the loss
+  /// in that scope. It does nothing on a GPU that lacks bfloat16, such as a V100 or a T4.
   ModeGuard autocast(bool enabled = true) const;
 
  private:
