@@ -52,7 +52,7 @@ def train(trial: corral.Trial) -> None:
             nn.functional.cross_entropy(scores, labels.to(device)).backward()
             optimizer.step()
 
-        # The ranks' shares may differ in length, so this goes round DDP, to the model inside.
+        # The ranks' shares may differ in length, so this bypasses DDP and calls the inner model.
         model.eval()
         correct = count = 0
         with torch.no_grad():

@@ -62,7 +62,7 @@ def train(trial: corral.Trial) -> None:
             nn.functional.cross_entropy(scores, labels.to(device)).backward()
             optimizer.step()
 
-        meet(trial)  # The model keeps still while it is scored and saved.
+        meet(trial)  # No rank updates the model while it is scored and saved.
         correct = count = 0
         with torch.no_grad():
             for images, labels in held_out:

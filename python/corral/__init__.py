@@ -1,4 +1,4 @@
-"""Hyperparameter studies on a multi-GPU node. What is named here is kept working for good."""
+"""Hyperparameter studies on a multi-GPU node. The names here stay compatible across releases."""
 
 from . import _core
 from ._check import CheckResult, check

@@ -29,7 +29,10 @@ _NOT_PASSED_ON = {"dataset", "shuffle", "batch_sampler", "pin_memory_device"}
 def sharded(
     loader: Any, share: Share, trial_seed: int, number: int, iteration: Callable[[], int]
 ) -> Any:
-    """`number` tells the loader from the trial's others. `loader` itself is left as it is."""
+    """Returns a copy of `loader` that yields one rank's share. `loader` is left as it is.
+
+    `number` distinguishes this loader from the trial's others, so that each has its own order.
+    """
     _check_kind(loader)
     result = copy.copy(loader)
     vars(result)["_iterator"] = None  # The original keeps its persistent workers.
@@ -48,7 +51,7 @@ def sharded(
         repeater.sampler = result.batch_sampler
         vars(result)["batch_sampler"] = repeater
     for name, value in list(vars(result).items()):
-        if isinstance(value, _BaseDataLoaderIter):  # A subclass has started one, on all the data.
+        if isinstance(value, _BaseDataLoaderIter):  # A subclass started this on all the data.
             vars(result)[name] = DataLoader.__iter__(result)
     return result
 
@@ -68,7 +71,10 @@ def _check_kind(loader: Any) -> None:
 
 
 def _check_unsplit(loader: Any) -> None:
-    """A plain DistributedSampler passes, since `_shard_of` replaces it."""
+    """Raises TypeError if the loader already splits its data among the ranks.
+
+    A plain DistributedSampler passes, since `_shard_of` replaces it.
+    """
     parts = chain_of(loader.batch_sampler) + chain_of(loader.sampler)
     if _batches_plainly(loader) and type(loader.sampler) is DistributedSampler:
         parts = []
@@ -103,7 +109,7 @@ def _seed_of(loader: Any, trial_seed: int, number: int) -> str:
     generators = generators_of(loader.batch_sampler) + generators_of(loader)
     if not generators:
         return f"{trial_seed}/{number}"
-    # Scripts often seed each rank's generator apart, and the shares must come from one order.
+    # Scripts often give each rank's generator its own seed, but all shares must use one order.
     return of_rank_0(f"loader {number}", f"generator {generators[0].initial_seed()}/{number}")
 
 
@@ -134,7 +140,7 @@ def _shard_of(sampler: Any, share: Share, seeds: PassSeeds) -> Shard | SamplerSh
 
 
 def _replace_parts(loader: Any, parts: dict[str, Any]) -> None:
-    """Also where a subclass knows one by a second name."""
+    """Sets these attributes, and any others under which a subclass holds the same objects."""
     successors = {id(getattr(loader, name)): part for name, part in parts.items()}
     for name, value in list(vars(loader).items()):
         if name != "dataset":  # A plain list may serve as both data set and sampler.
@@ -143,7 +149,7 @@ def _replace_parts(loader: Any, parts: dict[str, Any]) -> None:
 
 
 def _seed_workers(loader: Any, rank: int, seeds: PassSeeds) -> None:
-    """A loader that draws its seeds from PyTorch's global generator at each pass needs no help."""
+    """Seeds the workers for each pass, unless PyTorch's global generator already does."""
     keeps_workers = loader.persistent_workers or seeds.runs_ahead
     if keeps_workers or loader.generator is not None or isinstance(loader.dataset, StreamShard):
         name = "sampler" if loader.batch_sampler is None else "batch_sampler"
@@ -152,12 +158,12 @@ def _seed_workers(loader: Any, rank: int, seeds: PassSeeds) -> None:
 
 
 def _is_foreign_iterator(attribute: Any) -> bool:
-    """Such as a generator over the original's batches, which only its constructor can make."""
+    """Whether it is an iterator that a subclass made itself, which only its constructor can redo."""
     return isinstance(attribute, Iterator) and not isinstance(attribute, _BaseDataLoaderIter)
 
 
 def _rebuilt(loader: Any) -> Any:
-    """Calls the constructor with the loader's sampler and options, and keeps its own settings."""
+    """Builds a new loader of the same class, with the same sampler, options and attributes."""
     names = inspect.signature(DataLoader.__init__).parameters.keys() - _NOT_PASSED_ON
     options = {name: getattr(loader, name) for name in names if hasattr(loader, name)}
     try:

@@ -22,9 +22,10 @@ _entries = 0
 
 
 class ProcessGroup:
-    """Make it before the user's module is imported, which may take init_process_group by name.
+    """Sets up the default process group for each trial, and wraps init_process_group.
 
-    `on_early_init` is called if the module calls that while there is no trial.
+    Make it before the user's module is imported, since that may import the function by name.
+    `on_early_init` is called if the module calls init_process_group while there is no trial.
     """
 
     def __init__(self, on_early_init: Callable[[], None]) -> None:
@@ -36,7 +37,7 @@ class ProcessGroup:
         """Whether init_process_group has left the group other than a trial would find it."""
         self._kept: list[Any] = []
 
-        # A script that was written for torchrun calls it, and PyTorch refuses a second call.
+        # A script written for torchrun calls this itself, and PyTorch would refuse a second call.
         @functools.wraps(self._init)
         def init_process_group(*arguments: Any, **options: Any) -> None:
             given = inspect.signature(self._init).bind(*arguments, **options).arguments
@@ -47,7 +48,10 @@ class ProcessGroup:
         dist.init_process_group = c10d.init_process_group = init_process_group
 
     def enter(self, trial: _core.Trial, keep_settings: bool) -> None:
-        """Undoes what the last entry asked of init_process_group, unless `keep_settings`."""
+        """Readies the group for a trial.
+
+        Unless `keep_settings`, it undoes what the previous trial asked of init_process_group.
+        """
         global _entries
         _entries += 1
         self._trial = trial
@@ -70,7 +74,7 @@ class ProcessGroup:
             torch.cuda.empty_cache()
 
     def leave(self) -> None:
-        """Keeps the groups from Python's shutdown, where one could wait for a rank that is gone."""
+        """Keeps the groups alive through shutdown, since destroying one can wait for a dead rank."""
         self._kept = list(c10d._world.pg_map)
         for file in self._files:
             file.unlink(missing_ok=True)
@@ -80,7 +84,7 @@ class ProcessGroup:
         assert self._trial is not None
         backend = self._backend_for(asked)
         if self._trial.device is None:
-            options = None  # They are NCCL's.
+            options = None  # The options are for NCCL, which a trial without GPUs does not use.
         if dist.is_initialized() and (backend != self._backend or options is not None):
             if _is_in_use():
                 self._trial.warn(
@@ -103,7 +107,7 @@ class ProcessGroup:
         self.is_customised |= not is_default
 
     def _backend_for(self, asked: str | None) -> str:
-        """A trial without GPUs gets Gloo for NCCL, so that a script runs on a simulated node."""
+        """The backend to use. Without GPUs Gloo replaces NCCL, so that scripts run when simulated."""
         trial = self._trial
         assert trial is not None
         if asked is None:
@@ -121,7 +125,7 @@ class ProcessGroup:
     ) -> None:
         trial = self._trial
         assert trial is not None
-        # A file of its own each time, since a killed group leaves its keys behind.
+        # Each group gets a new store file, since a killed group leaves its keys behind.
         file = trial.new_shared_path()
         if trial.rank == 0:
             self._files.append(file)
@@ -137,7 +141,7 @@ class ProcessGroup:
 
 
 def of_rank_0(name: str, value: str) -> str:
-    """Rank 0's `value` under this `name`. Rank 0 does not wait, so it may call this alone."""
+    """Returns the `value` that rank 0 passed for `name`. Only the other ranks wait."""
     if not dist.is_initialized():
         return value
     store, key = c10d._get_default_store(), f"corral/{_entries}/{name}"

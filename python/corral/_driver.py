@@ -20,7 +20,7 @@ Source = Callable[..., Any] | AnyPath | None
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C has stopped the study, which `resume(error.result.folder)` carries on."""
+    """Ctrl-C has stopped the study. `resume(error.result.folder)` continues it."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(f"to carry on: corral.resume({str(result.folder)!r})")
@@ -38,7 +38,11 @@ def run(
     quiet: bool = False,
     **keys: Any,
 ) -> Result:
-    """Runs a study, whose `keys` are those of a study file. Failed trials are in the result."""
+    """Runs a study, whose `keys` are those of a study file, and blocks until it ends.
+
+    Failed trials are in the result. Raises InvalidInput or Infeasible if the study cannot run, and
+    Interrupted after Ctrl-C.
+    """
     node = _node(simulate, topology, devices)
     with _described(study, keys, out) as (file, overrides):
         return _finished(_core.run(file, overrides, out, node, quiet))
@@ -56,7 +60,10 @@ def resume(
     quiet: bool = False,
     **keys: Any,
 ) -> Result:
-    """Carries a study on. `trainable` and `keys` replace the stored ones; `trials` is the total."""
+    """Continues the study in `folder`, as `run` does.
+
+    `trainable` and `keys` replace the stored ones. `trials` is the new total.
+    """
     node = _node(simulate, topology, devices)
     with _described(trainable, keys, folder) as (_, overrides):
         return _finished(_core.resume(folder, overrides, retry_failed, node, quiet))
@@ -72,7 +79,7 @@ def plan(
     devices: Devices = None,
     **keys: Any,
 ) -> dict[str, Any]:
-    """What `corral plan --json` prints. `resources` and `trials` alone need no study."""
+    """Returns what `corral plan --json` prints. `resources` and `trials` alone need no study."""
     node = _node(simulate, topology, devices)
     is_study = study is not None or not keys.keys() <= {"resources", "trials"}
     with _described(study, keys) as (file, overrides):
@@ -103,7 +110,7 @@ def _finished(status: str) -> Result:
 def _described(
     study: Source, keys: Mapping[str, Any], out: AnyPath | None = None
 ) -> Iterator[tuple[AnyPath | None, list[str]]]:
-    """The study's file if it has one, and the rest as --set would give it."""
+    """Yields the study's file, if it has one, and its other settings in the form of --set."""
     if not callable(study):
         yield study, _overrides(keys)
         return

@@ -42,7 +42,7 @@ class OpenFile(NamedTuple):
 def open_files() -> list[OpenFile]:
     found = []
     for link in list(Path("/proc/self/fd").iterdir()):
-        with contextlib.suppress(OSError):  # The listing had a descriptor too.
+        with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
             descriptor = int(link.name)
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
             found.append(OpenFile(descriptor, str(link.readlink()), flags, os.fstat(descriptor)))
@@ -55,7 +55,7 @@ def buffered_writers(objects: Iterable[Any]) -> list[Any]:
 
 
 def flush(writers: Iterable[Any]) -> None:
-    """Leaves out pipes and sockets, where it could wait for ever."""
+    """Flushes the writers of regular files. Flushing a pipe or a socket could block for ever."""
     for writer in writers:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             if stat.S_ISREG(os.fstat(writer.fileno()).st_mode):

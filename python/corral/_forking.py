@@ -1,4 +1,7 @@
-"""Makes a forked rank as it would be had it imported the user's module itself, or says why not."""
+"""Makes a forked rank behave as if it had imported the user's module itself.
+
+If the import did something that cannot be shared by forking, that is reported as a hazard.
+"""
 
 import contextlib
 import gc
@@ -20,7 +23,7 @@ _RANK_VARIABLES = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
 
 
 class SharedImport:
-    """What the launcher's import has left, which all ranks of all trials inherit."""
+    """The state that the launcher's import has left, which all ranks of all trials inherit."""
 
     def __init__(self) -> None:
         self._objects: list[Any] = []
@@ -29,7 +32,11 @@ class SharedImport:
 
     @contextlib.contextmanager
     def watching(self, on_hazard: Callable[[str], NoReturn]) -> Iterator[None]:
-        """Import in this scope. `on_hazard` is told what the import did that a fork would spoil."""
+        """Watches an import made in this scope.
+
+        `on_hazard` is called with a description if the import did something that a fork would
+        spoil.
+        """
         gc.freeze()  # The collector then lists only what the import makes.
         before = {file.identity for file in open_files()}
         with self._generators.watching(), _rank_variables_guarded(on_hazard):
@@ -51,18 +58,21 @@ class SharedImport:
             on_hazard(hazard)
 
     def take_objects(self) -> list[Any]:
-        """Those that the import made. Holding them would keep them from ever being finalised."""
+        """Returns the objects that the import made, and drops them so that they can be finalised."""
         objects, self._objects = self._objects, []
         return objects
 
     def make_own(self) -> None:
-        """Call it once in each forked rank."""
+        """Gives this process its own file offsets and seeds. Call it once in each forked rank."""
         for file in self.files:
             file.reopen()
         self._generators.reseed()
 
     def _remove_temporaries(self) -> Iterator[str]:
-        """The first rank to end would remove them for all. The launcher needs them no more."""
+        """Removes the import's temporary files and folders, and yields a hazard for each.
+
+        Ranks cannot share them, since the first rank to end would remove them for all.
+        """
         for each in self._objects:
             if type(each) is tempfile.TemporaryDirectory and Path(each.name).is_dir():
                 each.cleanup()
@@ -73,7 +83,7 @@ class SharedImport:
 
 
 def _hazard_of(file: OpenFile) -> str:
-    """Only a file on disk that is read or appended to can be opened again for each rank."""
+    """Why ranks cannot inherit this file, or "" if it is on disk and only read or appended to."""
     if not file.is_on_disk:
         return f"left {file.name} open"
     if file.is_writable and not file.flags & os.O_APPEND:
@@ -82,7 +92,7 @@ def _hazard_of(file: OpenFile) -> str:
 
 
 def _lock_among(objects: list[Any]) -> str:
-    """A rank that was killed while it held such a lock would block every later trial."""
+    """A hazard if the import made a lock: a rank killed while holding it would block all others."""
     locks = sys.modules.get("multiprocessing.synchronize")
     if locks and any(issubclass(kind, locks.SemLock) for kind in set(map(type, objects))):
         return "made a multiprocessing lock"

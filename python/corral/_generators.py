@@ -26,7 +26,7 @@ class UnseededGenerators:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Import in this scope, which notes each generator that is seeded by the system."""
+        """Records each generator that is seeded from the system while this scope lasts."""
         seed, setstate = random.Random.seed, random.Random.setstate
         urandom = vars(random)["_urandom"]
 
@@ -54,15 +54,18 @@ class UnseededGenerators:
             yield
 
     def find_among(self, objects: list[Any]) -> str:
-        """Call it once, with what the import made. Says why `reseed` will not do, if it won't."""
+        """Finds the unseeded generators among the import's objects. Call it once.
+
+        Returns a hazard if one of them cannot be reseeded, and otherwise "".
+        """
         if numpy := sys.modules.get("numpy.random"):
-            global_one = numpy.mtrand._rand._bit_generator  # Each trial seeds it.
+            global_one = numpy.mtrand._rand._bit_generator  # Each trial seeds this one.
             self._numpy = [
                 each
                 for each in _instances(numpy.BitGenerator, objects)
                 if each is not global_one and self._has_drawn_entropy(each)
             ]
-        # Another state may have been put in on purpose, as by jumped().
+        # A state that differs from a fresh one may have been set on purpose, as by jumped().
         if any(repr(each.state) != repr(type(each)(each._seed_seq).state) for each in self._numpy):
             return "used a NumPy generator that has no seed"
         if torch := sys.modules.get("torch"):
@@ -77,7 +80,7 @@ class UnseededGenerators:
         return ""
 
     def reseed(self) -> None:
-        """Gives each a new seed from the system. Call it in a forked rank."""
+        """Gives each unseeded generator a new seed from the system. Call it in a forked rank."""
         for generator in list(self._plain.values()):
             generator.seed()
         for bits in self._numpy:
@@ -89,7 +92,7 @@ class UnseededGenerators:
 
 
 def _instances(kind: type, objects: list[Any]) -> list[Any]:
-    """The instances among `objects` and what they hold.
+    """The instances of `kind` among `objects` and the objects that they refer to.
 
     The collector lists neither a torch.Generator nor a dict or tuple that holds only such objects.
     """

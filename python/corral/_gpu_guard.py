@@ -19,7 +19,7 @@ def gpus_guarded(count: int, on_use: Callable[[], NoReturn]) -> Iterator[None]:
     """PyTorch counts `count` GPUs in this scope, and calls `on_use` in place of starting CUDA."""
     with contextlib.ExitStack() as scope:
         for name in ("putenv", "unsetenv"):
-            scope.enter_context(replaced(os, name, _sparing_visibility(getattr(os, name))))
+            scope.enter_context(replaced(os, name, _ignoring_visibility(getattr(os, name))))
         if count > 0 and importlib.util.find_spec("torch") is not None:
             import torch
 
@@ -30,8 +30,11 @@ def gpus_guarded(count: int, on_use: Callable[[], NoReturn]) -> Iterator[None]:
         yield
 
 
-def _sparing_visibility(change: Callable[..., None]) -> Callable[..., None]:
-    """Many scripts begin by setting the variable, which would show them another user's GPU."""
+def _ignoring_visibility(change: Callable[..., None]) -> Callable[..., None]:
+    """Wraps putenv or unsetenv so that it ignores CUDA_VISIBLE_DEVICES.
+
+    Many scripts begin by setting that variable, which would show them another user's GPU.
+    """
 
     def guarded(name: str | bytes, *value: str | bytes) -> None:
         if os.fsdecode(name) != "CUDA_VISIBLE_DEVICES":

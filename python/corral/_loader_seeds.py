@@ -38,8 +38,8 @@ class SeededTasks:
         return len(self._source)
 
     def __iter__(self) -> Iterator[Any]:
-        # The loader draws the seed for new workers next. It may drop this iterator unused, so the
-        # pass is counted only at its first task.
+        # The loader next draws its workers' seed from this generator. It may drop the iterator
+        # unused, so the pass is counted only when its first task is taken.
         self.generator.manual_seed(self._noise_seeds.peek())
         return self._tasks()
 
@@ -67,7 +67,7 @@ class _FirstTask:
     def __reduce__(self) -> tuple[Any, ...]:
         return _begin_pass, (self._task, *self._seeds)
 
-    # These let code that reads the loader's sampler itself take it for an index, or a list of them.
+    # With these, code that reads the sampler directly can use the task as an index or a list.
     def __index__(self) -> int:
         return int(self._task)
 

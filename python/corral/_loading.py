@@ -1,4 +1,4 @@
-"""Finds the function or class that a study names, and words its errors."""
+"""Finds the function or class that a study names, and formats its errors."""
 
 import importlib
 import importlib.util
@@ -78,12 +78,12 @@ def _find(target: str) -> Any:
 
 
 def _import_module(name: str) -> ModuleType:
-    sys.argv = [name]  # The launcher's own arguments would trouble a module that parses them.
+    sys.argv = [name]  # A module that parses arguments must not see the launcher's.
     return importlib.import_module(name)
 
 
 def _import_file(file: Path) -> ModuleType:
-    """As `python FILE` would, but not as __main__."""
+    """Imports the file as `python FILE` would run it, but not as __main__."""
     file = file.absolute()
     if not file.is_file():
         raise InvalidInput(

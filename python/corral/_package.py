@@ -16,7 +16,10 @@ def announce_environment() -> None:
 
 
 def _cuda_libraries() -> tuple[str, str]:
-    """Each is empty if there is none. PyTorch is not imported, as that takes seconds."""
+    """The paths of PyTorch's CUDA runtime and NCCL, each empty if there is none.
+
+    PyTorch is not imported, as that takes seconds.
+    """
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return "", ""

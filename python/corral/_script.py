@@ -31,7 +31,7 @@ def dump(trainable: Callable[..., Any], stream: IO[bytes]) -> None:
     sources: dict[str, list[str]] = {}
     body = io.BytesIO()
     pickler = _ScriptPickler(body, sources)
-    pickler.dump((trainable, pickler.used))  # The first fills the second as it is pickled.
+    pickler.dump((trainable, pickler.used))  # Pickling the trainable fills `used`.
     if pickler.has_unseeded_generator:
         warnings.warn(
             "the trainable uses a NumPy generator that seems to have no seed, and every rank gets "
@@ -39,7 +39,8 @@ def dump(trainable: Callable[..., Any], stream: IO[bytes]) -> None:
             stacklevel=1,
         )
 
-    # Such as the class of a model that the trial loads from a file.
+    # Spares are the script's other definitions. A trial may still need one, such as the class of a
+    # model that it loads from a file.
     spares = {}
     for name in pickler.definitions.values():
         if name not in pickler.used:
@@ -61,7 +62,7 @@ def dump(trainable: Callable[..., Any], stream: IO[bytes]) -> None:
 
 
 def load(file: Path) -> Any:
-    """Gives the trainable, and makes `__main__` and `sys.argv` those of its script."""
+    """Returns the trainable, and makes `__main__` and `sys.argv` those of its script."""
     with file.open("rb") as stream:
         script = pickle.load(stream)
         path = script if isinstance(script, list) else script["path"]
@@ -70,7 +71,7 @@ def load(file: Path) -> Any:
             return pickle.load(stream)
         sys.argv = script["argv"]
         for name, lines in script["sources"].items():
-            # With no time of change, the entry is never checked against a file.
+            # An entry with no modification time is never checked against a file.
             linecache.cache[name] = sum(map(len, lines)), None, lines, name
         _replace_main(script["attributes"], script["spares"])
         _load_in_spawned_children(file.absolute())
@@ -80,12 +81,12 @@ def load(file: Path) -> Any:
 
 
 def main_globals() -> dict[str, Any]:
-    """Stored studies refer to this function by name."""
+    """The globals of `__main__`. Stored studies refer to this function by name."""
     return vars(sys.modules["__main__"])
 
 
 def reopened(name: str, mode: str, offset: int | None, options: dict[str, Any]) -> IO[Any]:
-    """Stored studies refer to this function by name."""
+    """Opens a file that the script had open. Stored studies refer to this function by name."""
     file = Path(name).open(mode, **options)  # noqa: SIM115
     if offset is not None:
         file.seek(offset)
@@ -140,7 +141,10 @@ class _SmallFile(io.BytesIO):
 
 
 def _reopening(file: Any) -> tuple[Any, ...] | None:
-    """For a file that is appended to, or read as bytes. cloudpickle copies one that is text."""
+    """A pickle reduction that reopens a file that is appended to, or read as bytes.
+
+    Returns None for other files. cloudpickle copies the contents of one that is read as text.
+    """
     name, mode = getattr(file, "name", None), getattr(file, "mode", "")
     if not isinstance(name, str) or file.closed or not Path(name).is_file():
         return None
@@ -165,14 +169,14 @@ def _replace_main(attributes: dict[str, Any], spares: dict[str, bytes]) -> None:
             )
         current = dict(vars(main))
         vars(main)[name] = pickle.loads(spares[name])
-        vars(main).update(current)  # The spare has brought its own copies of globals.
+        vars(main).update(current)  # Loading the spare has overwritten globals with copies.
         return vars(main)[name]
 
     vars(main).update(attributes, __getattr__=load_spare)
 
 
 def _load_in_spawned_children(file: Path) -> None:
-    """multiprocessing would have them run the script's file to get its `__main__`."""
+    """Makes spawned children load `file`, since multiprocessing would run the script again."""
     describe = multiprocessing.spawn.get_preparation_data
 
     def get_preparation_data(name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The value of a study's key, as the text that a study file would have for it."""
+"""Converts the value of a study's key to the text that a study file would have for it."""
 
 import datetime
 import enum
@@ -13,13 +13,14 @@ from . import _core
 
 _KEYS_WITH_CONFIG_VALUES = ("space", "initial", "policy")
 
-# The study file's reader mends no-break spaces, so text reaches it escaped. Characters beyond these
-# stay as they are, because JSON escapes them as surrogate pairs, which YAML does not have.
+# These characters are escaped, since YAML refuses some of them and reads others as line ends.
+# Higher ones stay as they are, because JSON escapes them as surrogate pairs, which YAML does not
+# have.
 _ESCAPED = re.compile("[\x7f-\uffff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class _Unfit(Exception):
+class _Unstorable(Exception):
     """A value that a study cannot hold. `path` has the keys of the dicts that lead to it."""
 
     def __init__(self, path: tuple[str, ...], problem: str) -> None:
@@ -27,27 +28,30 @@ class _Unfit(Exception):
 
 
 def to_yaml(key: str, value: Any) -> str:
-    """Raises InvalidInput for what cannot be stored, or would reach a trial as something else."""
+    """The value as YAML text.
+
+    Raises InvalidInput if it cannot be stored, or would reach a trial as something else.
+    """
     for_config = key.partition(".")[0] in _KEYS_WITH_CONFIG_VALUES
     try:
         text = json.dumps(_plain(value, (), for_config), ensure_ascii=False)
     except RecursionError:
         raise _core.InvalidInput(f"{key}: it contains itself, or is nested too deep") from None
-    except (_Unfit, TypeError, ValueError) as error:
+    except (_Unstorable, TypeError, ValueError) as error:
         raise _core.InvalidInput(f"{key}: {error}") from None
     return _ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _plain(value: Any, path: tuple[str, ...], for_config: bool) -> Any:
-    """The value in JSON's types. The reader checks the range of integers."""
+    """The value in JSON's types. The C++ study reader checks the range of integers."""
     if for_config and isinstance(value, enum.Enum):
-        raise _Unfit(
+        raise _Unstorable(
             path,
             f"{value!r} would not reach the trial as an enum; "
             "give its .name or .value, and look that up in the trial",
         )
     if isinstance(value, float) and not math.isfinite(value):
-        raise _Unfit(
+        raise _Unstorable(
             path,
             f"{value} is not finite, and a study holds only finite numbers; "
             + (
@@ -55,7 +59,7 @@ def _plain(value: Any, path: tuple[str, ...], for_config: bool) -> Any:
             ),
         )
     if isinstance(value, str) and _SURROGATE.search(value):
-        raise _Unfit(path, f"{value!r} is not valid Unicode; use a name for it")
+        raise _Unstorable(path, f"{value!r} is not valid Unicode; use a name for it")
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
@@ -70,7 +74,7 @@ def _plain(value: Any, path: tuple[str, ...], for_config: bool) -> Any:
 
 def _key(key: Any, path: tuple[str, ...], for_config: bool) -> Any:
     if for_config and not isinstance(key, str):
-        raise _Unfit(
+        raise _Unstorable(
             path,
             f"the key {key!r} is not text, and a config's keys are; "
             f"write {str(key)!r}, or use a list of pairs",
@@ -89,7 +93,7 @@ def _converted(value: Any, path: tuple[str, ...]) -> Any:
         converted = value.tolist()
         if type(converted) is not type(value):
             return converted
-    raise _Unfit(
+    raise _Unstorable(
         path,
         f"{value!r} cannot be stored; a study holds numbers, text, lists and dicts, "
         "so use a name for it and look that up in the trial",

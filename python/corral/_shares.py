@@ -25,7 +25,7 @@ class Share:
     even: bool
 
     def places(self, size: int) -> range:
-        """This rank's places among `size`. Those past the end stand for the first ones again."""
+        """This rank's indexes into `size` items. An index past the end wraps round to the start."""
         return range(self.rank, size + (-size % self.ranks if self.even else 0), self.ranks)
 
 
@@ -43,7 +43,7 @@ class PassSeeds:
         self._last_pass: tuple[int, int] | None = None
 
     def branch(self, name: str) -> "PassSeeds":
-        """Other seeds, with a count of passes of their own."""
+        """An independent sequence of seeds, which counts its passes separately."""
         return PassSeeds(f"{self._seed}/{name}", self._iteration, self.runs_ahead)
 
     def peek(self) -> int:
@@ -54,7 +54,7 @@ class PassSeeds:
         return seed
 
     def _next_pass(self) -> tuple[int, int]:
-        """Its iteration, and its number within that."""
+        """The next pass's iteration, and its number within that iteration."""
         if self._last_pass is None:
             return self._iteration(), 0
         iteration, passes = self._last_pass
@@ -84,7 +84,7 @@ class Shard(Sampler):
             yield order[place % self._size]
 
     def set_epoch(self, epoch: int) -> None:
-        """Not needed. It is here for loops that were written for DistributedSampler."""
+        """Does nothing. It exists for loops that were written for DistributedSampler."""
 
 
 class SamplerShard(Sampler):
@@ -113,7 +113,7 @@ class SamplerShard(Sampler):
 
 
 class StreamShard(IterableDataset):
-    """A share of an iterable data set. Attributes are read from it, and set on it."""
+    """A share of an iterable data set. Attributes are read from, and set on, that data set."""
 
     def __init__(self, source: Any, share: Share, batch_size: int) -> None:
         self.__dict__.update(_source=source, _share=share, _batch_size=batch_size, _pass_seed=0)
@@ -185,7 +185,7 @@ class _CommonDraws:
 
 
 def _dealt(source: Iterable[Any], share: Share, draws: _CommonDraws, at_once: int) -> Iterator[Any]:
-    """Deals the items out in turn. Every rank reads them all, and must find the same ones.
+    """Yields this rank's share of the items. Every rank reads all, and must get the same ones.
 
     It reads `at_once` items for each rank at a time, since swapping the generators is slow.
     """

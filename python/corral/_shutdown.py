@@ -15,7 +15,7 @@ _NOTE_AFTER_SECONDS = 3
 
 
 class Shutdown:
-    """Make it in the launcher or in a fresh rank, before the user's code has run."""
+    """A rank's shutdown. Make it in the launcher or in a fresh rank, before the user's code runs."""
 
     def __init__(self) -> None:
         self._writers: list[Any] = []
@@ -31,13 +31,13 @@ class Shutdown:
         )
 
     def begin_rank(self, users_descriptors: set[int]) -> None:
-        """All other files that are open by now are corral's."""
+        """Records the open files, other than the user's, as corral's own."""
         self._own_files = {
             file.identity for file in open_files() if file.descriptor not in users_descriptors
         }
 
     def flush_files(self) -> None:
-        """For a rank that may be killed before it can shut down."""
+        """Flushes the user's buffered files, in case the rank is killed before it can shut down."""
         flush(self._writers + buffered_writers(gc.get_objects()))
 
     def run(self) -> bool:
@@ -60,7 +60,7 @@ class Shutdown:
 
 
 def _with_finalizer(objects: Iterable[Any]) -> list[type]:
-    """Their classes. Files are known by their descriptors instead."""
+    """The classes of those objects that have a `__del__`, other than files."""
     return [
         kind
         for kind in set(map(type, objects))
@@ -83,5 +83,5 @@ def _join_threads() -> None:
     timer.daemon = True
     if awaited():
         timer.start()
-    vars(threading)["_shutdown"]()  # Python's own step, which also winds executors up.
+    vars(threading)["_shutdown"]()  # Python's own step, which also shuts executors down.
     timer.cancel()

@@ -20,7 +20,7 @@ def outlive_warnings() -> None:
 
 
 def filter_loader_workers() -> None:
-    """Call it once PyTorch is imported, if it is."""
+    """Does the same for DataLoader workers. Call it after PyTorch is imported."""
     handling = sys.modules.get("torch.utils.data._utils.signal_handling")
     if _core.in_batch_job() and hasattr(handling, "_set_worker_signal_handlers"):
         _filter_after(handling, "_set_worker_signal_handlers")

@@ -91,15 +91,15 @@ class Trial:
         return result
 
     def _built(self, things: Any) -> Built:
-        """For a library that saves by itself: what `things` are like before it loads them."""
+        """Records `things` as the trial built them, before a framework loads its own checkpoint."""
         return self._tracker.built(things)
 
     def _retune(self, name: str, things: Any, donor: Built, own: Built) -> None:
-        """Writes the config's hyperparameters into `things`, after the library has loaded them."""
+        """Writes the config's hyperparameters into `things`, after a framework has loaded them."""
         self._tracker.retune(name, things, donor, own)
 
     def _track_folder(self, name: str, write: Callable[[], Path]) -> Path | None:
-        """For a library that saves by itself. Gives the restored folder, if there is one."""
+        """Tracks the folder that a framework saves to. Returns the restored folder, if any."""
         restored = self.folder / f"restored-{name}"
         found = False
 
@@ -109,12 +109,12 @@ class Trial:
             if found and self.rank == 0:
                 shutil.rmtree(restored, ignore_errors=True)
                 checkpoint.get_folder(name, restored)
-            self.mean(0)  # The others wait for the files.
+            self.mean(0)  # A barrier: the other ranks wait for rank 0's files.
 
         entered_at = self.iteration
 
         def save(checkpoint: _core.Checkpoint) -> None:
-            # A library that was restored with nothing left to train has nothing of its own to save.
+            # A framework that was restored with nothing left to train has saved nothing itself.
             is_untrained = found and self.iteration == entered_at
             checkpoint.put_folder(name, restored if is_untrained else write())
 
@@ -132,7 +132,7 @@ class Trial:
         self._native.close(metrics)
 
     def _numbers(self, metrics: Any) -> dict[str, float]:
-        """Leaves out what is not one number."""
+        """The metrics as a flat dict of floats, without the values that are not one number."""
         if metrics is None:
             return {}
         if not isinstance(metrics, Mapping):
@@ -147,7 +147,9 @@ class Trial:
         return numbers
 
     def _after_set_up_step(self) -> None:
-        """For a library that has loaded its checkpoint, and is about to train."""
+        """Restores the generators, once a framework has loaded its checkpoint and is about to
+        train.
+        """
         self._tracker.resume_generators()
 
 

@@ -32,7 +32,10 @@ _EMPTY_LOOP = (
 
 
 class Worker:
-    """`start_over` replaces the launcher with one that imports nothing, for the given reason."""
+    """Loads the trainable and runs it in a rank.
+
+    `start_over` replaces the launcher with one that imports nothing, for the given reason.
+    """
 
     def __init__(self, target: str, start_over: Callable[[str], NoReturn]) -> None:
         self._target = target
@@ -68,7 +71,7 @@ class Worker:
             _signals.filter_loader_workers()
 
     def train(self, native: _core.Trial) -> str | None:
-        """Enters the trainable once. Gives the text of its failure, if it fails."""
+        """Enters the trainable once. Returns the text of its failure, if it fails."""
         failure = None
         try:
             if not self._has_trained:
@@ -78,13 +81,13 @@ class Worker:
             variables = native.environment()
             os.environ.update(variables)
             self._prepare_torch()
-            # First, so that a module that this rank imports for itself uses the rank's own GPU.
+            # This comes before the import, so that an import in this rank uses the rank's own GPU.
             if self._group is not None:
                 self._group.enter(native, keep_settings=self._import_set_group_up)
             trainable = self._load()
             os.environ["CUDA_VISIBLE_DEVICES"] = variables["CUDA_VISIBLE_DEVICES"]
-            os.chdir(self._directory)  # The last trial of a warm rank may have left it.
-            gc.collect()  # What the last entry left may hold the GPU's memory.
+            os.chdir(self._directory)  # A warm rank's last trial may have changed directory.
+            gc.collect()  # Garbage from the previous trial may hold GPU memory.
             if self._group is not None:
                 self._group.release_memory()
             _enter(trainable, Trial(native))
@@ -93,7 +96,7 @@ class Worker:
                 failure = describe(error)
             if self._group is not None and self._group.is_out_of_memory(error):
                 native.note_out_of_memory()
-            # Its frames hold the DataLoaders, whose workers end when those go.
+            # The traceback's frames hold the DataLoaders, whose workers end once those are freed.
             traceback.clear_frames(error.__traceback__)
         self._shutdown.flush_files()  # After a failure the rank is killed at once.
         return failure
@@ -101,7 +104,7 @@ class Worker:
     def finish(self) -> bool:
         """Begins the rank's shutdown. Says whether the interpreter must be finalised next."""
         if not self._has_trained:
-            return False  # It has only checked the import, whose exit handlers are for trials.
+            return False  # This rank only checked the import, so it must not run exit handlers.
         must_finalise = self._shutdown.run()
         if self._group is not None:
             self._group.leave()
@@ -118,7 +121,8 @@ def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
     try:
         outcome = trainable(trial)
     except SystemExit as exit:
-        if exit.code or type(exit) is not SystemExit:  # Lightning's for a SIGTERM has no code.
+        # Lightning raises a subclass with no code on SIGTERM.
+        if exit.code or type(exit) is not SystemExit:
             raise
         outcome = None
     except UnboundLocalError as error:
@@ -132,7 +136,10 @@ def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
 
 
 def _last_report(outcome: Any, trial: Trial) -> dict[str, float] | None:
-    """What is no report, such as a model or a history, is a mistake only if there is no other."""
+    """The metrics in the trainable's return value, if it has any.
+
+    Another kind of value, such as a model, is an error only if the trial has never reported.
+    """
     if outcome is None:
         return None
     try:
@@ -158,7 +165,7 @@ def _step_until_stopped(instance: Any, trial: Trial) -> None:
 
 @contextlib.contextmanager
 def _role_hidden() -> Iterator[None]:
-    """From whatever the user's module starts while it is imported."""
+    """Hides corral's role variables from processes that the user's module starts on import."""
     hidden = {name: os.environ.pop(name) for name in ("CORRAL_ROLE", "CORRAL_CHANNEL")}
     try:
         yield
@@ -176,7 +183,7 @@ def main() -> None:
     started_in = Path.cwd()
 
     def start_over(hazard: str) -> NoReturn:
-        """As a launcher that imports nothing. Each rank then imports for itself."""
+        """Restarts as a launcher that imports nothing. Each rank then imports for itself."""
         os.chdir(started_in)
         os.execve(sys.executable, sys.orig_argv, started_with | {HAZARD: hazard})
 
@@ -186,7 +193,7 @@ def main() -> None:
         os.chdir(directory)
         sys.path[0] = directory
         if imports_once:
-            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or it would start a thread.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # OpenBLAS would start threads.
             gpus = int(os.environ["CORRAL_TRIAL_GPUS"])
             with _role_hidden(), gpus_guarded(gpus, lambda: start_over("used a GPU")):
                 worker.load_for_all_ranks()
@@ -194,7 +201,7 @@ def main() -> None:
         load_error = describe(error)
     if imports_once and not load_error and (hazard := _core.fork_hazard()):
         start_over(hazard)
-    gc.freeze()  # Or a rank's collections would copy every page of the launcher's.
+    gc.freeze()  # Otherwise a rank's collections would copy every page of the launcher's.
     _core.serve(worker.train, worker.finish, load_error, hazard)
 
 

@@ -132,7 +132,7 @@ class Progress:
 
 
 def nested(things, draw):
-    """Hides the things in containers, to a random depth."""
+    """Wraps the things in containers, to a random depth."""
     while len(things) > 1 and draw.random() < 0.7:
         names = draw.sample(sorted(things), draw.randint(1, len(things)))
         inner = {name: things.pop(name) for name in names}
@@ -142,7 +142,7 @@ def nested(things, draw):
 
 
 class Scenario:
-    """It trains through its own references, so it sees only what is restored in place."""
+    """One set-up. It trains through its own references, so it sees only what is restored in place."""
 
     def __init__(self, seed, device):
         self._draw = draw = random.Random(seed)

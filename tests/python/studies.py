@@ -82,7 +82,7 @@ def all_have_reported(out, count):
 
 @contextlib.contextmanager
 def live_study(folder):
-    """Gives its driver. Four trials run until they are stopped, and two wait for their GPUs."""
+    """Runs a study and yields its driver. Four trials run until stopped, and two wait for GPUs."""
     line = command("run", write_lingering_study(folder), "--simulate", 8, "--out", folder / "out")
     with (folder / "driver.log").open("w") as log:
         driver = subprocess.Popen(line, stdout=log, stderr=log)

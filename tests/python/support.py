@@ -1,4 +1,4 @@
-"""Trials run in other processes, which import this module by name."""
+"""Helpers for the Python tests. Trials run in other processes, which import this module by name."""
 
 import contextlib
 import json
@@ -50,7 +50,7 @@ def rows(out, query):
 
 
 def reports(out):
-    """Those that stand, with their metrics beside the other columns."""
+    """The reports that are not superseded, with their metrics beside the other columns."""
     found = rows(out, "SELECT * FROM reports WHERE NOT superseded ORDER BY rowid")
     return [json.loads(row["metrics"]) | row for row in found]
 

@@ -22,7 +22,7 @@ STUDY = {
 
 @pytest.fixture(scope="session")
 def python_without_torch(tmp_path_factory):
-    """A check starts many trials, and importing PyTorch would take most of the time."""
+    """An interpreter without PyTorch, whose import would take most of a check's time."""
     folder = tmp_path_factory.mktemp("python")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     packages = next(folder.glob("lib/python*/site-packages"))
@@ -77,13 +77,13 @@ def test_a_sound_trial_passes_despite_its_clocks_and_a_parameter_that_acts_late(
     assert result.warnings.count("a word from the rank") == 1
 
 
-def test_a_forgotten_optimizer_is_found_beside_a_clock(check):
+def test_an_untracked_optimizer_is_found_although_a_clock_is_reported(check):
     result = check("without_optimizer")
     assert only_problem(result) == ("restore", 5, "loss")
     assert "track() the optimizer" in str(result)
 
 
-def test_a_forgotten_counter_is_named_on_the_command_line(study_file):
+def test_an_untracked_counter_is_named_on_the_command_line(study_file):
     arguments = ("check", study_file("without_counter"), "--simulate", 1)
     plain = cli(*arguments)
     assert plain.returncode == 1

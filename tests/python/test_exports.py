@@ -70,7 +70,7 @@ def test_no_cell_is_a_formula_and_numbers_stay_numbers(hostile):
         assert not any(text.startswith(("=", "+", "@")) for text in [*row, *row.values()])
 
 
-def test_text_survives_sql_and_json_and_names_no_folder(hostile):
+def test_hostile_text_survives_sql_and_json_and_never_becomes_a_folder_name(hostile):
     found = [json.loads(line) for line in exported(hostile, "--json").splitlines()]
     assert {row["config"]["text"] for row in found} == set(studies.HOSTILE)
     assert len(rows(hostile.folder, "SELECT * FROM trials")) == 10
@@ -118,7 +118,7 @@ def test_optuna_sees_states_and_curves_and_can_go_on(asha, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["pbt", "asha", "hostile"])
-def test_the_dashboard_serves_it(name, request, tmp_path):
+def test_optuna_dashboard_serves_the_exported_study(name, request, tmp_path):
     dashboard = pytest.importorskip("optuna_dashboard")
     result = request.getfixturevalue(name)
     storage, study = journal_of(result, tmp_path)

@@ -79,7 +79,7 @@ def train(trial):
 
 
 @pytest.mark.parametrize("gpus", [0, 2])
-def test_an_import_that_only_asks_for_gpus_hears_the_truth_and_is_made_once(tmp_path, gpus):
+def test_an_import_that_only_counts_gpus_gets_the_real_count_and_runs_once(tmp_path, gpus):
     code = """
 SEEN = {"score": torch.cuda.device_count(), "available": torch.cuda.is_available()}
 IMPORTED_BY = os.getpid()

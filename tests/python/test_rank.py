@@ -41,7 +41,7 @@ from corral._shares import Share
 
 @pytest.fixture
 def without_torch(tmp_path_factory, monkeypatch):
-    """Trials then start at once. Their interpreter has only corral and cloudpickle."""
+    """An interpreter that has only corral and cloudpickle, so that trials start at once."""
     folder = tmp_path_factory.mktemp("python")
     shutil.copytree(Path(cloudpickle.__file__).parent, folder / "site/cloudpickle")
     (folder / "site/corral").symlink_to(Path(corral.__file__).parent)
@@ -116,7 +116,7 @@ def test_a_failed_rank_keeps_what_it_wrote(tmp_path, without_torch):
     assert (trial.state, (tmp_path / "out/trials/0/log").read_text()) == ("failed", "so far")
 
 
-def test_a_thread_has_the_studys_grace_and_the_user_hears_if_that_is_too_short(
+def test_a_thread_gets_the_grace_period_and_the_user_is_told_if_it_is_too_short(
     tmp_path, without_torch
 ):
     code = """
@@ -137,7 +137,7 @@ def test_a_thread_has_the_studys_grace_and_the_user_hears_if_that_is_too_short(
     assert "waits for threads to end: saver" in logs(tmp_path / "out")
 
 
-def test_a_warm_ranks_thread_has_the_studys_grace_too(tmp_path, without_torch):
+def test_a_warm_ranks_thread_gets_the_grace_period(tmp_path, without_torch):
     code = """
         import threading
 
@@ -149,7 +149,9 @@ def test_a_warm_ranks_thread_has_the_studys_grace_too(tmp_path, without_torch):
     assert (tmp_path / "out/trials/0/saved").exists()
 
 
-def test_what_is_no_report_is_ignored_only_after_a_report(tmp_path, without_torch):
+def test_a_return_value_that_is_not_a_metric_is_ignored_only_after_a_report(
+    tmp_path, without_torch
+):
     code = """
         def train(trial):
             if trial.id < 3:
@@ -180,7 +182,7 @@ def test_a_slow_import_is_waited_for_with_a_note(tmp_path, without_torch, monkey
     assert driver.returncode == 0
 
 
-def test_any_other_program_is_given_up_on_after_the_load_timeout(tmp_path, monkeypatch):
+def test_a_program_that_never_answers_fails_after_the_load_timeout(tmp_path, monkeypatch):
     silent = tmp_path / "silent"
     silent.write_text("#!/bin/sh\nexec sleep 1000\n")
     silent.chmod(0o755)
@@ -245,7 +247,7 @@ def test_a_generator_that_cannot_be_seeded_again_is_a_reason_not_to_fork():
         ("assert os.getenv('LOCAL_RANK') == os.environ['RANK']", "read LOCAL_RANK"),
     ],
 )
-def test_each_rank_imports_what_a_fork_would_share_and_corral_says_why(
+def test_an_import_that_cannot_be_forked_runs_in_each_rank_and_corral_says_why(
     tmp_path, without_torch, line, reason
 ):
     code = f"""
@@ -298,7 +300,9 @@ exec(compile(text, "<cell 1>", "exec"))
 
 
 @pytest.mark.parametrize("start", [["tune.py"], ["-c", AS_A_NOTEBOOK]], ids=["script", "notebook"])
-def test_main_and_argv_are_the_scripts_also_once_it_is_gone(tmp_path, without_torch, start):
+def test_ranks_get_the_scripts_main_and_argv_even_after_it_is_deleted(
+    tmp_path, without_torch, start
+):
     (tmp_path / "x").write_text("x")
     (tmp_path / "tune.py").write_text(SCRIPT)
     arguments = [without_torch, *start, without_torch, "--flag"]
@@ -474,7 +478,7 @@ class Cycling(data.DataLoader):
         return (batch * self.scale for batch in itertools.islice(self.batches, len(self)))
 
 
-def test_a_subclass_keeps_what_it_was_built_with():
+def test_a_sharded_loader_subclass_keeps_its_constructor_arguments():
     for loader in (Scaling(10, range(3)), Cycling(range(3), 2, scale=10)):
         assert shares_of(loader) == [[[0, 20]], [[10, 0]]]
         assert [batch.tolist() for batch in loader] == [[0, 10], [20]]
@@ -500,7 +504,7 @@ def test_a_loaders_generator_decides_its_order_in_place_of_the_trials_seed():
     assert order(None, 0) != order(None, 1)
 
 
-def test_what_is_split_already_or_is_no_loader_is_refused():
+def test_sharding_refuses_a_loader_that_is_split_already_and_a_non_loader():
     with pytest.raises(TypeError, match="takes a DataLoader, and was given a list"):
         shares_of([1])
     once = sharded(data.DataLoader(range(4)), Share(0, 2, True), 0, 1, lambda: 0)

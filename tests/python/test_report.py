@@ -10,7 +10,7 @@ from support import cli
 
 CHARTS = ["curves", "progress", "parallel", "slices", "timeline"]
 
-# The pixels of a chart that have a colour, as its grid and its text have not.
+# Counts a chart's coloured pixels. Its grid and its text are grey, so these are its data.
 COLOURED = """canvas => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   const differs = (red, i) => data[i + 3] > 50 && Math.abs(red - data[i + 2]) > 60;
@@ -30,7 +30,7 @@ def browser():
 
 @contextlib.contextmanager
 def report_of(browser, folder):
-    """The page must ask for nothing else, and raise no error."""
+    """Opens a study's report, and checks that the page requests nothing else and has no error."""
     assert cli("report", folder).stdout == f"{folder}/report.html\n"
     page = browser.new_page(viewport={"width": 1280, "height": 900})
     trouble = []
@@ -76,7 +76,7 @@ def test_the_table_sorts_and_filters_and_has_the_errors(browser, tmp_path):
         assert failed and column(page, 0) == failed[::-1]
 
 
-def test_users_text_stays_text(browser, tmp_path):
+def test_markup_in_user_text_is_shown_as_text(browser, tmp_path):
     studies.hostile_study(tmp_path)
     with report_of(browser, tmp_path) as page:
         assert page.text_content("#name") == "".join(studies.HOSTILE)
@@ -85,7 +85,7 @@ def test_users_text_stays_text(browser, tmp_path):
         assert page.locator("img").count() == 0
 
 
-def test_it_works_on_a_live_study(browser, tmp_path):
+def test_a_running_study_gets_a_report(browser, tmp_path):
     with studies.live_study(tmp_path), report_of(browser, tmp_path / "out") as page:
         assert "still running" in page.inner_text("#about")
         assert drawn(page, "curves") and drawn(page, "timeline")
@@ -99,7 +99,7 @@ def test_a_study_with_no_report_still_gets_a_page(browser, tmp_path):
 
 
 def copy_trials(folder, made, wanted):
-    """Running thousands takes a minute, so the records of a few are repeated."""
+    """Repeats the records of a few trials, since running thousands would take a minute."""
     with contextlib.closing(sqlite3.connect(folder / "study.db")) as database, database:
         for table, key in (("trials", "id"), ("reports", "trial"), ("attempts", "trial")):
             database.execute(f"CREATE TEMP TABLE few_{table} AS SELECT * FROM {table}")

@@ -21,7 +21,7 @@ UNBROKEN_AND_KILLED = {"space": {"dies": corral.choice([False, True])}, "search"
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("timm"), reason="scripts/test installs timm")
-def test_seeded_scenarios_are_equal_bit_for_bit_on_gpus_too(tmp_path):
+def test_restored_scenarios_equal_unbroken_ones_bit_for_bit_on_gpus_too(tmp_path):
     seeds = [100, 109] if ON_STAND_IN else [0, 72]
     space = UNBROKEN_AND_KILLED["space"] | {"seeds": corral.const(seeds)}
     keys = {"python": "trials_scenarios.py:train", "directory": HERE, "search": "grid"}
@@ -50,7 +50,7 @@ def draws_in_its_set_up(trial):
         trial.report(score=early, first=first, late=torch.rand(()), split=sum(held_out))
 
 
-def test_the_set_up_draws_what_it_drew_and_the_loop_the_next_numbers(tmp_path):
+def test_a_restored_trial_repeats_its_set_up_draws_and_continues_its_loop_draws(tmp_path):
     curves = []
     for dies in (False, True):
         out = tmp_path / str(dies)

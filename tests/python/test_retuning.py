@@ -86,6 +86,6 @@ def test_hyperparameters_are_new_whoever_holds_them_and_state_is_the_donors(stud
     )
 
 
-def test_a_mutation_that_cannot_be_written_in_gets_the_only_warning(study):
+def test_only_a_mutation_that_cannot_be_applied_gets_a_warning(study):
     (warning,) = (line for line in study[2].splitlines() if "may not have taken" in line)
     assert "the saved value of annealer.temperature was kept" in warning

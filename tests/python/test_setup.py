@@ -176,7 +176,7 @@ def test_an_installed_pytorch_that_runs_on_the_gpus_is_used(machine, capability,
         (("2.6.0", "12.4", "compute_90"), "needs 2.7 or later"),
     ],
 )
-def test_an_installed_pytorch_that_will_not_do_is_passed_over(machine, torch, reason):
+def test_an_unsuitable_installed_pytorch_is_not_used(machine, torch, reason):
     machine.has_gpus("570.86.10", "10.3")
     machine.has_torch(*torch)
     choice, said = machine.choose()

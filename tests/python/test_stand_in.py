@@ -28,7 +28,7 @@ def study_of(folder, code, **keys):
     return [sys.executable, "-m", "corral", "run", folder / "study.json", "--out", folder / "out"]
 
 
-def test_it_has_the_gpus_that_were_asked_for_and_computes_what_the_cpu_does():
+def test_the_stand_in_has_the_requested_gpus_and_computes_what_the_cpu_does():
     code = """
 assert torch.cuda.device_count() == 3
 assert torch.cuda.get_device_properties(2).total_memory == 16 << 30
@@ -110,7 +110,7 @@ print(ending_of(lambda: ctypes.string_at(ones.data_ptr(), 4)))
     ]
 
 
-def test_what_it_cannot_play_is_a_gap_even_if_the_program_goes_on():
+def test_an_unsupported_call_is_a_gap_even_if_the_program_goes_on():
     run = with_torch("""
 try:
     torch.batch_norm_stats(torch.ones(2, 2, device="cuda"), 1e-5)
@@ -121,7 +121,7 @@ except RuntimeError:
     assert "GAP" in run.stderr
 
 
-def test_it_exits_with_the_commands_status_and_refuses_bad_options():
+def test_the_stand_in_exits_with_the_commands_status_and_refuses_bad_options():
     assert on_stand_in("sh", "-c", "exit 7").returncode == 7
     assert on_stand_in("--", "sh", "-c", "kill $$").returncode == 128 + signal.SIGTERM
     for options in (["--lose", "8:1"], ["--lose", "0"], ["--memory", "lots"], ["--gpu", "2"]):

@@ -1,4 +1,4 @@
-"""The live view in a real terminal, and the commands that attend to a study."""
+"""The live view in a real terminal, and the commands that watch or stop a study."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def test_the_view_tells_gpus_trials_waits_and_time_left(tmux, tmp_path):
     assert re.search(r"GPU time in training steps: \d+%", screen)
 
 
-def test_it_survives_resizes_and_a_thousand_trials(tmux, tmp_path):
+def test_the_live_view_survives_resizes_and_a_thousand_trials(tmux, tmp_path):
     (tmp_path / "s.yaml").write_text(
         """command: [sh, -c, 'echo "loss $0"; [ "$0" -lt 992 ] || exec sleep 600', "{trial_id}"]
 metric_pattern: 'loss (\\S+)'\nmetric: loss\nmode: min\ntrials: 1000\n"""
@@ -83,7 +83,7 @@ metric_pattern: 'loss (\\S+)'\nmetric: loss\nmode: min\ntrials: 1000\n"""
         assert screen.count("GPU 0:") == screen.count("0 best") == 1
 
 
-def test_no_color_means_no_colour(tmux, tmp_path):
+def test_the_no_color_variable_turns_colours_off(tmux, tmp_path):
     tmux.start(["env", "NO_COLOR=1", *run_line(tmp_path)])
     tmux.shows("best +running")
     assert "\x1b" not in tmux.screen("-e")
@@ -142,7 +142,7 @@ def test_a_log_is_followed_until_its_trial_ends(tmp_path):
         assert "it has 2 ranks" in cli("logs", out, 2, "--rank", 2).stderr
 
 
-def test_the_share_in_steps_leaves_out_setting_up(tmp_path):
+def test_gpu_time_in_steps_leaves_out_the_set_up(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import time\ndef train(trial):\n time.sleep(0.5)\n trial.track(state={})\n"
         " time.sleep(0.2)\n trial.report(1)\n"
@@ -163,7 +163,7 @@ def test_no_command_passes_escape_codes_on(tmp_path):
         assert not re.search("[\x1b\x07\x9b\u202e]", printed)
 
 
-def test_nor_does_the_view(tmux, tmp_path):
+def test_the_live_view_passes_no_escape_codes_on(tmux, tmp_path):
     name = '"\\e]2;ran\\a\\e[2J' + "\u6f22" * 60 + '"'
     tmux.start(run_line(tmp_path, f"name: {name}"))
     assert re.search("\n ]2;ran  \\[2J\u6f22+\\.\\.\n\\[", tmux.shows("best +running"))

@@ -104,7 +104,7 @@ def options_of(kind):
         return {"strategy": "ddp_find_unused_parameters_true"}
     if kind == "unvalidated":
         return {"limit_val_batches": 0, "enable_checkpointing": False}
-    if kind == "older":  # Elsewhere the callback sees to it.
+    if kind == "older":  # For the other kinds, CorralCallback sets the devices.
         return {"devices": 2}
     if kind in ("full", "sharded"):
         return {"strategy": FSDPStrategy(state_dict_type=kind)}

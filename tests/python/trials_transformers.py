@@ -112,5 +112,5 @@ def train(trial):
     callbacks = [Meddler(trial), *stoppers, callback]
     trainer = Trainer(model, arguments, train_dataset=DATA, eval_dataset=DATA, callbacks=callbacks)
     if kind == "deepspeed":
-        arguments.deepspeed = "zero.json"  # Given sooner, it would have to be installed.
+        arguments.deepspeed = "zero.json"  # Setting it earlier would need DeepSpeed installed.
     trainer.train(resume_from_checkpoint=callback.checkpoint)

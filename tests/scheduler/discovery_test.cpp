@@ -58,7 +58,7 @@ TEST_F(Discovery, UsesOnlyWhatCudaVisibleDevicesShows) {
             (GpuLists{{4, 5}, {6, 7}}));
 }
 
-TEST_F(Discovery, NamesTheEntryThatEndsTheList) {
+TEST_F(Discovery, NamesTheBadEntryOfCudaVisibleDevices) {
   install(switched_gpus(8));
   const Topology node = with_visible("0,1,8,2");
   EXPECT_THAT(numbers_of(node.gpus), ElementsAre(0, 1));
@@ -70,7 +70,7 @@ TEST_F(Discovery, NamesTheEntryThatEndsTheList) {
   EXPECT_THAT(with_visible("0,1,0").notes.at(0), HasSubstr("'0' twice"));
 }
 
-TEST_F(Discovery, AListThatHidesEverythingComesWithAHint) {
+TEST_F(Discovery, ACudaVisibleDevicesThatHidesAllGpusGetsAHint) {
   install(switched_gpus(8));
   for (const char* list : {"", "-1", "NoDevFiles"}) {
     const Outcome outcome = corral({"plan", "--gpus", "1"}, {{"CUDA_VISIBLE_DEVICES", list}});
@@ -175,7 +175,7 @@ TEST_F(Discovery, TheDoctorGivesARemedyForEachFinding) {
   EXPECT_THAT(outcome.out, HasSubstr("start nvidia-fabricmanager"));
 }
 
-TEST_F(Discovery, AsksTheDriverWhereTrialsHaveNoRuntimeThoughAToolkitHasOne) {
+TEST_F(Discovery, UsesTheDriverAndIgnoresAToolkitsRuntimeIfTrialsHaveNoRuntime) {
   // The stand-in runtime is on LD_LIBRARY_PATH, as a toolkit's would be, and too new for the
   // driver.
   install("driver=12040\nbus=16 gib=40\nbus=17 mode=1\n");

@@ -29,7 +29,7 @@ std::string partition_of(const std::filesystem::path& file, int group_size) {
 
 struct RealNode {
   std::string file;
-  std::string links;  ///< How many pairs have each.
+  std::string links;  ///< The number of pairs with each kind of link.
   std::string numa;
   std::string pairs;
   std::string quads;
@@ -155,7 +155,7 @@ TEST_F(TopologyFile, XmlGivesPciPathsAndLocality) {
   EXPECT_EQ(node.memory_bytes, 128ULL << 30U);
 }
 
-TEST_F(TopologyFile, DamageIsExitTwoWithTheLine) {
+TEST_F(TopologyFile, ADamagedFileExitsWithTwoAndNamesTheLine) {
   const std::string matrix = bridged_pairs_matrix();
   expect_refused("", "1: the file is empty");
   expect_refused(std::string("GPU0\n\x7f"
@@ -176,7 +176,7 @@ TEST_F(TopologyFile, DamageIsExitTwoWithTheLine) {
                  "3: the link from GPU 1 to GPU 0 differs");
 }
 
-TEST_F(TopologyFile, NoCutGivesAWrongNode) {
+TEST_F(TopologyFile, ATruncatedFileIsNeverReadAsADifferentNode) {
   const std::string without_numa =
       replaced(replaced(replaced(bridged_pairs_matrix(), "\tNUMA Affinity", ""), "\t0\n", "\n"),
                "\t1\n", "\n");

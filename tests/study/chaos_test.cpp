@@ -14,7 +14,7 @@ namespace {
 
 using namespace detail;
 
-/// Its state sums up every learning rate that it was ever trained with.
+/// A trainable whose state is a hash of every learning rate that it was trained with.
 void wanders(Trial& trial) {
   [[maybe_unused]] static const bool has_daemon = (leave_a_daemon(), true);
   std::int64_t trace = 0;
@@ -32,8 +32,8 @@ void wanders(Trial& trial) {
 
 class Chaos : public ScratchTest {
  protected:
-  /// Runs one PBT study to its end, killing at random all the while.
-  void survive(const std::string& out) {
+  /// Runs one PBT study to its end, while killing its processes at random.
+  void run_to_end_with_kills(const std::string& out) {
     const std::string file = study_file("wanders", R"(trials: 6
 resources: {gpus: 2}
 space: {lr: {loguniform: [1e-4, 1]}}
@@ -43,7 +43,7 @@ checkpoint: {every: 3}
 max_failures: 1000000
 )");
     std::vector<std::string> arguments{"run", file, "--simulate", "8", "--out", out};
-    while (!torment(arguments, out)) arguments = {"resume", out};
+    while (!run_with_kills(arguments, out)) arguments = {"resume", out};
   }
 
   static void expect_whole(const std::filesystem::path& out) {
@@ -70,7 +70,7 @@ max_failures: 1000000
   int total = 0;
 
  private:
-  /// -1 until the study has records.
+  /// The number of stored reports, or -1 until the study has records.
   static int reports_in(const std::filesystem::path& out) {
     try {
       return Database(database_file(out), Database::Access::read)
@@ -81,8 +81,8 @@ max_failures: 1000000
     }
   }
 
-  /// Waits until its orphans are swept up. Were launcher and driver to be killed before that, all
-  /// three would be gone at once, which nothing can mend.
+  /// Kills a keeper, and waits until its orphans are gone. If the launcher and the driver were
+  /// killed before that, no process would be left to clean up.
   static void kill_keeper(pid_t keeper) {
     std::vector<pid_t> family{keeper};
     for (std::size_t next = 0; next < family.size(); ++next)
@@ -91,8 +91,8 @@ max_failures: 1000000
     EXPECT_TRUE(eventually([&] { return std::ranges::none_of(family, is_alive); }));
   }
 
-  /// True if the driver ended by itself.
-  bool torment(const std::vector<std::string>& arguments, const std::string& out) {
+  /// Starts a driver and kills processes until it ends. Returns true if it finished the study.
+  bool run_with_kills(const std::vector<std::string>& arguments, const std::string& out) {
     const std::vector<std::string> kinds{"corral-rank", "corral-rank", "corral-keeper",
                                          "corral-launcher", "driver"};
     std::filesystem::create_directory(path("tmp"));
@@ -132,7 +132,7 @@ TEST_F(Chaos, PbtStudiesLoseNothingAndLeaveNothingWhateverIsKilled) {
   int studies = 0;
   while (total < wanted && !HasFailure()) {
     const std::string out = path("study-" + std::to_string(studies++));
-    survive(out);
+    run_to_end_with_kills(out);
     expect_whole(out);
   }
   EXPECT_GT(kills["driver"], 0);

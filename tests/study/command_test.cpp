@@ -73,7 +73,7 @@ TEST(ReportLines, AnOverlongLineIsSkippedWhole) {
 }
 
 TEST(PortClaim, NeverGivesAPortThatIsClaimed) {
-  // Unclaimed, 500 draws from the range would be all but sure to repeat.
+  // Without claims, 500 draws from the range would almost surely repeat a port.
   const std::vector<PortClaim> claims(500);
   std::set<int> ports;
   for (const PortClaim& claim : claims) ports.insert(claim.port());
@@ -105,7 +105,7 @@ class CommandTrials : public ScratchTest {
         .value_or("");
   }
 
-  /// For a script that runs env.
+  /// The rank's environment, for a script that runs `env`.
   Environment variables(int rank) const {
     Environment found;
     const std::string text = log(0, rank);
@@ -150,7 +150,7 @@ TEST_F(CommandTrials, EachRankGetsTorchrunsEnvironmentAndItsOwnLog) {
   EXPECT_EQ(result().trials.at(0).iterations, 1) << "only rank 0's lines count";
 }
 
-TEST_F(CommandTrials, OneThatLaunchesItsOwnRanksSeesAllItsGpusAndNoRank) {
+TEST_F(CommandTrials, ACommandThatLaunchesItsOwnRanksSeesAllItsGpusAndNoRankVariables) {
   run(study_of("env", "resources: {gpus: 4, ranks: 1}"), {{"RANK", "5"}});
   EXPECT_EQ(split(variables(0).at("CUDA_VISIBLE_DEVICES"), ',').size(), 4);
   for (const char* name :
@@ -232,7 +232,7 @@ echo "corral: {\"score\": $(wc -l <"$CORRAL_TRIAL_DIR/tries")}"; ((CORRAL_ATTEMP
   EXPECT_EQ(std::ranges::count(reports_of(path("out")), true, &StoredReport::superseded), 2);
 }
 
-TEST_F(CommandTrials, TheStopRuleEndsOneThatGoesOnAndSparesOneThatSaves) {
+TEST_F(CommandTrials, AStopRuleKillsACommandThatKeepsReportingButWaitsForOneThatIsSaving) {
   run(study_of(std::string("trap '' TERM; while true; do ") + kReport + "; done",
                "stop: {iterations: 3}\ntimeout: {grace: 0.2}"));
   EXPECT_THAT(each(result(), &TrialResult::state), ElementsAre(TrialState::completed));
@@ -244,7 +244,7 @@ TEST_F(CommandTrials, TheStopRuleEndsOneThatGoesOnAndSparesOneThatSaves) {
   EXPECT_THAT(error(), HasSubstr("exited with status 3")) << "its save has failed";
 }
 
-TEST_F(CommandTrials, OnlyItsLastWordsSayWhyItFailed) {
+TEST_F(CommandTrials, OnlyTheEndOfTheOutputClassifiesAFailure) {
   run(study_of(std::string("echo 'CUDA out of memory; halving the batch'; ") + kReport + "; exit 1",
                ""));
   EXPECT_FALSE(result().trials.at(0).out_of_memory);
@@ -271,7 +271,7 @@ TEST_F(CommandTrials, ARetryAfterRunningOutOfMemoryTakesTheNarrowedSpace) {
 }
 
 TEST_F(CommandTrials, AnInterruptSendsSigtermAndResumeRunsItAgain) {
-  // The shell that wraps it dies at once.
+  // The outer shell dies at once, and the inner one must still get its time to save.
   write("inner.sh", std::string("trap 'sleep 0.5; echo saving; exit 0' TERM; ") + kReport +
                         "; ((CORRAL_ATTEMPT > 1)) || while true; do sleep 0.1; done");
   const std::string file = study_of("bash inner.sh; exit", "timeout: {grace: 1h}");

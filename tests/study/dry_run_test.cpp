@@ -56,7 +56,7 @@ TEST_F(DryRunTest, NodesPreviewsAnAllocation) {
   expect_exit(2, {"--nodes", "0"}, "from 1 to 1024");
 }
 
-TEST_F(DryRunTest, WhatCanNeverFitIsExitThreeWithNeedAndCapacity) {
+TEST_F(DryRunTest, AnInfeasibleRequestExitsWithThreeAndGivesNeedAndCapacity) {
   expect_exit(3, {"--gpus", "9"}, "needs 9 GPUs, and the simulated node has 8");
   expect_exit(3, {"--cpus", "65"}, "needs 65 CPUs, and the node lets corral use 64");
   expect_exit(3, {"--set", "resources.memory=2TiB"},
@@ -67,7 +67,7 @@ TEST_F(DryRunTest, WhatCanNeverFitIsExitThreeWithNeedAndCapacity) {
   EXPECT_FALSE(plan({"--gpus", "9", "--json"}).json().get<bool>("feasible"));
 }
 
-TEST_F(DryRunTest, WhatMakesNoSenseIsExitTwoAndSaysWhy) {
+TEST_F(DryRunTest, AnInvalidRequestExitsWithTwoAndSaysWhy) {
   expect_exit(2, {"--gpus", "0.5"}, "whole GPUs");
   expect_exit(2, {"--gpus", "-1"}, "-1 is negative");
   expect_exit(2, {study_file("counts", "resources: {gpus: 0.5}")},

@@ -12,8 +12,8 @@ namespace {
 
 using ::testing::StartsWith;
 
-/// Rank 1 does as the config says, at iteration 2 of the first attempt. Rank 0 ignores SIGTERM, and
-/// waits for it in a collective.
+/// Rank 1 fails in the way that the config's `how` says, at iteration 2 of the first attempt. Rank
+/// 0 ignores SIGTERM, and waits for rank 1 in a collective.
 void goes_wrong(Trial& trial) {
   std::signal(SIGTERM, SIG_IGN);
   std::signal(SIGBUS, SIG_DFL);  // In place of a sanitizer's handler.
@@ -67,7 +67,7 @@ TEST_F(Failures, TheFirstCauseComesWithItsRankAndTheEndOfItsLog) {
             "rank 1: bad shape\nthe last lines of rank-1.log:\n  | loading shard 7");
 }
 
-TEST_F(Failures, AFrozenRankIsCaughtByTheIterationsLimitAndRetried) {
+TEST_F(Failures, AFrozenRankIsCaughtByTheIterationTimeoutAndRetried) {
   Study study = study_that("freezes");
   study.timeout.iteration = 2s;
   EXPECT_THAT(error_of_trial(study),
@@ -76,7 +76,7 @@ TEST_F(Failures, AFrozenRankIsCaughtByTheIterationsLimitAndRetried) {
   EXPECT_EQ(trial_of(study).metrics.at("score"), 4);
 }
 
-TEST_F(Failures, SoIsItByTheTrialsLimitAndTheStudys) {
+TEST_F(Failures, AFrozenRankIsCaughtByTheTrialTimeoutAndByTheStudyTimeout) {
   Study study = study_that("freezes");
   study.max_failures = 5;
   study.timeout = {.trial = 0.5s};
@@ -107,7 +107,7 @@ TEST_F(Failures, ADeathBySigbusNamesSharedMemoryAsALikelyCause) {
               AllOf(HasSubstr("(SIGBUS)"), HasSubstr("df /dev/shm")));
 }
 
-TEST_F(Failures, WordsAboutAFullDiskDoNotStopAStudyThatHasRoom) {
+TEST_F(Failures, ATrialsFullDiskMessageDoesNotStopAStudyThatHasRoom) {
   Study study = study_that("cannot write the cache: No space left on device");
   study.trials = 2;
   study.max_failures = 1;
@@ -126,7 +126,7 @@ TEST_F(Failures, AStudyGivesUpWhenItsFirstTrialsAllFailAlike) {
       5);
 }
 
-TEST_F(Failures, ButNotIfOneOfThemReportsOrItIsToldNotTo) {
+TEST_F(Failures, AStudyDoesNotGiveUpIfATrialHasReportedOrGiveUpAfterIsZero) {
   Study study{.trainable = "fails_at_once", .metric = "score", .trials = 12, .give_up_after = 0};
   EXPECT_EQ(each(run_study(study), &TrialResult::state), std::vector(12, TrialState::failed));
   study.give_up_after = 5;

@@ -28,7 +28,7 @@ void waits_to_use_its_gpu(Trial& trial) {
   if (detail::try_first_gpu()) throw std::runtime_error("it does not work");
 }
 
-/// Trials elsewhere last until five have failed on GPU 0, which thus takes each next one.
+/// Fails on GPU 0. Trials on other GPUs wait until five have failed, so GPU 0 gets each new trial.
 void fails_on_gpu_zero(Trial& trial) {
   const std::filesystem::path failures = trial.folder() / "../../failures";
   std::filesystem::create_directories(failures);
@@ -110,14 +110,14 @@ TEST_F(GpuFaults, FreeRetriesAreBoundedForEachTrial) {
   EXPECT_THAT(column<int>(result, "trials", "attempts"), ElementsAre(5));
 }
 
-TEST_F(GpuFaults, AGpuOnWhichAloneDifferentTrialsFailIsSetAsideAndTheyRunAgain) {
+TEST_F(GpuFaults, TheOnlyGpuOnWhichTrialsFailIsSetAsideAndTheyRunAgain) {
   install(switched_gpus(3));
   const Outcome run = run_corral(run_of("fails_on_gpu_zero", "trials: 30"), environment());
   expect_all_completed_off_gpu_zero(run);
   EXPECT_THAT(run.err, HasSubstr("GPU 0 is set aside: it has failed different trials"));
 }
 
-TEST_F(GpuFaults, WordsAloneSetNoGpuAside) {
+TEST_F(GpuFaults, AnErrorMessageAloneSetsNoGpuAside) {
   install(switched_gpus(8));
   const Outcome run = run_corral(
       run_of("first_trial_blames_its_gpu", "trials: 3\nmax_concurrent: 1"), environment());

@@ -83,7 +83,7 @@ TEST_F(GpuSharing, ARankWhoseGpuHasGoneIsStoppedBeforeUserCode) {
               HasSubstr("GPU 1 is set aside"));
 }
 
-TEST_F(GpuSharing, AHardCodedDeviceFailsWithTheOrdinalsThatItHas) {
+TEST_F(GpuSharing, AHardCodedDeviceFailsWithANoteOnTheValidOrdinals) {
   install(switched_gpus(8));
   const Outcome run =
       run_corral(run_of("uses_device_five", "resources: {gpus: 2}\nmax_failures: 2"),
@@ -186,14 +186,14 @@ TEST_F(GpuSharing, AGpuThatOthersFillIsSkippedAndUsedOnceFree) {
   EXPECT_THAT(run.family(), IsEmpty());
 }
 
-TEST_F(GpuSharing, AProgramThatAsksForGpusAsItLoadsStillGivesRanksTheirs) {
+TEST_F(GpuSharing, AProgramThatInitialisesCudaOnLoadStillGivesEachRankItsGpus) {
   install(switched_gpus(4));
   const Outcome run = run_corral(run_of("counts_gpus", "trials: 2\nresources: {gpus: 2}"),
                                  environment({{"TEST_EARLY_CUDA", "1"}}));
   EXPECT_THAT(column<int>(run.json(), "trials", "metrics.score"), ElementsAre(2, 2)) << run.err;
 }
 
-TEST_F(GpuSharing, NumericDevicesAreInBusOrderAmongThoseThatMayBeOpened) {
+TEST_F(GpuSharing, NumericDevicesCountOnlyAccessibleGpusInBusOrder) {
   install("bus=16 forbidden=1\nbus=17 speed=1\nbus=18 speed=2\nbus=19 speed=3\n");
   write("study.yaml", R"(command: [sh, -c, 'echo "score $CUDA_VISIBLE_DEVICES"']
 metric: score

@@ -19,7 +19,8 @@ namespace fs = std::filesystem;
 using detail::Database;
 using detail::get_env;
 
-/// A random walk. At iteration HALT_AT it waits for ever, and with SLOWLY it takes its time.
+/// A random walk. It hangs at the iteration in the variable HALT_AT, and sleeps in each iteration
+/// if SLOWLY is set.
 void drifts(Trial& trial) {
   std::mt19937_64 engine(trial.seed() + trial.rank());
   double weight = 0;
@@ -60,7 +61,7 @@ class Resume : public ScratchTest {
 
   StudyResult result(const std::string& out = "out") const { return read_result(path(out)); }
 
-  /// Trial 0's, or 0 if there are no records yet.
+  /// Trial 0's iterations, or 0 if there are no records yet.
   std::int64_t iterations() const {
     try {
       return result().trials.at(0).iterations;
@@ -126,7 +127,7 @@ TEST_F(Resume, ADamagedCheckpointFallsBackToTheOneBefore) {
   expect_weights_of_an_unbroken_run("out");
 }
 
-TEST_F(Resume, WithNoSoundCheckpointATrialStartsOver) {
+TEST_F(Resume, WithNoIntactCheckpointATrialStartsOver) {
   kill_at_seven();
   fs::resize_file(path("out/checkpoints/0/iteration-6/manifest.json"), 10);
   fs::remove(path("out/checkpoints/0/iteration-3/weight.msgpack"));
@@ -170,7 +171,7 @@ TEST_F(Resume, AClosedTerminalOrPipeDoesNotStopAStudy) {
   EXPECT_EQ(each(result(), &TrialResult::state), std::vector(6, TrialState::completed));
 }
 
-TEST_F(Resume, FiveTrialsAndFiveMoreAreTheTrialsOfAStudyOfTen) {
+TEST_F(Resume, ResumingFiveTrialsToTenGivesTheConfigsOfAStudyOfTen) {
   const std::string rest =
       "seed: 3\nspace: {x: {uniform: [0, 1]}}\nstop: {iterations: 1}\ntrials: ";
   run_corral(run_line(rest + "5"));
@@ -213,7 +214,7 @@ TEST_F(Resume, MayChangeAllButTheMetricAndMode) {
   EXPECT_THAT(each(result(), &TrialResult::iterations), ElementsAre(1, 1, 4));
 }
 
-TEST_F(Resume, FindsItsTopologyAndItsScriptAfterAllWasMoved) {
+TEST_F(Resume, FindsTheTopologyAndTheScriptAfterTheProjectIsMoved) {
   write("project/report.sh", R"(echo 'corral: {"score": 1}')");
   const std::string file =
       write("project/s.yaml", "command: [sh, report.sh]\nmetric: score\nmode: min");

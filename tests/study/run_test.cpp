@@ -52,7 +52,7 @@ void misreports(Trial& trial) { trial.report({{"loss", 1}, {"accuracy", std::nan
 
 using StudyRun = ScratchTest;
 
-TEST_F(StudyRun, PrintsTheBestConfigAndStoresAllForStatusAndBest) {
+TEST_F(StudyRun, PrintsTheBestConfigAndStoresWhatStatusAndBestShow) {
   const std::string file = study_file(
       "counts",
       "trials: 6\nresources: {gpus: 2}\nspace: {x: {uniform: [0, 1]}}\nstop: {iterations: 3}");
@@ -141,7 +141,7 @@ class HungRun : public ScratchTest {
     ASSERT_TRUE(eventually([&] { return driver.family("corral-rank").size() == 4; }));
   }
 
-  pid_t the(const std::string& name) const {
+  pid_t pid_of(const std::string& name) const {
     return name == "driver" ? driver.pid() : driver.family("corral-" + name).at(0);
   }
 
@@ -151,7 +151,7 @@ class HungRun : public ScratchTest {
       {{"TMPDIR", path("")}}};
 };
 
-TEST_F(HungRun, ReadersAreWelcomeAndASecondDriverIsNot) {
+TEST_F(HungRun, AllowsReadersButRefusesASecondDriver) {
   EXPECT_EQ(read_result(path("out")).state, StudyState::running);
   EXPECT_EQ(read_result(path("out")).trials.at(0).state, TrialState::running);
   const Outcome second = run_corral({"resume", path("out")});
@@ -175,7 +175,7 @@ class KilledRun : public HungRun, public ::testing::WithParamInterface<std::vect
 
 TEST_P(KilledRun, LeavesNoProcess) {
   std::vector<pid_t> victims;
-  for (const std::string& name : GetParam()) victims.push_back(the(name));
+  for (const std::string& name : GetParam()) victims.push_back(pid_of(name));
   // Stopped first, so that none can clean up after another before it dies too.
   for (const pid_t victim : victims) ::kill(victim, SIGSTOP);
   for (const pid_t victim : victims) ::kill(victim, SIGKILL);

@@ -18,7 +18,7 @@ void steady(Trial& trial) {
   }
 }
 
-/// Is best at iteration 3.
+/// Scores best at iteration 3.
 void overfits(Trial& trial) {
   int steps = 0;
   trial.track("steps", steps);
@@ -95,7 +95,7 @@ TEST_F(Tuning, AGridThatIsWidenedOnResumeRunsWhatIsNew) {
   EXPECT_THAT(each(result(), &TrialResult::score), ElementsAre(1, 2, 3));
 }
 
-TEST_F(Tuning, TpeInTwoRoundsGivesTheConfigsOfOne) {
+TEST_F(Tuning, TpeGivesTheSameConfigsWithAndWithoutAResume) {
   const std::string rest =
       "search: {tpe: {startup: 3}}\nspace: {x: {uniform: [0, 1]}}\ninitial: [{x: 0.5}]\nstop: "
       "{iterations: 1}\ntrials: ";

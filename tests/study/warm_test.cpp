@@ -9,7 +9,7 @@
 namespace corral::test {
 namespace {
 
-/// Trial 1 ends as the config's `second` says.
+/// Reports its pid. Trial 1 ends in the way that the config's `second` says.
 void tells_its_process(Trial& trial) {
   std::cout << "trial " << trial.id() << '\n';
   const std::string ending = trial.id() == 1 ? trial.config().get("second", "") : "";
@@ -53,14 +53,14 @@ TEST_F(WarmGroups, CanBeTurnedOff) {
   EXPECT_THAT(processes_used(), ElementsAre(1, 2, 3, 4));
 }
 
-TEST_F(WarmGroups, EndWithAFailureOrALeftProcess) {
+TEST_F(WarmGroups, AreNotReusedAfterAFailureOrALeftoverProcess) {
   for (const char* ending : {"failure", "daemon"}) {
     study.space = {{"second", Value(ending)}};
     EXPECT_THAT(processes_used(), ElementsAre(1, 1, 2, 2)) << ending;
   }
 }
 
-TEST_F(WarmGroups, YieldToARequestOfAnotherSize) {
+TEST_F(WarmGroups, AreReleasedForARequestOfAnotherSize) {
   study.space = {{"size", Choice{{1, 2}}}, {"x", Uniform{0, 1}}};
   study.gpus_parameter = "size";
   study.initial = {{{"size", 2}}, {{"size", 1}}, {{"size", 2}}, {{"size", 2}}};

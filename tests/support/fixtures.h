@@ -37,7 +37,7 @@ std::filesystem::path source_file(const std::string& relative);
 /// The Python whose PyTorch this build uses. Empty if there is none.
 std::filesystem::path python_with_torch();
 
-/// What a folder holds, in order.
+/// The names of a folder's entries, sorted.
 std::vector<std::string> names_in(const std::filesystem::path& folder);
 
 /// One field of each trial.
@@ -59,7 +59,7 @@ class ScratchTest : public ::testing::Test {
   /// A study file for a trainable of the test program. It minimises "score".
   std::string study_file(const std::string& trainable, const std::string& rest = "") const;
 
-  /// Runs it quietly in a new folder, by default on a simulated 8-GPU node.
+  /// Runs the study quietly in a new folder, by default on a simulated 8-GPU node.
   StudyResult run_study(const Study& study, const ClusterOptions& node = {.simulate = 8});
 
  private:

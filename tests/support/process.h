@@ -26,7 +26,7 @@ struct Outcome {
   Config json() const;
 };
 
-/// A running program. All that descends from it can be found, however it detaches.
+/// A running program. All of its descendants can be found, even those that detach.
 class Process {
  public:
   /// The environment is this process's, without CUDA's and OpenMP's variables, plus `extra`.
@@ -48,7 +48,7 @@ class Process {
   bool reaped_ = false;
 };
 
-/// A program or library of this build, which lie near the test program.
+/// The path of a program or library of this build, beside the test program.
 std::filesystem::path built(const std::string& name);
 
 std::vector<std::string> corral_command(std::vector<std::string> arguments);

@@ -273,7 +273,7 @@ TEST_F(DataParallel, ABucketIsSentWhileTheBackwardPassGoesOn) {
   EXPECT_FALSE(model.unused->weight.grad().defined());
 }
 
-TEST_F(DataParallel, RanksAgreeWithBuffersUnusedLayersBfloat16AndChannelsLast) {
+TEST_F(DataParallel, RanksStayEqualWithBuffersUnusedLayersBfloat16AndChannelsLast) {
   expect_passes("agrees", {.gpus = 2});
 }
 

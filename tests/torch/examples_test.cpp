@@ -41,7 +41,7 @@ TEST_F(TorchExamples, ResNetTakesFashionMnistToo) {
   EXPECT_NEAR(result.get<double>("best.value"), std::log(10), 0.5);
 }
 
-TEST_F(TorchExamples, TheDownloadScriptRefusesAnotherArchive) {
+TEST_F(TorchExamples, TheDownloadScriptRefusesAnArchiveWithTheWrongChecksum) {
   if (std::filesystem::exists(source_file("examples/resnet/cifar-10-batches-bin")))
     GTEST_SKIP() << "the data has been fetched already";
   const Outcome outcome =
@@ -52,7 +52,7 @@ TEST_F(TorchExamples, TheDownloadScriptRefusesAnotherArchive) {
 
 using TrackedTensors = TorchTest;
 
-TEST_F(TrackedTensors, ComeBackAndStayInTheirOptimizer) {
+TEST_F(TrackedTensors, AreRestoredAndStayInTheirOptimizer) {
   expect_tracked_tensors_return({.simulate = 2});
 }
 
@@ -64,7 +64,8 @@ TEST_F(WarmRanks, GiveTheSameResultAsColdOnes) {
 
 }  // namespace
 
-/// The variables are for a machine that has only what scripts/gpu-check packed.
+/// CORRAL_EXAMPLES and CORRAL_FASHION_DATA serve a machine that has only what scripts/gpu-check
+/// packed.
 Config TorchTest::run_example(const std::string& file, const std::string& program,
                               std::vector<std::string> options) const {
   const std::filesystem::path examples =

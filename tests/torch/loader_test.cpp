@@ -56,7 +56,7 @@ void leaves_early(Trial& trial) {
   TORCH_CHECK(eventually([&] { return thread_count() == threads_before; }), "a thread has leaked");
 }
 
-/// The policy's verdicts unwind it from within an epoch.
+/// Reports after each batch, so that the policy unwinds it in the middle of an epoch.
 void reports_within_an_epoch(Trial& trial) {
   TorchTrial torch(trial);
   static const std::size_t threads_before = thread_count();

@@ -34,7 +34,8 @@ class TorchTest : public ScratchTest {
   Config run_example(const std::string& file, const std::string& program,
                      std::vector<std::string> options) const;
 
-  /// Saves at `first`, and goes on at `then`, which must not lose or change any state.
+  /// Checkpoints a trial with the resources `first`, resumes it with `then`, and checks that no
+  /// state is lost or changed.
   void expect_restores_elsewhere(const Resources& first, const Resources& then,
                                  const ClusterOptions& node);
 

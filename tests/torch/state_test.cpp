@@ -94,7 +94,7 @@ void draws(Trial& trial) {
   trial.report({{"score", print.value()}, {"trials_before", trials_before++}});
 }
 
-/// Its first attempt fails after one iteration.
+/// Tracks tensors outside any model. Its first attempt fails after one iteration.
 void tracks_loose_tensors(Trial& trial) {
   const TorchTrial torch(trial);
   torch::Tensor average = torch::zeros({2}, torch.device());
@@ -163,7 +163,8 @@ void two_models(Trial& trial) {
   }
 }
 
-/// Its first attempt fails after one report. Each rank's batch is its share of 12.
+/// Fails after each report, so that it can be resumed with other resources. The ranks share a batch
+/// of 12.
 void moves(Trial& trial) {
   TorchTrial torch(trial);
   nn::Sequential model(nn::Linear(1, 4), nn::BatchNorm1d(4));
@@ -226,7 +227,7 @@ TEST_F(TorchState, ACloneInPlaceHasItsDonorsStateAndTheMutatedLearningRate) {
   expect_exact_clones(4, 2, {.simulate = 8});
 }
 
-TEST_F(TorchState, SoHasACloneThatIsRebuilt) {
+TEST_F(TorchState, ARebuiltCloneHasItsDonorsStateAndTheMutatedLearningRate) {
   expect_exact_clones(2, 2, {.simulate = 4}, {{"unread", Uniform{0, 1}}});
 }
 
@@ -255,7 +256,7 @@ TEST_F(TorchState, ATrialThatPausesEveryIterationEndsAsAnUnbrokenOne) {
   }
 }
 
-TEST_F(TorchState, ACloneOfAnotherShapeNamesTheTensor) {
+TEST_F(TorchState, ACloneOfAnotherShapeFailsAndNamesTheTensor) {
   const Study study{.trainable = "two_models",
                     .metric = "score",
                     .trials = 2,
@@ -273,7 +274,7 @@ TEST_F(TorchState, ACheckpointRestoresAtAnotherNumberOfRanks) {
   expect_restores_elsewhere({.gpus = 3}, {.gpus = 0}, {.simulate = 4});
 }
 
-TEST_F(TorchState, ACheckpointOfAnotherOptimizerNamesTheTensor) {
+TEST_F(TorchState, ACheckpointOfAnotherOptimizerFailsAndNamesTheTensor) {
   const StudyResult first =
       run_study({.trainable = "moves", .metric = "score", .checkpoint = {.every = 1}});
   const StudyResult second = resume(

@@ -31,7 +31,7 @@ class ArrayFiles : public ScratchTest {
     return Process({"gzip", "-c", write("plain", bytes)}).wait().out;
   }
 
-  /// Every shorter file, plain or gzipped, must be refused by name.
+  /// Checks that truncated copies of the file, plain or gzipped, are refused with the file's name.
   void expect_every_cut_is_named(const std::string& whole, const auto& read) const {
     for (const std::string& bytes : {whole, gzipped(whole)}) {
       EXPECT_NO_THROW(read(write("whole", bytes)));
@@ -67,7 +67,7 @@ TEST_F(ArrayFiles, NpyHasVersionsByteOrdersScalarsAndEmptyArrays) {
   EXPECT_THAT(read_npy_array(write("a", npy("'|b1'", "(0L, 5L)", ""))).shape, ElementsAre(0, 5));
 }
 
-TEST_F(ArrayFiles, AFileThatIsCutShortIsNamed) {
+TEST_F(ArrayFiles, ATruncatedFileIsRefusedByName) {
   expect_every_cut_is_named(idx, read_idx_array);
   expect_every_cut_is_named(npy("'<u2'", "(2,)", "abcd"), read_npy_array);
   expect_every_cut_is_named("\3" + std::string(3072, 'x'),

@@ -38,7 +38,7 @@ TEST(Sampler, AnEpochIsAPermutationThatDependsOnSeedAndEpochAlone) {
   EXPECT_NE(epoch_of({120, 12}, {6, 3}), order);
 }
 
-TEST(Sampler, EveryOrderIsAboutAsLikely) {
+TEST(Sampler, AllOrdersAreAboutEquallyLikely) {
   constexpr int kEach = 200;
   std::map<std::vector<std::int64_t>, int> counts;
   for (int epoch = 0; epoch < 24 * kEach; ++epoch) ++counts[epoch_of({4, 4}, {1, epoch})];

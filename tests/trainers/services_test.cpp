@@ -29,7 +29,7 @@ bool lies_in_shared_memory(const void* address) {
   });
 }
 
-/// The first load ends as `failure` says.
+/// Uses a shared value, whose first load fails in the way that the config's `failure` says.
 void shares(Trial& trial) {
   const std::filesystem::path loads = trial.folder() / "../loads";
   const auto data = trial.shared("data", [&] {
@@ -72,7 +72,7 @@ void looks_around(Trial& trial) { trial.report({{"score", std::filesystem::file_
 
 class TrialServices : public ScratchTest {
  protected:
-  /// How many times the value was loaded.
+  /// Runs the study, and returns how many times the value was loaded.
   std::size_t run_sharing(const std::string& failure, int attempts) {
     const StudyResult result = run_study({.trainable = "shares",
                                           .metric = "score",
@@ -92,7 +92,7 @@ TEST_F(TrialServices, ASharedValueIsLoadedOnceForAllRanksOfAllTrials) {
   EXPECT_EQ(run_sharing("", 6), 1);
 }
 
-TEST_F(TrialServices, WhenItsLoaderThrowsOrDiesAnotherRankLoadsIt) {
+TEST_F(TrialServices, AnotherRankLoadsASharedValueIfTheFirstThrowsOrDies) {
   // The next to load may be the failed rank's partner, which is about to be killed.
   EXPECT_THAT(run_sharing("throw", 7), ::testing::AnyOf(2, 3));
   EXPECT_EQ(run_sharing("die", 7), 2);

@@ -26,7 +26,8 @@ struct Walker {
   }
 };
 
-/// A study of these ends once three clones have trained, however its trials are timed.
+/// Counts clones across trials, so that a study can end once three have trained, whatever the
+/// timing.
 class CloneCount {
  public:
   explicit CloneCount(const Trial& trial) : file_(trial.folder() / "../clones") {}
@@ -91,7 +92,7 @@ class InPlace : public Rebuilt {
   void configure(const Config& config) override { set_lr(config.get<double>("lr")); }
 };
 
-/// Has `configure`, and forgets the learning rate there.
+/// Overrides `configure`, but does not read the learning rate there.
 class Forgetful : public Rebuilt {
  public:
   using Rebuilt::Rebuilt;
@@ -201,7 +202,7 @@ TEST_F(TrainableForms, ARankThatReportsAloneFailsWithTheRemedy) {
   }
 }
 
-TEST_F(TrainableForms, SoDoesOneWhoseFellowsNeverCome) {
+TEST_F(TrainableForms, AFirstReportThatOtherRanksNeverJoinTimesOutWithTheRemedy) {
   const Outcome run = run_corral({"run", study_file("loops_alone", "resources: {gpus: 2}"),
                                   "--simulate", "2", "--out", path("out")},
                                  {{"CORRAL_FIRST_REPORT_TIMEOUT", "0.1"}});
@@ -244,7 +245,7 @@ TEST_F(TrainableForms, ACheckpointCarriesAFolderFromProcessToProcess) {
       "xxxx");
 }
 
-TEST_F(TrainableForms, ATrainableThatSwallowsItsStopReportsNoMore) {
+TEST_F(TrainableForms, ATrainableThatCatchesTheStopExceptionMakesNoMoreReports) {
   EXPECT_EQ(
       run_study({.trainable = "swallows_everything", .metric = "score", .stop = {.iterations = 2}})
           .trials.at(0)

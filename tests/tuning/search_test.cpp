@@ -108,7 +108,7 @@ TEST(Search, NoSearcherRepeatsAConfigOfAFiniteSpaceAndEachSaysWhenNoneIsLeft) {
   }
 }
 
-TEST(Search, ASpaceWithNothingToChooseIsRepeated) {
+TEST(Search, ASpaceOfConstantsIsRepeated) {
   EXPECT_EQ(draws({{"x", Value(1)}}, {}, 5).size(), 5);
 }
 
@@ -150,7 +150,7 @@ double spacing_of_eight(std::uint64_t seed, bool told_of_running) {
   return std::exp(total / 8);
 }
 
-TEST(Tpe, EightTrialsAtOnceGetEightPointsThatKeepApart) {
+TEST(Tpe, ConcurrentTrialsGetPointsThatAreSpreadApart) {
   double aware = 0;
   double blind = 0;
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
@@ -173,7 +173,8 @@ TEST(Tpe, LearnsToAvoidConfigsThatFail) {
   EXPECT_LT(late_failures, 500 / 10);
 }
 
-/// The share of new configs within 0.15 of `aim`, after it has been told of 40 trials over [0, 1].
+/// The share of TPE's next configs that lie within 0.15 of `aim`, after it has been told of 40
+/// trials over [0, 1].
 double share_near(double aim, const Uniform& range,
                   const std::function<Observation(double x)>& outcome) {
   int near = 0;
