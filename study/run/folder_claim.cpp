@@ -40,7 +40,7 @@ FolderClaim::Content content_of(const fs::path& folder, const Setup& given) {
   const std::optional<BatchJob> job = current_job();
   if (!job) return Content::other;
   try {
-    const Config stored = read_remembered(folder);
+    const Config stored = read_stored_setup(folder);
     const std::optional<BatchJob> earlier = job_in(stored);
     if (!earlier || earlier == job) return Content::other;
     if (earlier->id != job->id)

@@ -1,204 +1,181 @@
 #include "study/spec/algorithm_settings.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include <fmt/core.h>
 
 #include "runtime/overloaded.h"
 #include "runtime/text.h"
+#include "study/spec/keys.h"
 #include "study/spec/space_settings.h"
 
 namespace corral::detail {
 namespace {
 
-using Map = Value::Map;
-using Names = std::vector<std::string>;
+/// The names that a study file may give, each with that algorithm's default options. `Algorithm` is
+/// SearchChoice or PolicyChoice.
+template <class Algorithm>
+using Catalogue = std::vector<std::pair<std::string, Algorithm>>;
 
-Names searcher_names() { return {"random", "grid", "sobol", "tpe"}; }
-
-Names policy_names() { return {"fifo", "asha", "median", "pbt", "replay"}; }
-
-struct Chosen {
-  std::string name;
-  Setting options;
-};
-
-Chosen choose(const Setting& setting, Names known, const Names& registered) {
-  if (setting.is_map() && setting.entries().size() != 1)
-    setting.fail("give one name, with its options inside it, as in {asha: {reduction: 3}}");
-  const std::string typed = setting.is_map() ? setting.entries()[0].name() : setting.text();
-  const std::string name = std::ranges::count(registered, typed) > 0 ? typed : lower_case(typed);
-  known.insert(known.end(), registered.begin(), registered.end());
-  if (std::ranges::count(known, name) == 0) {
-    setting.fail(
-        fmt::format("'{}' is unknown; {} (for one of your own, use the program that registers it "
-                    "in place of corral)",
-                    typed, suggest(name, known)));
-  }
-  const Setting* options = setting.is_map() ? setting.find(typed) : nullptr;
-  return {name, options == nullptr ? Setting::of(Map(), setting.origin()) : *options};
+Catalogue<SearchChoice> searcher_catalogue(const Algorithms& registered = {}) {
+  Catalogue<SearchChoice> all{
+      {"random", RandomSearch()}, {"grid", GridSearch()}, {"sobol", Sobol()}, {"tpe", Tpe()}};
+  for (const auto& [name, make] : registered.searchers)
+    all.emplace_back(name, Custom<Searcher>{name, make});
+  return all;
 }
 
-template <class Algorithm>
-Algorithm without_options(const Setting& options) {
-  if (!options.entries().empty()) options.fail("this takes no options");
+Catalogue<PolicyChoice> policy_catalogue(const Algorithms& registered = {}) {
+  Catalogue<PolicyChoice> all{{"fifo", Fifo()},
+                              {"asha", Asha()},
+                              {"median", Median()},
+                              {"pbt", Pbt()},
+                              {"replay", Replay()}};
+  for (const auto& [name, make] : registered.policies)
+    all.emplace_back(name, Custom<Policy>{name, make});
+  return all;
+}
+
+template <class Options>
+  requires std::is_empty_v<Options>
+Keys option_keys(Options& /*none*/) {
   return {};
 }
 
-Tpe read_tpe(const Setting& options) {
-  Tpe tpe;
-  options.entries({"startup"});
-  options.read("startup", tpe.startup);
-  return tpe;
+Keys option_keys(Tpe& tpe) { return {plain_key("startup", tpe.startup)}; }
+
+Keys option_keys(Asha& asha) {
+  return {plain_key("first_rung", asha.first_rung), plain_key("reduction", asha.reduction),
+          plain_key("promote", asha.promote)};
 }
 
-Asha read_asha(const Setting& options) {
-  Asha asha;
-  options.entries({"first_rung", "reduction", "promote"});
-  options.read("first_rung", asha.first_rung);
-  options.read("reduction", asha.reduction);
-  options.read("promote", asha.promote);
-  return asha;
+Keys option_keys(Median& median) {
+  return {plain_key("interval", median.interval), plain_key("burn_in", median.burn_in),
+          plain_key("min_trials", median.min_trials)};
 }
 
-Median read_median(const Setting& options) {
-  Median median;
-  options.entries({"interval", "burn_in", "min_trials"});
-  options.read("interval", median.interval);
-  options.read("burn_in", median.burn_in);
-  options.read("min_trials", median.min_trials);
-  return median;
-}
-
-/// A plain list is a choice.
+/// Reads a domain, where a plain list stands for a choice.
 Domain read_range(const Setting& setting) {
   if (!setting.is_list()) return read_domain(setting);
   return Choice{std::get<Value::List>(setting.value().variant())};
 }
 
-Pbt read_pbt(const Setting& options) {
-  Pbt pbt;
-  options.entries({"interval", "burn_in", "synchronous", "donor_fraction", "replaced_fraction",
-                   "resample_probability", "factors", "mutate"});
-  options.read("interval", pbt.interval);
-  options.read("burn_in", pbt.burn_in);
-  options.read("synchronous", pbt.synchronous);
-  options.read("donor_fraction", pbt.donor_fraction);
-  options.read("replaced_fraction", pbt.replaced_fraction);
-  options.read("resample_probability", pbt.resample_probability);
-  if (const Setting* given = options.find("factors")) pbt.factors = read_range(*given);
-  const Setting* mutate = options.find("mutate");
-  if (mutate == nullptr) return pbt;
-  if (mutate->is_list()) {
-    for (const Setting& name : mutate->items()) pbt.mutate[name.text()];
-    return pbt;
+/// `mutate` is a list of names, or a map from each name to its range or to nothing.
+Key mutate_key(Pbt& pbt) {
+  const auto read = [&pbt](const Setting& given) {
+    if (given.is_list()) {
+      for (const Setting& name : given.items()) pbt.mutate[name.text()];
+      return;
+    }
+    for (const Setting& entry : given.entries())
+      pbt.mutate[entry.name()] =
+          entry.value() == Value() ? std::nullopt : std::optional(read_range(entry));
+  };
+  const auto write = [&pbt] {
+    Value::Map ranges;
+    for (const auto& [name, range] : pbt.mutate)
+      ranges[name] = range ? Value(settings_of(*range)) : Value();
+    return Value(ranges);
+  };
+  return {"mutate", read, write};
+}
+
+Keys option_keys(Pbt& pbt) {
+  return {plain_key("interval", pbt.interval),
+          plain_key("burn_in", pbt.burn_in),
+          plain_key("synchronous", pbt.synchronous),
+          plain_key("donor_fraction", pbt.donor_fraction),
+          plain_key("replaced_fraction", pbt.replaced_fraction),
+          plain_key("resample_probability", pbt.resample_probability),
+          {"factors", [&pbt](const Setting& given) { pbt.factors = read_range(given); },
+           [&pbt] { return Value(settings_of(pbt.factors)); }},
+          mutate_key(pbt)};
+}
+
+Keys schedule_entry_keys(Stretch& entry) {
+  return {plain_key("iteration", entry.iteration),
+          plain_key("trial", entry.trial),
+          {"config", [&entry](const Setting& given) { entry.config = read_config(given); },
+           [&entry] { return Value(entry.config.entries()); }}};
+}
+
+Keys option_keys(Replay& replay) {
+  const auto read = [&replay](const Setting& given) {
+    for (const Setting& item : given.items())
+      read_keys(item, schedule_entry_keys(replay.schedule.emplace_back()));
+  };
+  return {required({"schedule", read, [&replay] { return settings_of(replay.schedule); }},
+                   "give its schedule, or use 'corral replay DIR'")};
+}
+
+template <class Algorithm>
+Algorithm read_algorithm(const Setting& setting, const Catalogue<Algorithm>& catalogue) {
+  if (setting.is_map() && setting.entries().size() != 1)
+    setting.fail("give one name, with its options inside it, as in {asha: {reduction: 3}}");
+  const std::string typed = setting.is_map() ? setting.entries()[0].name() : setting.text();
+  const std::vector<std::string> names = keys_of(catalogue);
+  const std::string name = std::ranges::count(names, typed) > 0 ? typed : lower_case(typed);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    setting.fail(
+        fmt::format("'{}' is unknown; {} (for one of your own, use the program that registers it "
+                    "in place of corral)",
+                    typed, suggest(name, names)));
   }
-  for (const Setting& entry : mutate->entries())
-    pbt.mutate[entry.name()] =
-        entry.value() == Value() ? std::nullopt : std::optional(read_range(entry));
-  return pbt;
+  const Setting none = Setting::of(Value::Map(), setting.location());
+  const Setting* given = setting.is_map() ? setting.find(typed) : nullptr;
+  const Setting& options = given == nullptr ? none : *given;
+  Algorithm algorithm = catalogue[found - names.begin()].second;
+  std::visit(Overloaded{[&]<class Interface>(Custom<Interface>& custom) {
+                          custom.options = read_config(options);
+                        },
+                        [&](auto& built_in) { read_keys(options, option_keys(built_in)); }},
+             algorithm);
+  return algorithm;
 }
 
-Replay read_replay(const Setting& options) {
-  Replay replay;
-  options.entries({"schedule"});
-  const Setting* schedule = options.find("schedule");
-  if (schedule == nullptr) options.fail("give its schedule, or use 'corral replay DIR'");
-  for (const Setting& item : schedule->items()) {
-    Stretch& stretch = replay.schedule.emplace_back();
-    item.entries({"iteration", "trial", "config"});
-    item.read("iteration", stretch.iteration);
-    item.read("trial", stretch.trial);
-    if (const Setting* config = item.find("config")) stretch.config = read_config(*config);
-  }
-  return replay;
-}
-
-Map options_of(const Pbt& pbt) {
-  Map mutate;
-  for (const auto& [name, range] : pbt.mutate)
-    mutate[name] = range ? Value(settings_of(*range)) : Value();
-  return {{"interval", pbt.interval},
-          {"burn_in", pbt.burn_in},
-          {"synchronous", pbt.synchronous},
-          {"donor_fraction", pbt.donor_fraction},
-          {"replaced_fraction", pbt.replaced_fraction},
-          {"resample_probability", pbt.resample_probability},
-          {"factors", settings_of(pbt.factors)},
-          {"mutate", mutate}};
-}
-
-Value with_options(const std::string& name, Map options = {}) {
-  return Map{{name, std::move(options)}};
+template <class Algorithm>
+Value write_algorithm(Algorithm algorithm, const Catalogue<Algorithm>& catalogue) {
+  const auto entry = std::ranges::find(catalogue, algorithm.index(),
+                                       [](const auto& named) { return named.second.index(); });
+  return std::visit(
+      Overloaded{[]<class Interface>(Custom<Interface>& custom) {
+                   return Value::Map{{custom.name, custom.options.entries()}};
+                 },
+                 [&](auto& built_in) {
+                   return Value::Map{{entry->first, write_keys(option_keys(built_in))}};
+                 }},
+      algorithm);
 }
 
 }  // namespace
 
 SearchChoice read_search(const Setting& setting, const Algorithms& registered) {
-  const auto [name, options] = choose(setting, searcher_names(), keys_of(registered.searchers));
-  if (name == "random") return without_options<RandomSearch>(options);
-  if (name == "grid") return without_options<GridSearch>(options);
-  if (name == "sobol") return without_options<Sobol>(options);
-  if (name == "tpe") return read_tpe(options);
-  return Custom<Searcher>{name, registered.searchers.at(name), read_config(options)};
+  return read_algorithm(setting, searcher_catalogue(registered));
 }
 
 Value settings_of(const SearchChoice& search) {
-  return std::visit(
-      Overloaded{[](RandomSearch) { return with_options("random"); },
-                 [](GridSearch) { return with_options("grid"); },
-                 [](Sobol) { return with_options("sobol"); },
-                 [](Tpe tpe) { return with_options("tpe", {{"startup", tpe.startup}}); },
-                 [](const Custom<Searcher>& custom) {
-                   return with_options(custom.name, custom.options.entries());
-                 }},
-      search);
+  return write_algorithm(search, searcher_catalogue());
 }
 
 PolicyChoice read_policy(const Setting& setting, const Algorithms& registered) {
-  const auto [name, options] = choose(setting, policy_names(), keys_of(registered.policies));
-  if (name == "fifo") return without_options<Fifo>(options);
-  if (name == "asha") return read_asha(options);
-  if (name == "median") return read_median(options);
-  if (name == "pbt") return read_pbt(options);
-  if (name == "replay") return read_replay(options);
-  return Custom<Policy>{name, registered.policies.at(name), read_config(options)};
+  return read_algorithm(setting, policy_catalogue(registered));
 }
 
 Value settings_of(const PolicyChoice& policy) {
-  return std::visit(Overloaded{[](Fifo) { return with_options("fifo"); },
-                               [](const Asha& asha) {
-                                 return with_options("asha", {{"first_rung", asha.first_rung},
-                                                              {"reduction", asha.reduction},
-                                                              {"promote", asha.promote}});
-                               },
-                               [](const Median& median) {
-                                 return with_options("median", {{"interval", median.interval},
-                                                                {"burn_in", median.burn_in},
-                                                                {"min_trials", median.min_trials}});
-                               },
-                               [](const Pbt& pbt) { return with_options("pbt", options_of(pbt)); },
-                               [](const Replay& replay) {
-                                 return with_options("replay",
-                                                     {{"schedule", settings_of(replay.schedule)}});
-                               },
-                               [](const Custom<Policy>& custom) {
-                                 return with_options(custom.name, custom.options.entries());
-                               }},
-                    policy);
+  return write_algorithm(policy, policy_catalogue());
 }
 
 Value settings_of(const std::vector<Stretch>& schedule) {
-  Value::List stretches;
-  for (const Stretch& stretch : schedule)
-    stretches.emplace_back(Map{{"iteration", stretch.iteration},
-                               {"trial", stretch.trial},
-                               {"config", stretch.config.entries()}});
-  return stretches;
+  Value::List entries;
+  for (Stretch entry : schedule) entries.emplace_back(write_keys(schedule_entry_keys(entry)));
+  return entries;
 }
 
 bool is_built_in(const std::string& name) {
-  return std::ranges::count(searcher_names(), name) + std::ranges::count(policy_names(), name) > 0;
+  return std::ranges::count(keys_of(searcher_catalogue()), name) > 0 ||
+         std::ranges::count(keys_of(policy_catalogue()), name) > 0;
 }
 
 }  // namespace corral::detail

@@ -1,10 +1,14 @@
 #pragma once
 
-#include "study/spec/setting.h"
-#include "tuning/plan/plan_spec.h"
+#include <string>
+#include <vector>
 
-/// A searcher and a policy as a study file gives them, in both directions: a name, or
-/// {name: options}.
+#include "corral/policies.h"
+#include "corral/search.h"
+#include "study/spec/setting.h"
+
+/// Reads and writes a searcher or a policy as a study file gives it: a name, or {name: options}.
+/// The name is a built-in one, or one of those that the program has `registered`.
 
 namespace corral::detail {
 
@@ -16,7 +20,7 @@ Value settings_of(const PolicyChoice& policy);
 
 Value settings_of(const std::vector<Stretch>& schedule);
 
-/// Whether corral has a searcher or a policy of this name.
+/// Whether a searcher or a policy of this name comes with corral.
 bool is_built_in(const std::string& name);
 
 }  // namespace corral::detail

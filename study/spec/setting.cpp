@@ -14,7 +14,7 @@ namespace corral::detail {
 
 Setting Setting::of(const Value& value, const std::string& source) {
   Setting root;
-  root.origin_ = source;
+  root.location_ = source;
   root.assign(value);
   return root;
 }
@@ -22,11 +22,11 @@ Setting Setting::of(const Value& value, const std::string& source) {
 void Setting::assign(const Value& value) {
   if (const auto* entries = value.get_if<Value::Map>()) {
     kind_ = Kind::map;
-    for (const auto& [name, entry] : *entries) child(name, origin_).assign(entry);
+    for (const auto& [name, entry] : *entries) child(name, location_).assign(entry);
   } else if (const auto* items = value.get_if<Value::List>()) {
     kind_ = Kind::list;
     for (const Value& item : *items) {
-      Setting& element = child("", origin_);
+      Setting& element = child("", location_);
       element.key_ = key_;
       element.assign(item);
     }
@@ -115,7 +115,7 @@ Seconds Setting::duration() const {
 }
 
 Value Setting::value() const {
-  if (!why_no_value_.empty()) fail(why_no_value_);
+  if (!value_problem_.empty()) fail(value_problem_);
   if (kind_ == Kind::scalar) return scalar_;
   Value::List list;
   Value::Map map;
@@ -137,7 +137,7 @@ std::string Setting::one_of(const std::vector<std::string>& words) const {
 }
 
 void Setting::fail(const std::string& problem) const {
-  throw InvalidInput(fmt::format("{}: {}{}{}", origin_, key_, key_.empty() ? "" : ": ", problem));
+  throw InvalidInput(fmt::format("{}: {}{}{}", location_, key_, key_.empty() ? "" : ": ", problem));
 }
 
 void Setting::expected(std::string_view wanted) const {

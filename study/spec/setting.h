@@ -23,7 +23,7 @@ class Setting {
   /// Reads YAML or JSON. Unlike in YAML 1.1, `1e-3` and `1_000` are numbers and `no` is text.
   static Setting parse(const std::string& text, const std::string& source);
 
-  /// The same from plain values, which have no lines.
+  /// Builds the tree from plain values. Messages then name `source`, without a line.
   static Setting of(const Value& value, const std::string& source);
 
   /// Applies "dotted.key=value".
@@ -52,48 +52,45 @@ class Setting {
   std::uint64_t bytes() const;
   Seconds duration() const;
 
-  /// For a config. It refuses what a config could hold only in a changed form.
+  /// The node as a config value. Refuses what a config cannot hold exactly, such as a huge integer.
   Value value() const;
 
-  /// Sets `target` from this map's entry of that name, if it has one.
+  // Each calls the accessor above that suits the type of `target`.
+  void read_into(bool& target) const { target = flag(); }
+  void read_into(int& target) const { target = small_integer(); }
+  void read_into(std::int64_t& target) const { target = integer(); }
+  void read_into(std::uint64_t& target) const { target = static_cast<std::uint64_t>(integer()); }
+  void read_into(double& target) const { target = number(); }
+  void read_into(std::string& target) const { target = text(); }
+  void read_into(Seconds& target) const { target = duration(); }
   template <class T>
-  void read(std::string_view name, T& target) const {
-    if (const Setting* given = find(name)) given->store_in(target);
+  void read_into(std::optional<T>& target) const {
+    read_into(target.emplace());
   }
 
   /// The text, in lower case, which must be one of `words`.
   std::string one_of(const std::vector<std::string>& words) const;
 
-  const std::string& origin() const { return origin_; }
+  /// Where the node was written, as in "study.yaml:12".
+  const std::string& location() const { return location_; }
   [[noreturn]] void fail(const std::string& problem) const;
 
  private:
   friend class SettingBuilder;
   enum class Kind : std::uint8_t { scalar, list, map };
 
-  void store_in(bool& target) const { target = flag(); }
-  void store_in(int& target) const { target = small_integer(); }
-  void store_in(std::int64_t& target) const { target = integer(); }
-  void store_in(double& target) const { target = number(); }
-  void store_in(std::string& target) const { target = text(); }
-  void store_in(Seconds& target) const { target = duration(); }
-  template <class T>
-  void store_in(std::optional<T>& target) const {
-    store_in(target.emplace());
-  }
-
   [[noreturn]] void expected(std::string_view wanted) const;
-  Setting& child(const std::string& name, const std::string& origin);
-  void reset(Kind kind, const std::string& origin);
+  Setting& child(const std::string& name, const std::string& location);
+  void reset(Kind kind, const std::string& location);
   void assign(const Value& value);
 
   Kind kind_ = Kind::scalar;
-  std::string origin_;  ///< "study.yaml:12".
-  std::string key_;     ///< Dotted, from the top.
+  std::string location_;
+  std::string key_;  ///< The dotted path from the root.
   std::string name_;
-  std::string typed_;
+  std::string typed_;  ///< A scalar as it was written.
   Value scalar_;
-  std::string why_no_value_;  ///< If set, `value` fails with this.
+  std::string value_problem_;  ///< If set, `value` fails with this.
   std::vector<Setting> children_;
 };
 

@@ -23,7 +23,7 @@ bool is_quoted(const YAML::Node& scalar) {
   return scalar.Tag() == "!" || scalar.Tag().ends_with(":str");
 }
 
-/// A number as people type it, in the form that `parse_number` reads.
+/// Removes a leading "+" and the "_" between digits, which `parse_number` does not accept.
 std::string digits_of(const std::string& typed) {
   std::string digits;
   for (std::size_t i = typed.starts_with('+') ? 1 : 0; i < typed.size(); ++i) {
@@ -90,7 +90,7 @@ std::string problem_as_value(const YAML::Node& scalar) {
   return "";
 }
 
-/// The same for a key of a map.
+/// Why a config cannot hold this key of a map, with the remedy. Empty if it can.
 std::string problem_as_key(const YAML::Node& key) {
   if (!is_utf8(key.Scalar())) return kNotUtf8;
   if (value_of(key).get_if<std::string>() != nullptr) return "";
@@ -163,7 +163,7 @@ class StrayCommaCheck final : public YAML::EventHandler {
 /// Copies yaml-cpp's graph, in which aliases share nodes and may form cycles, into a bounded tree.
 class SettingBuilder {
  public:
-  /// An override has no lines to point to.
+  /// `with_lines` is false for an override, whose messages give no line number.
   SettingBuilder(std::string source, bool with_lines)
       : source_(std::move(source)), with_lines_(with_lines) {}
 
@@ -189,12 +189,12 @@ class SettingBuilder {
                        kMaxStudyNesting);
   }
 
-  std::string origin_of(const YAML::Mark& mark) const {
+  std::string location_of(const YAML::Mark& mark) const {
     return with_lines_ ? fmt::format("{}:{}", source_, std::max(mark.line, 0) + 1) : source_;
   }
 
   [[noreturn]] void fail_at(const YAML::Mark& mark, const std::string& problem) const {
-    throw InvalidInput(origin_of(mark) + ": " + problem);
+    throw InvalidInput(location_of(mark) + ": " + problem);
   }
 
   /// Refuses a node that passes a limit on nesting or size, or has a misleading character.
@@ -219,12 +219,12 @@ class SettingBuilder {
     if (node.IsScalar()) {
       target.typed_ = node.Scalar();
       target.scalar_ = value_of(node);
-      target.why_no_value_ = problem_as_value(node);
+      target.value_problem_ = problem_as_value(node);
     } else if (node.IsSequence()) {
       target.kind_ = Setting::Kind::list;
       for (const auto& item : node) {
         Setting& element = target.children_.emplace_back();
-        element.origin_ = origin_of(item.Mark());
+        element.location_ = location_of(item.Mark());
         element.key_ = target.key_;
         build(item, depth + 1, element);
       }
@@ -254,8 +254,8 @@ class SettingBuilder {
       } else if (merges) {
         merged.push_back(entry.second);
       } else if (taken.insert(name).second) {
-        if (target.why_no_value_.empty()) target.why_no_value_ = problem_as_key(entry.first);
-        build(entry.second, depth + 1, target.child(name, origin_of(entry.first.Mark())));
+        if (target.value_problem_.empty()) target.value_problem_ = problem_as_key(entry.first);
+        build(entry.second, depth + 1, target.child(name, location_of(entry.first.Mark())));
       }
     }
     for (const YAML::Node& other : merged) {
@@ -273,7 +273,7 @@ class SettingBuilder {
 
 Setting Setting::parse(const std::string& text, const std::string& source) {
   Setting root;
-  root.origin_ = source + ":1";
+  root.location_ = source + ":1";
   // yaml-cpp 0.7 would read such a file as one line, and so perhaps as one comment.
   if (text.find('\n') == std::string::npos && trim(text).find('\r') != std::string::npos)
     root.fail(kReplaceCarriageReturns);
@@ -282,7 +282,7 @@ Setting Setting::parse(const std::string& text, const std::string& source) {
 }
 
 void Setting::override_with(const std::string& assignment) {
-  const std::string origin = "command line";
+  const std::string location = "command line";
   const std::size_t equals = assignment.find('=');
   const std::vector<std::string_view> path =
       split(std::string_view(assignment).substr(0, equals), '.');
@@ -293,7 +293,7 @@ void Setting::override_with(const std::string& assignment) {
   }
   Setting* target = this;
   for (const std::string_view step : path) {
-    if (target->kind_ != Kind::map) target->reset(Kind::map, origin);
+    if (target->kind_ != Kind::map) target->reset(Kind::map, location);
     // A group's parameters are named without the word "group".
     const auto group = std::ranges::find(target->children_, "group", &Setting::name_);
     if (group != target->children_.end() && group->is_map() && step != "group" && step != "when")
@@ -303,27 +303,27 @@ void Setting::override_with(const std::string& assignment) {
     if (is_algorithm)
       std::erase_if(target->children_, [&](const Setting& other) { return other.name_ != step; });
     const auto found = std::ranges::find(target->children_, trim(step), &Setting::name_);
-    target = found == target->children_.end() ? &target->child(std::string(trim(step)), origin)
+    target = found == target->children_.end() ? &target->child(std::string(trim(step)), location)
                                               : &*found;
   }
-  target->reset(Kind::scalar, origin);
-  SettingBuilder(origin, /*with_lines=*/false).read(assignment.substr(equals + 1), *target);
+  target->reset(Kind::scalar, location);
+  SettingBuilder(location, /*with_lines=*/false).read(assignment.substr(equals + 1), *target);
 }
 
-Setting& Setting::child(const std::string& name, const std::string& origin) {
+Setting& Setting::child(const std::string& name, const std::string& location) {
   Setting& added = children_.emplace_back();
-  added.origin_ = origin;
+  added.location_ = location;
   added.name_ = name;
   added.key_ = key_.empty() ? name : key_ + "." + name;
   return added;
 }
 
-void Setting::reset(Kind kind, const std::string& origin) {
+void Setting::reset(Kind kind, const std::string& location) {
   kind_ = kind;
-  origin_ = origin;
+  location_ = location;
   typed_.clear();
   scalar_ = {};
-  why_no_value_.clear();
+  value_problem_.clear();
   children_.clear();
 }
 

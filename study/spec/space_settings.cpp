@@ -57,7 +57,7 @@ void add_conditions(const Setting& conditions, When& when) {
   for (const Setting& condition : conditions.entries()) {
     std::vector<Value> values =
         condition.is_list() ? values_in(condition) : std::vector{condition.value()};
-    // Both its own and its group's must hold.
+    // A parameter must meet both its own condition and its group's.
     if (const auto outer = when.find(condition.name()); outer != when.end())
       std::erase_if(values, [&](const Value& value) {
         return std::ranges::count(outer->second, value) == 0;

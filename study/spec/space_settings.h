@@ -3,7 +3,7 @@
 #include "study/spec/setting.h"
 #include "tuning/search/axes.h"
 
-/// A space as a study file gives it, in both directions.
+/// Reads and writes a search space as a study file gives it.
 
 namespace corral::detail {
 

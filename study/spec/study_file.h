@@ -14,7 +14,7 @@ namespace corral::detail {
 Study study_from(Setting root, const std::filesystem::path& file,
                  const std::vector<std::string>& overrides = {}, const Algorithms& registered = {});
 
-/// The inverse: the study as a study file would give it, with absolute paths.
+/// The inverse of `study_from`: the study as a study file would give it, with absolute paths.
 Value settings_of(const Study& study);
 
 /// The study, changed as by --set. Paths in the overrides are relative to the current directory.

@@ -1,13 +1,12 @@
 #include "study/store/checkpoint_files.h"
 
-#include <set>
-
 #include <fmt/core.h>
 #include <xxhash.h>
 
 #include "runtime/files.h"
 #include "runtime/json.h"
 #include "scheduler/placement/ranks.h"
+#include "study/store/atomic_folder.h"
 
 namespace corral::detail {
 namespace {
@@ -21,31 +20,25 @@ std::string checksum_of(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-void write_entries(const fs::path& folder, const CheckpointRecord& save,
-                   const CheckpointParts& parts) {
+void add_checkpoint_files(const AddFile& add, const CheckpointRecord& record,
+                          const CheckpointParts& parts) {
   Value::Map entries;
-  std::set<fs::path> folders{folder};
   for (const CheckpointPart& part : parts) {
     const SharedBytes all = part.buffer ? map_buffer(part.buffer) : SharedBytes();
     for (const CheckpointPart::Entry& entry : part.entries) {
-      const fs::path file = folder / entry.path;
-      fs::create_directories(file.parent_path());
-      for (fs::path above = file.parent_path(); folders.insert(above).second;)
-        above = above.parent_path();
       const std::span<const std::byte> bytes = all.span().subspan(entry.offset, entry.size_bytes);
-      write_synced(file, bytes);
+      add(entry.path, bytes);
       entries[entry.path] = Value::Map{{"bytes", bytes.size()}, {"xxh3", checksum_of(bytes)}};
     }
   }
   const Value manifest = Value::Map{{"format", kCheckpointFormat},
-                                    {"trial", save.checkpoint.trial},
-                                    {"iteration", save.checkpoint.iteration},
+                                    {"trial", record.checkpoint.trial},
+                                    {"iteration", record.checkpoint.iteration},
                                     {"ranks", parts.size()},
-                                    {"config", save.state.config.entries()},
-                                    {"metrics", exact_metrics(save.state.metrics)},
+                                    {"config", record.state.config.entries()},
+                                    {"metrics", exact_metrics(record.state.metrics)},
                                     {"entries", entries}};
-  write_synced(folder / kManifest, bytes_of(to_json(manifest) + "\n"));
-  for (const fs::path& made : folders) sync_path(made);
+  add(kManifest, bytes_of(to_json(manifest) + "\n"));
 }
 
 Manifest manifest_in(const Config& json) {
@@ -65,6 +58,7 @@ Manifest manifest_in(const Config& json) {
   return manifest;
 }
 
+/// Calls `read`, and turns an Error from it into a DamagedCheckpoint about the file `name`.
 template <class Read>
 auto as_damage(const std::string& name, const Read& read) {
   try {
@@ -88,21 +82,12 @@ Manifest parse_manifest(std::string_view text) {
   return as_damage(kManifest, [&] { return manifest_in(json); });
 }
 
-void write_checkpoint(const fs::path& folder, const CheckpointRecord& save,
+void write_checkpoint(const fs::path& folder, const CheckpointRecord& record,
                       const CheckpointParts& parts) {
-  const fs::path draft = folder.parent_path() / ".writing";
-  fs::remove_all(draft);
-  try {
-    write_entries(draft, save, parts);
-  } catch (const std::exception&) {
-    std::error_code ignored;
-    fs::remove_all(draft, ignored);  // On a full disk, this leaves room for the records.
-    throw;
-  }
-  remove_checkpoint(folder);
-  fs::rename(draft, folder);
-  sync_path(folder.parent_path());
-  sync_path(folder.parent_path().parent_path());
+  FileSystem disk;
+  const fs::path study = folder.parent_path().parent_path().parent_path();
+  write_folder_atomically(disk, study, folder,
+                          [&](const AddFile& add) { add_checkpoint_files(add, record, parts); });
 }
 
 CheckpointParts read_checkpoint(const fs::path& folder, Endpoint& endpoint) {
@@ -111,7 +96,7 @@ CheckpointParts read_checkpoint(const fs::path& folder, Endpoint& endpoint) {
   const Manifest manifest = parse_manifest(*text);
   CheckpointParts parts;
   for (const std::vector<CheckpointPart::Entry>& entries : manifest.entries) {
-    // Before memory is set aside for what the manifest claims.
+    // Check the sizes first, so that a damaged manifest cannot ask for a huge buffer.
     for (const CheckpointPart::Entry& entry : entries) {
       if (std::error_code error; fs::file_size(folder / entry.path, error) != entry.size_bytes)
         throw DamagedCheckpoint(entry.path + " is missing or of the wrong size");
@@ -127,11 +112,8 @@ CheckpointParts read_checkpoint(const fs::path& folder, Endpoint& endpoint) {
 }
 
 void remove_checkpoint(const fs::path& folder) {
-  if (!fs::exists(folder)) return;
-  const fs::path doomed = folder.parent_path() / ".removing";
-  fs::remove_all(doomed);
-  fs::rename(folder, doomed);
-  fs::remove_all(doomed);
+  FileSystem disk;
+  remove_folder_atomically(disk, folder);
 }
 
 }  // namespace corral::detail

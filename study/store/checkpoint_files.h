@@ -28,14 +28,15 @@ struct Manifest {
 /// Throws DamagedCheckpoint, or InvalidInput if it is of a newer format.
 Manifest parse_manifest(std::string_view text);
 
-/// The folder appears whole or not at all.
-void write_checkpoint(const std::filesystem::path& folder, const CheckpointRecord& save,
+/// Writes the folder, which `checkpoint_folder` has named, so that it appears whole or not at all.
+/// On return it survives a power cut.
+void write_checkpoint(const std::filesystem::path& folder, const CheckpointRecord& record,
                       const CheckpointParts& parts);
 
 /// Checks every entry as it reads it into shared memory. Throws as `parse_manifest` does.
 CheckpointParts read_checkpoint(const std::filesystem::path& folder, Endpoint& endpoint);
 
-/// A half-deleted folder never has a checkpoint's name.
+/// Removes the folder, if it exists. An interrupted removal leaves it whole or gone.
 void remove_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace corral::detail

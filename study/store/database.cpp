@@ -46,7 +46,7 @@ Value column(sqlite3_stmt* statement, int index) {
 
 }  // namespace
 
-// Absolute, so that a name that starts with "file:" is not taken for a URI.
+// The path is made absolute, so that a name that starts with "file:" is not taken for a URI.
 Database::Database(const std::filesystem::path& file, Access access)
     : Database(file, std::filesystem::absolute(file),
                access == Access::read ? SQLITE_OPEN_READONLY : kWritable) {}
@@ -62,6 +62,23 @@ Database::Database(std::filesystem::path file, const std::string& name, int flag
 
 void Database::run(const std::string& sql, const std::vector<Value>& parameters) {
   each(sql, parameters, [](const Config&) {});
+}
+
+void Database::run_script(const char* sql) {
+  if (sqlite3_exec(connection_.get(), sql, nullptr, nullptr, nullptr) != SQLITE_OK) fail();
+}
+
+void Database::put(std::string_view verb, std::string_view table, Cells cells) {
+  std::string columns;
+  std::string placeholders;
+  std::vector<Value> values;
+  values.reserve(cells.size());
+  for (auto& [name, value] : cells) {
+    columns.append(values.empty() ? "" : ", ").append(name);
+    placeholders += values.empty() ? "?" : ", ?";
+    values.push_back(std::move(value));
+  }
+  run(fmt::format("{} INTO {} ({}) VALUES ({})", verb, table, columns, placeholders), values);
 }
 
 Config Database::one(const std::string& sql) {
@@ -93,7 +110,7 @@ bool Database::awaits_rollback() {
 }
 
 Database Database::snapshot() {
-  Database copy(file_, "", kWritable);  // No name gives a temporary one.
+  Database copy(file_, "", kWritable);  // An empty name opens a temporary database.
   sqlite3_backup* backup =
       sqlite3_backup_init(copy.connection_.get(), "main", connection_.get(), "main");
   if (backup == nullptr) copy.fail();

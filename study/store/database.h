@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "corral/config.h"
@@ -19,16 +22,26 @@ class Database {
  public:
   enum class Access : std::uint8_t { read, write };
 
+  /// A row to write: the name of each column, with its value.
+  using Cells = std::vector<std::pair<std::string_view, Value>>;
+
   Database(const std::filesystem::path& file, Access access);
 
   /// Runs one statement, which is prepared once. A list or map is bound as JSON.
   void run(const std::string& sql, const std::vector<Value>& parameters = {});
 
-  /// As `run`, and hands over each row, by column name.
+  /// Runs several statements that are separated by semicolons and have no parameters.
+  void run_script(const char* sql);
+
+  /// Adds a row to `table`. `replace` first deletes any row that has the same primary key.
+  void insert(std::string_view table, Cells cells) { put("INSERT", table, std::move(cells)); }
+  void replace(std::string_view table, Cells cells) { put("REPLACE", table, std::move(cells)); }
+
+  /// Runs a query as `run` does, and calls `take` with each row, keyed by column name.
   void each(const std::string& sql, const std::vector<Value>& parameters,
             const std::function<void(const Config&)>& take);
 
-  /// The last row of a query that has one.
+  /// Runs a query and returns its last row, or an empty Config if it has none.
   Config one(const std::string& sql);
 
   /// Whether a writer was killed in mid-commit, which a connection that only reads cannot undo.
@@ -42,6 +55,7 @@ class Database {
 
   Database(std::filesystem::path file, const std::string& name, int flags);
 
+  void put(std::string_view verb, std::string_view table, Cells cells);
   sqlite3_stmt* prepared(const std::string& sql);
   [[noreturn]] void fail() const;
 

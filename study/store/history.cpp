@@ -9,12 +9,13 @@
 namespace corral::detail {
 namespace {
 
-Database opened(const std::filesystem::path& folder) {
+Database open_without_blocking_driver(const std::filesystem::path& folder) {
   require_study(folder);
   std::unique_ptr<Database> database;
   reading(folder, [&] {
     database = std::make_unique<Database>(open_to_read(folder));
-    // Without WAL a reader holds the driver up, and this one may be piped to a pager.
+    // Without WAL an open read blocks the driver's commits, and an export that is piped to a pager
+    // may stay open for long. So it reads a copy.
     if (DriverLock::is_held(folder) &&
         database->one("PRAGMA journal_mode").get<std::string>("journal_mode") != "wal")
       database = std::make_unique<Database>(database->snapshot());
@@ -35,7 +36,8 @@ PastExploit exploit_in(const Config& row) {
 
 }  // namespace
 
-History::History(const std::filesystem::path& folder) : database_(opened(folder)) {
+History::History(const std::filesystem::path& folder)
+    : database_(open_without_blocking_driver(folder)) {
   reading(folder, [&] {
     result_ = read_records(database_, folder,
                            [&](const Score& score) { scoring_exploits_.push_back(score.exploit); });
@@ -51,8 +53,8 @@ History::History(const std::filesystem::path& folder) : database_(opened(folder)
   }
 }
 
-const Config& History::config_of(int trial, int origin) const {
-  const auto found = configs_.find({trial, origin});
+const Config& History::config_of(int trial, int exploit) const {
+  const auto found = configs_.find({trial, exploit});
   return found == configs_.end() ? result_.trials.at(trial).config : *found->second;
 }
 

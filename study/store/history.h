@@ -25,8 +25,8 @@ struct PastExploit {
   double time = 0;
 };
 
-/// All that a study's folder tells, as of one moment, even while the study runs. It leaves out what
-/// a restore has undone. Construction throws InvalidInput.
+/// A consistent snapshot of a study's records, which may be taken while the study runs. It leaves
+/// out the reports and exploits that a restore has undone. Construction throws InvalidInput.
 class History {
  public:
   explicit History(const std::filesystem::path& folder);
@@ -36,13 +36,13 @@ class History {
   const std::vector<PastExploit>& exploits() const { return exploits_; }
   const std::vector<PastAttempt>& attempts() const { return attempts_; }
 
-  /// The exploit that began the stretch in which the trial earned its score, or 0.
+  /// The number of the trial's latest exploit when it earned its score, or 0 if there was none.
   int scoring_exploit(int trial) const { return scoring_exploits_.at(trial); }
 
-  /// What the trial trained with from exploit `origin`, or from its start if that is 0.
-  const Config& config_of(int trial, int origin) const;
+  /// The config that the trial trained with after this exploit, or from its start if that is 0.
+  const Config& config_of(int trial, int exploit) const;
 
-  /// In the order in which they came. They may be too many to hold.
+  /// Calls `take` with each report, oldest first. There may be too many to hold in memory.
   void each_report(const std::function<void(const PastReport&)>& take);
 
  private:
@@ -52,7 +52,7 @@ class History {
   std::vector<int> scoring_exploits_;
   std::vector<PastExploit> exploits_;
   std::vector<PastAttempt> attempts_;
-  std::map<std::pair<int, int>, const Config*> configs_;
+  std::map<std::pair<int, int>, const Config*> configs_;  ///< By trial and exploit.
 };
 
 }  // namespace corral::detail

@@ -5,7 +5,8 @@
 
 #include "tuning/plan/trial_record.h"
 
-/// Where things are in a study's folder. Nothing in it holds the folder's own path.
+/// Where things are in a study's folder. The folder may be moved, as nothing in it depends on its
+/// own path.
 
 namespace corral::detail {
 
@@ -24,9 +25,9 @@ inline std::filesystem::path checkpoints_folder(const std::filesystem::path& stu
 
 inline std::filesystem::path checkpoint_folder(const std::filesystem::path& study,
                                                CheckpointId id) {
-  const std::string era = id.exploit == 0 ? "" : "-exploit-" + std::to_string(id.exploit);
-  return checkpoints_folder(study, id.trial) /
-         ("iteration-" + std::to_string(id.iteration) + era + (id.after_report ? "-final" : ""));
+  const std::string exploit = id.exploit == 0 ? "" : "-exploit-" + std::to_string(id.exploit);
+  return checkpoints_folder(study, id.trial) / ("iteration-" + std::to_string(id.iteration) +
+                                                exploit + (id.after_report ? "-final" : ""));
 }
 
 }  // namespace corral::detail

@@ -8,6 +8,7 @@
 #include "runtime/files.h"
 #include "study/store/driver_lock.h"
 #include "study/store/rows.h"
+#include "study/store/schema.h"
 #include "study/store/timeline.h"
 
 namespace corral {
@@ -16,10 +17,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The folder of the checkpoint that earned the trial's score, or else of its latest on disk.
 fs::path checkpoint_of(const TrialRecord& trial, const Objective& objective,
                        const fs::path& folder) {
-  const auto is_on_disk = [](const CheckpointRecord& save) {
-    return save.place == CheckpointRecord::Place::disk;
+  const auto is_on_disk = [](const CheckpointRecord& record) {
+    return record.place == CheckpointRecord::Place::disk;
   };
   const CheckpointRecord* scored = trial.checkpoint_of(objective.score(trial));
   if (scored != nullptr && is_on_disk(*scored))
@@ -57,10 +59,10 @@ BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Da
                  .iteration = score.iteration,
                  .schedule = get_schedule(database, score.exploit)};
   if (!best.schedule.empty()) best.config = best.schedule.back().config;
-  const CheckpointRecord* save = trial.checkpoint_of(score);
-  if (save != nullptr && !save->inherited()) best.config = save->state.config;
-  if (save != nullptr && save->place == CheckpointRecord::Place::disk)
-    best.checkpoint = checkpoint_folder(folder, save->checkpoint);
+  const CheckpointRecord* record = trial.checkpoint_of(score);
+  if (record != nullptr && !record->inherited()) best.config = record->state.config;
+  if (record != nullptr && record->place == CheckpointRecord::Place::disk)
+    best.checkpoint = checkpoint_folder(folder, record->checkpoint);
   if (best.schedule.empty()) best.schedule = {{0, trial.id, best.config}};
   return best;
 }
@@ -95,8 +97,8 @@ StudyResult read_records(Database& database, const fs::path& folder,
                      .metric = setup.get<std::string>("study.metric"),
                      .mode = setup.get<std::string>("study.mode") == "min" ? Mode::min : Mode::max,
                      .simulated = study.get<int>("simulated") != 0,
-                     .state = named(study.get<std::string>("state"), StudyState::died)};
-  // Asked before and after, since a driver may end or begin in between.
+                     .state = parse_state(study.get<std::string>("state"), StudyState::died)};
+  // The lock is checked both before and after the read, since a driver may end or begin meanwhile.
   if (result.state == StudyState::running && !had_driver && !DriverLock::is_held(folder))
     result.state = StudyState::died;
 
@@ -121,15 +123,15 @@ StudyResult read_records(Database& database, const fs::path& folder,
 std::optional<TrialState> read_trial_state(const fs::path& folder, int trial) {
   std::optional<TrialState> state;
   reading(folder, [&] {
-    open_to_read(folder).each("SELECT state FROM trials WHERE id = ?", {trial},
-                              [&](const Config& row) {
-                                state = named(row.get<std::string>("state"), TrialState::failed);
-                              });
+    open_to_read(folder).each(
+        "SELECT state FROM trials WHERE id = ?", {trial}, [&](const Config& row) {
+          state = parse_state(row.get<std::string>("state"), TrialState::failed);
+        });
   });
   return state;
 }
 
-Config read_remembered(const fs::path& folder) {
+Config read_stored_setup(const fs::path& folder) {
   require_study(folder);
   Config stored;
   reading(folder, [&] {
@@ -141,9 +143,9 @@ Config read_remembered(const fs::path& folder) {
 }
 
 Setup read_setup(const fs::path& folder, const Algorithms& registered) {
-  const Config stored = read_remembered(folder);
+  const Config stored = read_stored_setup(folder);
   Setup setup;
-  reading(folder, [&] { setup = recall(stored, folder, registered); });
+  reading(folder, [&] { setup = load_setup(stored, folder, registered); });
   return setup;
 }
 

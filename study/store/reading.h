@@ -9,27 +9,28 @@
 
 namespace corral::detail {
 
-/// Never writes to the folder, whatever a killed driver has left there.
+/// Opens the study's database without writing to its folder. If a killed driver has left a commit
+/// half done, this opens a repaired private copy.
 Database open_to_read(const std::filesystem::path& folder);
 
-/// Leaves a transaction open, so that further queries see the same moment. `take_score` gets the
-/// report that each trial is judged by.
+/// Reads the study's result, and leaves a transaction open so that further queries see the same
+/// moment. `take_score` is called with the report that each trial is judged by.
 StudyResult read_records(Database& database, const std::filesystem::path& folder,
                          const std::function<void(const Score&)>& take_score = {});
 
 /// Nothing if there is no such trial. Throws InvalidInput.
 std::optional<TrialState> read_trial_state(const std::filesystem::path& folder, int trial);
 
-/// What `remember` gave for the last run. Throws InvalidInput.
-Config read_remembered(const std::filesystem::path& folder);
+/// What `store_setup` returned for the latest run. Throws InvalidInput.
+Config read_stored_setup(const std::filesystem::path& folder);
 
-/// Throws InvalidInput.
+/// The setup of the latest run. Throws InvalidInput.
 Setup read_setup(const std::filesystem::path& folder, const Algorithms& registered);
 
 /// Throws InvalidInput unless the folder has a study's database.
 void require_study(const std::filesystem::path& folder);
 
-/// Throws Error unless it has records in a format that this corral reads.
+/// Throws Error unless the database has records in a format that this corral reads.
 void require_records(Database& database);
 
 /// Turns whatever `read` throws into an InvalidInput that names the folder.

@@ -1,6 +1,6 @@
 #include "study/store/rows.h"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 
 #include <fmt/core.h>
@@ -13,73 +13,45 @@
 namespace corral::detail {
 namespace {
 
-// Format 1. Configs, metrics and lists are JSON. Times are seconds since the Unix epoch.
-constexpr std::array kSchema{
-    "CREATE TABLE study (setup TEXT, state TEXT, simulated INTEGER)",
-    "CREATE TABLE runs (number INTEGER PRIMARY KEY, began REAL, gpus INTEGER)",
-    "CREATE TABLE trials (id INTEGER PRIMARY KEY, state TEXT, attempts INTEGER, failures INTEGER, "
-    "seconds REAL, node TEXT, gpus TEXT, waiting_for TEXT, error TEXT, out_of_memory INTEGER, "
-    "held INTEGER, cleared REAL, origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, "
-    "step REAL, last TEXT, peak TEXT, gain TEXT)",
-    "CREATE TABLE attempts (trial INTEGER, number INTEGER, run INTEGER, node TEXT, gpus TEXT, "
-    "began REAL, ended REAL, PRIMARY KEY (trial, number))",
-    "CREATE TABLE saves (trial INTEGER, author INTEGER, author_origin INTEGER, on_disk INTEGER, "
-    "origin INTEGER, iterations INTEGER, config TEXT, metrics TEXT, step REAL, last TEXT, "
-    "peak TEXT, gain TEXT)",
-    "CREATE INDEX saves_by_trial ON saves (trial)",
-    "CREATE TABLE reports (trial INTEGER, attempt INTEGER, origin INTEGER, iteration INTEGER, "
-    "metrics TEXT, worked REAL, time REAL, superseded INTEGER DEFAULT 0)",
-    "CREATE INDEX reports_by_trial ON reports (trial)",
-    "CREATE TABLE exploits (number INTEGER PRIMARY KEY, trial INTEGER, iteration INTEGER, "
-    "donor INTEGER, donor_origin INTEGER, donor_iteration INTEGER, donor_config TEXT, config TEXT, "
-    "replaced_config TEXT, time REAL, superseded INTEGER DEFAULT 0)",
-};
-
-// Each leads to the next format, for a new study as for a stored one.
-constexpr std::array kMigrations{
-    "ALTER TABLE saves ADD COLUMN after_report INTEGER DEFAULT 0",
-};
-static_assert(kMigrations.size() + 1 == kStoreFormat);
-
-Value mark_cell(const std::optional<Score>& mark) {
-  if (!mark) return {};
-  return Value::Map{{"origin", mark->exploit},
-                    {"iteration", mark->iteration},
-                    {"step", mark->step},
-                    {"cost", mark->cost}};
+Value score_cell(const std::optional<Score>& score) {
+  if (!score) return {};
+  return Value::Map{{"origin", score->exploit},
+                    {"iteration", score->iteration},
+                    {"step", score->step},
+                    {"cost", score->cost}};
 }
 
-std::optional<Score> mark_in(const Config& row, std::string_view column) {
+std::optional<Score> score_in(const Config& row, std::string_view column) {
   if (row.get<Value>(column) == Value()) return std::nullopt;
-  const Config mark = json_in(row, column);
-  return Score{mark.get<int>("origin"), mark.get<std::int64_t>("iteration"),
-               mark.get<double>("step"), number_in(mark.get<Value>("cost")).value_or(HUGE_VAL)};
+  const Config score = json_in(row, column);
+  return Score{score.get<int>("origin"), score.get<std::int64_t>("iteration"),
+               score.get<double>("step"), number_in(score.get<Value>("cost")).value_or(HUGE_VAL)};
 }
 
-/// Writes a row of `cells`, followed by those of the standing, and by those that migrations added.
-void put_row(Database& database, std::string_view table, std::vector<Value> cells,
-             const TrainingState& standing, const std::vector<Value>& added = {}) {
-  cells.insert(cells.end(),
-               {standing.exploit, standing.iterations, standing.config.entries(),
-                exact_metrics(standing.metrics), standing.step, mark_cell(standing.last),
-                mark_cell(standing.peak), mark_cell(standing.gain)});
-  cells.insert(cells.end(), added.begin(), added.end());
-  std::string marks = "?";
-  for (std::size_t i = 1; i < cells.size(); ++i) marks += ", ?";
-  database.run(fmt::format("REPLACE INTO {} VALUES ({})", table, marks), cells);
+/// Adds the columns that a trial's row and a checkpoint's row have in common.
+Database::Cells with_training_state(Database::Cells cells, const TrainingState& state) {
+  cells.insert(cells.end(), {{"origin", state.exploit},
+                             {"iterations", state.iterations},
+                             {"config", state.config.entries()},
+                             {"metrics", exact_metrics(state.metrics)},
+                             {"step", state.step},
+                             {"last", score_cell(state.last)},
+                             {"peak", score_cell(state.peak)},
+                             {"gain", score_cell(state.gain)}});
+  return cells;
 }
 
-TrainingState standing_in(const Config& row) {
+TrainingState training_state_in(const Config& row) {
   return {row.get<int>("origin"),  row.get<std::int64_t>("iterations"),
           json_in(row, "config"),  metrics_in(json_in(row, "metrics")),
-          row.get<double>("step"), mark_in(row, "last"),
-          mark_in(row, "peak"),    mark_in(row, "gain")};
+          row.get<double>("step"), score_in(row, "last"),
+          score_in(row, "peak"),   score_in(row, "gain")};
 }
 
 TrialRecord trial_in(const Config& row) {
-  TrialRecord trial{standing_in(row)};
+  TrialRecord trial{training_state_in(row)};
   trial.id = row.get<int>("id");
-  trial.state = named(row.get<std::string>("state"), TrialState::failed);
+  trial.state = parse_state(row.get<std::string>("state"), TrialState::failed);
   trial.attempts = row.get<int>("attempts");
   trial.failures = row.get<int>("failures");
   trial.run_time = Seconds(row.get<double>("seconds"));
@@ -98,64 +70,57 @@ TrialRecord trial_in(const Config& row) {
 
 }  // namespace
 
-void create_tables(Database& database) {
-  for (const char* statement : kSchema) database.run(statement);
-  database.run("PRAGMA user_version = 1");
-  migrate(database);
-}
-
-void migrate(Database& database) {
-  for (int format = format_of(database); format < kStoreFormat; ++format) {
-    database.run(kMigrations.at(format - 1));
-    database.run(fmt::format("PRAGMA user_version = {}", format + 1));
-  }
-}
-
-int format_of(Database& database) {
-  const int format = database.one("PRAGMA user_version").get<int>("user_version");
-  if (format > kStoreFormat) {
-    throw Error(fmt::format(
-        "it has format version {}, and this corral reads up to version {}; upgrade corral", format,
-        kStoreFormat));
-  }
-  if (format < 1 && database.one("SELECT count(*) AS n FROM sqlite_master").get<int>("n") > 0)
-    throw Error("its study.db is another program's");
-  return format;
-}
-
 void put_trial(Database& database, const TrialRecord& trial) {
-  put_row(database, "trials",
-          {trial.id, std::string(to_string(trial.state)), trial.attempts, trial.failures,
-           trial.run_time.count(), trial.node, list_of(trial.gpus), trial.waiting_for,
-           trial.failure ? Value(trial.failure->message) : Value(), trial.out_of_memory(),
-           trial.held, trial.cleared},
-          trial);
+  Database::Cells cells{{"id", trial.id},
+                        {"state", std::string(to_string(trial.state))},
+                        {"attempts", trial.attempts},
+                        {"failures", trial.failures},
+                        {"seconds", trial.run_time.count()},
+                        {"node", trial.node},
+                        {"gpus", list_of(trial.gpus)},
+                        {"waiting_for", trial.waiting_for},
+                        {"error", trial.failure ? Value(trial.failure->message) : Value()},
+                        {"out_of_memory", trial.out_of_memory()},
+                        {"held", trial.held},
+                        {"cleared", trial.cleared}};
+  database.replace("trials", with_training_state(std::move(cells), trial));
 }
 
-void put_saves(Database& database, const TrialRecord& trial) {
+void put_checkpoints(Database& database, const TrialRecord& trial) {
   database.run("DELETE FROM saves WHERE trial = ?", {trial.id});
-  for (const CheckpointRecord& save : trial.checkpoints) {
-    if (!save.durable()) continue;
-    put_row(database, "saves",
-            {trial.id, save.checkpoint.trial, save.checkpoint.exploit,
-             save.place == CheckpointRecord::Place::disk},
-            save.state, {save.checkpoint.after_report});
+  for (const CheckpointRecord& record : trial.checkpoints) {
+    if (!record.durable()) continue;
+    Database::Cells cells{{"trial", trial.id},
+                          {"author", record.checkpoint.trial},
+                          {"author_origin", record.checkpoint.exploit},
+                          {"after_report", record.checkpoint.after_report},
+                          {"on_disk", record.place == CheckpointRecord::Place::disk}};
+    database.insert("saves", with_training_state(std::move(cells), record.state));
   }
 }
 
 void put_report(Database& database, const ReportRecord& report) {
-  const CheckpointId& position = report.position;
-  database.run("INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-               {position.trial, report.attempt, position.exploit, position.iteration,
-                exact_metrics(report.metrics), report.worked.count(), wall_time()});
+  database.insert("reports", {{"trial", report.position.trial},
+                              {"attempt", report.attempt},
+                              {"origin", report.position.exploit},
+                              {"iteration", report.position.iteration},
+                              {"metrics", exact_metrics(report.metrics)},
+                              {"worked", report.worked.count()},
+                              {"time", wall_time()}});
 }
 
 void put_exploit(Database& database, const Exploit& exploit) {
   const CheckpointId& donor = exploit.donor.checkpoint;
-  database.run("INSERT INTO exploits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-               {exploit.number, exploit.trial, exploit.iteration, donor.trial, donor.exploit,
-                donor.iteration, exploit.donor.state.config.entries(), exploit.config.entries(),
-                exploit.replaced.entries(), wall_time()});
+  database.insert("exploits", {{"number", exploit.number},
+                               {"trial", exploit.trial},
+                               {"iteration", exploit.iteration},
+                               {"donor", donor.trial},
+                               {"donor_origin", donor.exploit},
+                               {"donor_iteration", donor.iteration},
+                               {"donor_config", exploit.donor.state.config.entries()},
+                               {"config", exploit.config.entries()},
+                               {"replaced_config", exploit.replaced.entries()},
+                               {"time", wall_time()}});
 }
 
 void supersede_after(Database& database, CheckpointId position) {
@@ -168,15 +133,16 @@ void supersede_after(Database& database, CheckpointId position) {
 std::vector<TrialRecord> get_trials(Database& database) {
   std::vector<TrialRecord> trials;
   database.each("SELECT * FROM trials ORDER BY id", {}, [&](const Config& row) {
-    if (trials.push_back(trial_in(row)); trials.back().id != std::ssize(trials) - 1)
+    trials.push_back(trial_in(row));
+    if (trials.back().id != std::ssize(trials) - 1)
       throw Error(fmt::format("the record of trial {} is missing", trials.size() - 1));
   });
   database.each("SELECT * FROM saves ORDER BY rowid", {}, [&](const Config& row) {
-    TrainingState state = standing_in(row);
+    TrainingState state = training_state_in(row);
     const CheckpointId id{row.get<int>("author"), row.get<int>("author_origin"), state.iterations,
                           row.get("after_report", 0) != 0};
     trials.at(row.get<std::size_t>("trial"))
-        .checkpoints.push_back({id, std::move(standing),
+        .checkpoints.push_back({id, std::move(state),
                                 row.get<int>("on_disk") == 0 ? CheckpointRecord::Place::nowhere
                                                              : CheckpointRecord::Place::disk});
   });
@@ -192,16 +158,16 @@ void each_report(Database& database, const std::function<void(const ReportRecord
       });
 }
 
-std::vector<Stretch> get_schedule(Database& database, int origin) {
+std::vector<Stretch> get_schedule(Database& database, int exploit) {
   std::vector<Stretch> schedule;
   // An exploit only ever builds on an earlier one, so one pass from the latest finds the chain.
-  database.each("SELECT * FROM exploits WHERE number <= ? ORDER BY number DESC", {origin},
+  database.each("SELECT * FROM exploits WHERE number <= ? ORDER BY number DESC", {exploit},
                 [&](const Config& row) {
-                  if (row.get<int>("number") != origin) return;
+                  if (row.get<int>("number") != exploit) return;
                   schedule.push_back({row.get<std::int64_t>("donor_iteration"),
                                       row.get<int>("trial"), json_in(row, "config")});
-                  origin = row.get<int>("donor_origin");
-                  if (origin == 0)
+                  exploit = row.get<int>("donor_origin");
+                  if (exploit == 0)
                     schedule.push_back({0, row.get<int>("donor"), json_in(row, "donor_config")});
                 });
   std::ranges::reverse(schedule);

@@ -7,25 +7,15 @@
 #include "tuning/plan/events.h"
 #include "tuning/policy/replay.h"
 
-/// The database's tables, and records as their rows. A change here is a new format version.
+/// Converts records to and from the rows of the tables that schema.cpp defines.
 
 namespace corral::detail {
 
-inline constexpr int kStoreFormat = 2;
-
-void create_tables(Database& database);
-
-/// Brings tables of an earlier format up to `kStoreFormat`, within the caller's transaction. Only
-/// writing needs this: the functions that read take every format.
-void migrate(Database& database);
-
-/// 0 if nothing has been committed yet. Throws Error if it is not one that this corral reads.
-int format_of(Database& database);
-
 void put_trial(Database& database, const TrialRecord& trial);
 
-/// Only the durable ones.
-void put_saves(Database& database, const TrialRecord& trial);
+/// Replaces the trial's stored checkpoint records by those of its present ones that are durable.
+void put_checkpoints(Database& database, const TrialRecord& trial);
+
 void put_report(Database& database, const ReportRecord& report);
 void put_exploit(Database& database, const Exploit& exploit);
 
@@ -34,21 +24,23 @@ void supersede_after(Database& database, CheckpointId position);
 
 std::vector<TrialRecord> get_trials(Database& database);
 
-/// Those that are not superseded, in order.
+/// Calls `take` with each report that is not superseded, oldest first.
 void each_report(Database& database, const std::function<void(const ReportRecord&)>& take);
 
-/// The stretches up to and including the one that exploit `origin` began. Empty for 0.
-std::vector<Stretch> get_schedule(Database& database, int origin);
+/// The configs that a clone's weights have trained with, up to and including the one that this
+/// exploit gave it. Empty if `exploit` is 0.
+std::vector<Stretch> get_schedule(Database& database, int exploit);
 
-/// The enumerator, up to `last`, that `to_string` gives this name.
+/// The inverse of `to_string` for an enum whose last value is `last`. Throws Error.
 template <class Enum>
-Enum named(const std::string& name, Enum last) {
+Enum parse_state(const std::string& name, Enum last) {
   for (int value = 0; value <= static_cast<int>(last); ++value) {
     if (to_string(static_cast<Enum>(value)) == name) return static_cast<Enum>(value);
   }
   throw Error("it has the unknown state " + name);
 }
 
+/// The GPU numbers in the row's `gpus` column.
 std::vector<int> gpus_in(const Config& row);
 
 /// The JSON object in a column.

@@ -35,9 +35,9 @@ std::optional<T> optional_in(const Config& stored, std::string_view key) {
 
 }  // namespace
 
-Value remember(const Setup& setup, const fs::path& folder) {
+Value store_setup(const Setup& setup, const fs::path& folder) {
   const ClusterOptions& cluster = setup.cluster;
-  // A pipe cannot be read twice. The node has to be named again on resume.
+  // A topology that came from a pipe cannot be read twice, so a resume must be given it again.
   if (fs::is_regular_file(cluster.topology))
     replace_by_copy(folder / kTopologyCopy, try_read_file(cluster.topology));
   if (is_pickled(setup.study.python))
@@ -58,7 +58,7 @@ Value remember(const Setup& setup, const fs::path& folder) {
   return stored;
 }
 
-Setup recall(const Config& stored, const fs::path& folder, const Algorithms& registered) {
+Setup load_setup(const Config& stored, const fs::path& folder, const Algorithms& registered) {
   const Setting settings = Setting::of(stored.get<Value>("study"), "the stored study");
   Setup setup{study_from(settings, database_file(folder), {}, registered),
               {.simulate = optional_in<int>(stored, "node.simulate"),

@@ -14,21 +14,23 @@ struct Setup {
   std::filesystem::path driver;  ///< The program that ran it.
 };
 
-/// The form that the store keeps. A topology file and a pickled trainable are copied into `folder`.
-Value remember(const Setup& setup, const std::filesystem::path& folder);
+/// Returns the setup as the database keeps it, and copies the files that it needs into `folder`: a
+/// topology file and a pickled trainable.
+Value store_setup(const Setup& setup, const std::filesystem::path& folder);
 
-/// The inverse. A program or directory that is gone is looked for beside `folder`, in case they
-/// were moved together.
-Setup recall(const Config& stored, const std::filesystem::path& folder,
-             const Algorithms& registered);
+/// The inverse of `store_setup`. A program or directory that no longer exists is looked for at the
+/// same path relative to `folder`, in case the two were moved together.
+Setup load_setup(const Config& stored, const std::filesystem::path& folder,
+                 const Algorithms& registered);
 
-/// The batch job that it was remembered in, if any.
+/// The batch job in which the setup was stored, if any.
 std::optional<BatchJob> job_in(const Config& stored);
 
-/// Whether it is the same study, on the same kind of node: real, simulated or played.
+/// Whether both have the same study, and the same kind of node: real, simulated, or read from a
+/// topology file.
 bool matches(const Setup& setup, const Config& stored);
 
-/// The `stored` options, with those that `given` does not leave at their default.
+/// The `stored` options, overridden by each option of `given` that is not at its default.
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given);
 
 }  // namespace corral::detail

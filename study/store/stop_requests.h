@@ -15,7 +15,7 @@ using StopTarget = std::optional<int>;
 /// Throws InvalidInput if the folder cannot be written.
 void request_stop(const std::filesystem::path& study, StopTarget target);
 
-/// Removes those that it gives.
+/// Returns the pending requests, and removes their files.
 std::vector<StopTarget> take_stop_requests(const std::filesystem::path& study);
 
 }  // namespace corral::detail

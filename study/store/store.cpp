@@ -7,6 +7,7 @@
 #include "runtime/files.h"
 #include "study/store/reading.h"
 #include "study/store/rows.h"
+#include "study/store/schema.h"
 #include "study/store/timeline.h"
 
 namespace corral::detail {
@@ -77,14 +78,9 @@ void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<Tria
   // A commit then survives any kill, and a power cut takes only the last few.
   database_.run("PRAGMA synchronous = NORMAL");
   database_.run("BEGIN IMMEDIATE");
-  if (format_of(database_) == 0) {
-    create_tables(database_);
-    database_.run("INSERT INTO study (simulated) VALUES (0)");
-  } else {
-    migrate(database_);
-  }
+  migrate(database_);
   database_.run("UPDATE study SET setup = ?, state = 'running', simulated = max(simulated, ?)",
-                {remember(setup, folder_), nodes[0].simulated});
+                {store_setup(setup, folder_), nodes[0].simulated});
   begin_run(database_, count_gpus(nodes));
   for (const TrialRecord& trial : trials) {
     if (!trial.finished() || trial.state == TrialState::failed) put_trial(database_, trial);
@@ -96,7 +92,7 @@ void Store::add(const Effects& decisions, const std::vector<TrialRecord>& trials
   if (decisions.changed_trials.empty() && decisions.changed_checkpoints.empty()) return;
   if (!std::exchange(has_additions_, true)) database_.run("BEGIN IMMEDIATE");
   for (const int id : decisions.changed_trials) put_trial(database_, trials[id]);
-  for (const int id : decisions.changed_checkpoints) put_saves(database_, trials[id]);
+  for (const int id : decisions.changed_checkpoints) put_checkpoints(database_, trials[id]);
   for (const CheckpointId& position : decisions.rewinds) supersede_after(database_, position);
   if (decisions.placed) begin_attempt(database_, trials[*decisions.placed]);
   for (const AttemptId& attempt : decisions.ended) end_attempt(database_, attempt);

@@ -11,12 +11,14 @@ namespace corral::detail {
 double wall_time() { return Seconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
 void begin_run(Database& database, std::size_t gpus) {
-  database.run("INSERT INTO runs (began, gpus) VALUES (?, ?)", {wall_time(), gpus});
+  database.insert("runs", {{"began", wall_time()}, {"gpus", gpus}});
 }
 
 void begin_attempt(Database& database, const TrialRecord& trial) {
-  database.run("REPLACE INTO attempts VALUES (?, ?, (SELECT max(number) FROM runs), ?, ?, ?, NULL)",
-               {trial.id, trial.attempts, trial.node, list_of(trial.gpus), wall_time()});
+  database.run(
+      "REPLACE INTO attempts (trial, number, run, node, gpus, began) "
+      "VALUES (?, ?, (SELECT max(number) FROM runs), ?, ?, ?)",
+      {trial.id, trial.attempts, trial.node, list_of(trial.gpus), wall_time()});
 }
 
 void end_attempt(Database& database, AttemptId attempt) {
@@ -28,9 +30,10 @@ std::vector<PastAttempt> get_attempts(Database& database, bool running) {
   std::vector<PastAttempt> attempts;
   database.each(
       "SELECT trial, run, node, gpus, began, coalesce(worked, 0) AS worked, coalesce(ended, "
-      "CASE WHEN ? AND run = (SELECT max(number) FROM runs) THEN ? END, heard, began) AS ended "
+      "CASE WHEN ? AND run = (SELECT max(number) FROM runs) THEN ? END, last_report, began) AS "
+      "ended "
       "FROM attempts LEFT JOIN (SELECT trial, attempt AS number, sum(worked) AS worked, "
-      "max(time) AS heard FROM reports GROUP BY trial, attempt) USING (trial, number) "
+      "max(time) AS last_report FROM reports GROUP BY trial, attempt) USING (trial, number) "
       "ORDER BY attempts.rowid",
       {running, wall_time()}, [&](const Config& row) {
         attempts.push_back({row.get<int>("trial"), row.get<int>("run"),

@@ -10,7 +10,7 @@
 
 namespace corral::detail {
 
-/// Times in the store are seconds since the Unix epoch.
+/// The present time as the store keeps it, in seconds since the Unix epoch.
 double wall_time();
 
 struct PastAttempt {
@@ -19,7 +19,8 @@ struct PastAttempt {
   std::string node;
   std::vector<int> gpus;
   double began = 0;
-  double ended = 0;  ///< If it has not, now; or if its driver died, its last report.
+  /// For an attempt that still runs, the present time. If its driver died, that of its last report.
+  double ended = 0;
   Seconds worked{};
 };
 
@@ -27,7 +28,8 @@ void begin_run(Database& database, std::size_t gpus);
 void begin_attempt(Database& database, const TrialRecord& trial);
 void end_attempt(Database& database, AttemptId attempt);
 
-/// In the order in which they began. `running` says whether the latest run's driver lives.
+/// All attempts, in the order in which they began. `running` says whether the latest run's driver
+/// lives.
 std::vector<PastAttempt> get_attempts(Database& database, bool running);
 GpuTime get_gpu_time(Database& database, bool running);
 

@@ -1,0 +1,220 @@
+#include "study/spec/study_keys.h"
+
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "runtime/json.h"
+#include "runtime/text.h"
+#include "study/spec/algorithm_settings.h"
+#include "study/spec/space_settings.h"
+
+namespace corral::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A key for text that is empty when it is not set, which is written as null.
+Key optional_text_key(std::string name, std::string& field) {
+  Key key = plain_key(std::move(name), field);
+  key.write = [&field] { return field.empty() ? Value() : Value(field); };
+  return key;
+}
+
+/// A key for a flag that is left out unless it is set.
+Key opt_in_key(std::string name, bool& field) {
+  Key key = plain_key(std::move(name), field);
+  key.write = [&field] { return field ? std::optional<Value>(true) : std::nullopt; };
+  return key;
+}
+
+Key size_key(std::string name, std::uint64_t& field_bytes) {
+  return {std::move(name), [&field_bytes](const Setting& given) { field_bytes = given.bytes(); },
+          [&field_bytes] { return Value(fmt::format("{}B", field_bytes)); }};
+}
+
+void read_gpus(const Setting& gpus, Study& study) {
+  if (gpus.is_map()) {
+    if (gpus.entries().empty()) gpus.fail("expected a count, or {param: NAME}");
+    read_keys(gpus, {plain_key("param", study.gpus_parameter)});
+    return;
+  }
+  if (gpus.is_text())
+    gpus.fail(fmt::format(
+        "expected a count, or {{param: NAME}} to take it from a parameter, and found '{}'",
+        gpus.text()));
+  if (std::trunc(gpus.number()) != gpus.number()) {
+    gpus.fail(fmt::format(
+        "{} is a fraction, and corral gives whole GPUs so that trials cannot exhaust each "
+        "other's memory; ask for 1, or split the GPU with MIG",
+        gpus.text()));
+  }
+  if (gpus.number() < 0)
+    gpus.fail(gpus.text() + " is negative; give a count, or 0 for a CPU trial");
+  study.resources.gpus = gpus.small_integer();
+}
+
+Keys resource_keys(Study& study) {
+  Resources& resources = study.resources;
+  const auto write_gpus = [&study]() -> Value {
+    if (study.gpus_parameter.empty()) return study.resources.gpus;
+    return Value::Map{{"param", study.gpus_parameter}};
+  };
+  return {{"gpus", [&study](const Setting& given) { read_gpus(given, study); }, write_gpus},
+          plain_key("ranks", resources.ranks),
+          plain_key("cpus", resources.cpus),
+          size_key("memory", resources.memory_bytes),
+          size_key("gpu_memory", resources.gpu_memory_bytes),
+          word_key("require", resources.require_nvlink, {{"nvlink", true}}),
+          plain_key("mix_models", resources.mix_models),
+          plain_key("bind", resources.bind),
+          opt_in_key("numeric_devices", resources.numeric_devices)};
+}
+
+Keys plateau_keys(Plateau& plateau) {
+  return {plain_key("patience", plateau.patience), plain_key("min_delta", plateau.min_delta)};
+}
+
+/// `plateau` is a map, or a number that stands for its patience.
+Key plateau_key(std::optional<Plateau>& field) {
+  const auto read = [&field](const Setting& given) {
+    Plateau& plateau = field.emplace(Plateau{.patience = given.is_map() ? 0 : given.number()});
+    if (given.is_map()) read_keys(given, plateau_keys(plateau));
+  };
+  const auto write = [&field]() -> std::optional<Value> {
+    if (!field) return std::nullopt;
+    return write_keys(plateau_keys(*field));
+  };
+  return {"plateau", read, write};
+}
+
+Key stop_key(Study& study) {
+  StopRules& stop = study.stop;
+  const Keys keys{plain_key("iterations", stop.iterations), plain_key("steps", stop.steps),
+                  plain_key("time", stop.time), plain_key("target", stop.target),
+                  plateau_key(stop.plateau)};
+  Key key = map_key("stop", keys);
+  // The study's unit, which has been read by then, may stand for "steps", as in {env_steps: 1e6}.
+  key.read = [keys, &study](const Setting& given) {
+    Keys with_unit = keys;
+    if (!study.unit.empty() && std::ranges::count(keys, study.unit, &Key::name) == 0)
+      with_unit.push_back(plain_key(study.unit, study.stop.steps));
+    read_keys(given, with_unit);
+  };
+  return key;
+}
+
+/// Words stay as they were typed, so that 1e-3 and 007 reach the command unchanged.
+std::string read_word(const Setting& word) {
+  if (word.is_map() && word.entries().size() == 1)
+    word.fail(fmt::format("YAML reads braces as a map; quote the placeholder, as in \"{{{}}}\"",
+                          word.entries()[0].name()));
+  return word.text();
+}
+
+Key command_key(std::vector<std::string>& command) {
+  const auto read = [&command](const Setting& given) {
+    if (given.is_list()) {
+      for (const Setting& word : given.items()) command.push_back(read_word(word));
+      return;
+    }
+    command = {given.text()};
+    std::vector<std::string> words;
+    for (const std::string_view word : split_words(command[0]))
+      words.push_back(to_json(std::string(word)));
+    if (words.size() > 1)
+      given.fail("no shell splits a command, so list its words: [" + join(words) + "]");
+  };
+  return {"command", read, [&command] { return list_of(command); }};
+}
+
+Key env_key(std::map<std::string, std::string>& env) {
+  const auto read = [&env](const Setting& given) {
+    for (const Setting& variable : given.entries()) env[variable.name()] = read_word(variable);
+  };
+  return {"env", read, [&env] { return map_of(env); }};
+}
+
+Key program_key(fs::path& program, const fs::path& folder) {
+  // The program itself may be a link whose name matters, so only its folder is resolved.
+  const auto read = [&program, folder](const Setting& given) {
+    const fs::path path = folder / given.text();
+    program = fs::weakly_canonical(path.parent_path()) / path.filename();
+  };
+  return {"program", read,
+          [&program] { return program.empty() ? Value() : Value(fs::absolute(program).string()); }};
+}
+
+Key directory_key(fs::path& directory, const fs::path& folder) {
+  const auto read = [&directory, folder](const Setting& given) {
+    directory = fs::weakly_canonical(folder / given.text());
+  };
+  return {"directory", read,
+          [&directory] { return Value(fs::absolute(directory / ".").string()); }};
+}
+
+Key initial_key(std::vector<Config>& configs) {
+  const auto read = [&configs](const Setting& given) {
+    for (const Setting& item : given.items()) configs.push_back(read_config(item));
+  };
+  const auto write = [&configs] {
+    Value::List list;
+    for (const Config& config : configs) list.emplace_back(config.entries());
+    return Value(list);
+  };
+  return {"initial", read, write};
+}
+
+/// `show` is one name, or a list of names.
+Key show_key(std::vector<std::string>& names) {
+  const auto read = [&names](const Setting& given) {
+    for (const Setting& name : given.is_list() ? given.items() : std::vector{given})
+      names.push_back(name.text());
+  };
+  return {"show", read, [&names] { return list_of(names); }};
+}
+
+}  // namespace
+
+Keys study_keys(Study& study, const fs::path& folder, const Algorithms& registered) {
+  return {
+      plain_key("name", study.name),
+      program_key(study.program, folder),
+      optional_text_key("trainable", study.trainable),
+      optional_text_key("python", study.python),
+      command_key(study.command),
+      directory_key(study.directory, folder),
+      env_key(study.env),
+      plain_key("metric", study.metric),
+      // A wrong default would run the whole study backwards.
+      required(word_key("mode", study.mode, {{"min", Mode::min}, {"max", Mode::max}}),
+               "mode: missing; write 'mode: min' or 'mode: max'"),
+      optional_text_key("metric_pattern", study.metric_pattern),
+      word_key("judge_by", study.judge_by, {{"last", JudgeBy::last}, {"best", JudgeBy::best}}),
+      optional_text_key("unit", study.unit),
+      plain_key("trials", study.trials),
+      plain_key("seed", study.seed),
+      map_key("resources", resource_keys(study)),
+      plain_key("max_concurrent", study.max_concurrent),
+      {"space", [&](const Setting& given) { study.space = read_space(given); },
+       [&] { return settings_of(study.space); }},
+      initial_key(study.initial),
+      {"search", [&](const Setting& given) { study.search = read_search(given, registered); },
+       [&] { return settings_of(study.search); }},
+      {"policy", [&](const Setting& given) { study.policy = read_policy(given, registered); },
+       [&] { return settings_of(study.policy); }},
+      stop_key(study),
+      map_key("checkpoint", {plain_key("every", study.checkpoint.every),
+                             plain_key("keep", study.checkpoint.keep)}),
+      plain_key("max_failures", study.max_failures),
+      map_key(
+          "timeout",
+          {plain_key("iteration", study.timeout.iteration), plain_key("trial", study.timeout.trial),
+           plain_key("study", study.timeout.study), plain_key("grace", study.timeout.grace)}),
+      plain_key("give_up_after", study.give_up_after),
+      show_key(study.show),
+      plain_key("warm", study.warm),
+  };
+}
+
+}  // namespace corral::detail
