@@ -1,8 +1,8 @@
 corral_layer(tuning
   SOURCES
-    plan/checkpoint_ledger.cpp plan/early_failures.cpp plan/gpu_suspects.cpp plan/plan.cpp
-    plan/plan_attempts.cpp plan/plan_holds.cpp plan/plan_spec.cpp plan/stop_rules.cpp
-    plan/time_limits.cpp plan/trial_record.cpp
+    plan/attempt_state.cpp plan/checkpoint_ledger.cpp plan/early_failures.cpp plan/from_study.cpp
+    plan/gpu_suspects.cpp plan/plan.cpp plan/stop_rules.cpp plan/time_limits.cpp
+    plan/trial_queue.cpp plan/trial_record.cpp
     policy/asha.cpp policy/median.cpp policy/mutation.cpp policy/pbt.cpp policy/policy.cpp
     policy/replay.cpp
     search/axes.cpp search/config_source.cpp search/domain.cpp search/grid.cpp search/parzen.cpp

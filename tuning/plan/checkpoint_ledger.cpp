@@ -9,92 +9,100 @@ namespace corral::detail {
 
 using Place = CheckpointRecord::Place;
 
-CheckpointLedger::CheckpointLedger(std::vector<TrialRecord>& trials, Effects& decisions,
-                                   Objective objective, int keep)
-    : trials_(trials), decisions_(decisions), objective_(std::move(objective)), keep_(keep) {
+CheckpointLedger::CheckpointLedger(std::span<const TrialRecord> trials, Objective objective,
+                                   int keep)
+    : objective_(std::move(objective)), keep_(keep) {
   for (const TrialRecord& trial : trials) {
-    for (const CheckpointRecord& save : trial.checkpoints)
-      holders_[save.checkpoint].insert(trial.id);
+    for (const CheckpointRecord& record : trial.checkpoints)
+      holders_[record.checkpoint].insert(trial.id);
   }
 }
 
-void CheckpointLedger::add(TrialRecord& trial, CheckpointRecord save) {
-  // A trial may clone the very checkpoint that it cloned before.
-  std::erase_if(trial.checkpoints,
-                [&](const CheckpointRecord& held) { return held.checkpoint == save.checkpoint; });
-  holders_[save.checkpoint].insert(trial.id);
-  trial.checkpoints.push_back(std::move(save));
-  decisions_.changed_checkpoints.insert(trial.id);
-  prune(trial);
+CheckpointEffects CheckpointLedger::add(AllTrials trials, int trial, CheckpointRecord record) {
+  // A trial may clone the same checkpoint twice.
+  std::erase_if(trials[trial].checkpoints,
+                [&](const CheckpointRecord& held) { return held.checkpoint == record.checkpoint; });
+  holders_[record.checkpoint].insert(trial);
+  trials[trial].checkpoints.push_back(std::move(record));
+  CheckpointEffects effects{.changed_trials = {trial}};
+  drop_unneeded(trials[trial], effects);
+  return effects;
 }
 
-void CheckpointLedger::persist(TrialRecord& trial) {
-  if (trial.checkpoints.empty() || trial.checkpoints.back().place != Place::memory) return;
-  const CheckpointId id = trial.checkpoints.back().checkpoint;
-  decisions_.to_write.push_back(trial.checkpoints.back());
-  writing_.insert(id);
-  set_place(id, Place::writing);
+CheckpointEffects CheckpointLedger::persist(AllTrials trials, int trial) {
+  const std::vector<CheckpointRecord>& checkpoints = trials[trial].checkpoints;
+  if (checkpoints.empty() || checkpoints.back().place != Place::memory) return {};
+  CheckpointRecord latest = checkpoints.back();
+  writing_.insert(latest.checkpoint);
+  CheckpointEffects effects = set_place(trials, latest.checkpoint, Place::writing);
+  effects.to_write.push_back(std::move(latest));
+  return effects;
 }
 
-std::set<int> CheckpointLedger::mark_stored(CheckpointId id) {
+CheckpointEffects CheckpointLedger::mark_stored(AllTrials trials, CheckpointId id) {
   if (writing_.erase(id) == 0) return {};
-  const std::set<int> holders = holders_.at(id);
-  set_place(id, Place::disk);
-  return holders;
+  return set_place(trials, id, Place::disk);
 }
 
-void CheckpointLedger::forget(CheckpointId id) {
+CheckpointEffects CheckpointLedger::forget(AllTrials trials, CheckpointId id) {
   const auto holders = holders_.extract(id);
-  if (!holders) return;
-  if (writing_.erase(id) > 0) decisions_.to_delete.push_back(id);
+  if (!holders) return {};
+  CheckpointEffects effects{.changed_trials = holders.mapped()};
+  if (writing_.erase(id) > 0) effects.to_delete.push_back(id);
   for (const int holder : holders.mapped()) {
-    std::erase_if(trials_[holder].checkpoints,
-                  [&](const CheckpointRecord& save) { return save.checkpoint == id; });
-    decisions_.changed_checkpoints.insert(holder);
+    std::erase_if(trials[holder].checkpoints,
+                  [&](const CheckpointRecord& record) { return record.checkpoint == id; });
   }
+  return effects;
 }
 
-void CheckpointLedger::prune(TrialRecord& trial) {
-  const std::vector<bool> needed = needed_saves(trial);
+CheckpointEffects CheckpointLedger::prune(AllTrials trials, int trial) {
+  CheckpointEffects effects;
+  drop_unneeded(trials[trial], effects);
+  return effects;
+}
+
+bool CheckpointLedger::is_needed_soon(std::span<const TrialRecord> trials, CheckpointId id) const {
+  if (writing_.contains(id)) return true;
+  const auto holders = holders_.find(id);
+  return holders != holders_.end() && std::ranges::any_of(holders->second, [&](int holder) {
+           return !trials[holder].finished() && trials[holder].checkpoints.back().checkpoint == id;
+         });
+}
+
+std::size_t CheckpointLedger::trials_writing() const {
+  std::set<int> trials;
+  for (const CheckpointId& id : writing_) trials.insert(id.trial);
+  return trials.size();
+}
+
+CheckpointEffects CheckpointLedger::set_place(AllTrials trials, CheckpointId id, Place place) {
+  const std::set<int> holders = holders_.at(id);
+  CheckpointEffects effects{.changed_trials = holders};
+  for (const int holder : holders) {
+    std::ranges::find(trials[holder].checkpoints, id, &CheckpointRecord::checkpoint)->place = place;
+    drop_unneeded(trials[holder], effects);
+  }
+  return effects;
+}
+
+void CheckpointLedger::drop_unneeded(TrialRecord& trial, CheckpointEffects& effects) {
+  const std::vector<bool> needed = needed_checkpoints(trial);
   for (std::size_t i = needed.size(); i-- > 0;) {
     if (needed[i]) continue;
     const CheckpointId id = trial.checkpoints[i].checkpoint;
     const Place place = trial.checkpoints[i].place;
     trial.checkpoints.erase(trial.checkpoints.begin() + static_cast<std::ptrdiff_t>(i));
-    decisions_.changed_checkpoints.insert(trial.id);
+    effects.changed_trials.insert(trial.id);
     holders_.at(id).erase(trial.id);
     if (!holders_.at(id).empty()) continue;
     holders_.erase(id);
     writing_.erase(id);
-    if (place == Place::writing || place == Place::disk) decisions_.to_delete.push_back(id);
+    if (place == Place::writing || place == Place::disk) effects.to_delete.push_back(id);
   }
 }
 
-bool CheckpointLedger::is_wanted_at_hand(CheckpointId id) const {
-  if (writing_.contains(id)) return true;
-  const auto holders = holders_.find(id);
-  return holders != holders_.end() && std::ranges::any_of(holders->second, [&](int holder) {
-           return !trials_[holder].finished() &&
-                  trials_[holder].checkpoints.back().checkpoint == id;
-         });
-}
-
-std::size_t CheckpointLedger::trials_writing() const {
-  std::set<int> authors;
-  for (const CheckpointId& id : writing_) authors.insert(id.trial);
-  return authors.size();
-}
-
-void CheckpointLedger::set_place(CheckpointId id, Place place) {
-  for (const int holder : std::set(holders_.at(id))) {
-    std::ranges::find(trials_[holder].checkpoints, id, &CheckpointRecord::checkpoint)->place =
-        place;
-    decisions_.changed_checkpoints.insert(holder);
-    prune(trials_[holder]);
-  }
-}
-
-std::vector<bool> CheckpointLedger::needed_saves(const TrialRecord& trial) const {
+std::vector<bool> CheckpointLedger::needed_checkpoints(const TrialRecord& trial) const {
   std::vector<bool> needed(trial.checkpoints.size());
   if (needed.empty()) return needed;
   needed.back() = !trial.finished() || trial.checkpoints.back().place != Place::memory;
@@ -110,7 +118,7 @@ std::vector<bool> CheckpointLedger::needed_saves(const TrialRecord& trial) const
                            trial.checkpoints[i - 1].place == Place::writing;
     return latest.durable() || is_queued;
   };
-  // A write that has not ended replaces nothing yet, so the two kinds are counted apart.
+  // A checkpoint that is still being written cannot replace one on disk, so each sort keeps its own.
   for (const bool durable : {true, false}) {
     std::vector<std::size_t> kind;
     for (std::size_t i = 0; i < needed.size(); ++i) {
@@ -122,14 +130,15 @@ std::vector<bool> CheckpointLedger::needed_saves(const TrialRecord& trial) const
     for (const std::size_t i : kind | std::views::reverse | std::views::take(keep_))
       needed[i] = true;
     const std::size_t best = std::ranges::min(kind | std::views::reverse, {}, cost_at);
-    // Among equals, the one that the trial may be judged by.
+    // Of several with the same cost, the trial's peak is kept, as its score may refer to that one.
     const auto peak = std::ranges::find_if(kind, [&](std::size_t i) {
       return trial.peak && trial.checkpoints[i].checkpoint ==
                                CheckpointId{trial.id, trial.peak->exploit, trial.peak->iteration};
     });
     const bool is_judged = objective_.judge_by == JudgeBy::best && peak != kind.end();
     if (std::isfinite(cost_at(best))) needed[is_judged ? *peak : best] = true;
-    // Or a trial that saves faster than the disk writes would never have a write end.
+    // The oldest write is kept. Otherwise a trial that saves faster than the disk can write would
+    // cancel each write before it ends.
     if (!durable) needed[kind.front()] = true;
   }
   return needed;

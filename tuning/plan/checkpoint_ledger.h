@@ -2,52 +2,54 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "tuning/plan/events.h"
 
 namespace corral::detail {
 
-/// Keeps the trials' `saves`, and decides which checkpoints are written and which deleted. One
-/// checkpoint may be a save of several trials, its author's and its clones', and it stays until the
-/// last of them has no use for it.
+/// Decides which checkpoints are written and which are deleted. A donor and its clones share one
+/// checkpoint, which stays until none of them needs it.
+///
+/// Only the ledger may change a trial's `checkpoints`. Each method takes all of the study's trials,
+/// and returns what follows from its change.
 class CheckpointLedger {
  public:
-  /// It changes the saves in `trials`, and notes what follows in `decisions`.
-  CheckpointLedger(std::vector<TrialRecord>& trials, Effects& decisions, Objective objective,
-                   int keep);
+  using AllTrials = std::span<TrialRecord>;
 
-  void add(TrialRecord& trial, CheckpointRecord save);
+  /// Each trial keeps its `keep` latest checkpoints on disk, and its best.
+  CheckpointLedger(std::span<const TrialRecord> trials, Objective objective, int keep);
 
-  /// Whether it is a save of any trial.
+  /// Makes `record` the trial's latest checkpoint.
+  [[nodiscard]] CheckpointEffects add(AllTrials trials, int trial, CheckpointRecord record);
+
+  /// Sends the trial's latest checkpoint to the disk, unless it is there or on its way.
+  [[nodiscard]] CheckpointEffects persist(AllTrials trials, int trial);
+
+  [[nodiscard]] CheckpointEffects mark_stored(AllTrials trials, CheckpointId id);
+
+  /// Takes a lost checkpoint from all trials that have it.
+  [[nodiscard]] CheckpointEffects forget(AllTrials trials, CheckpointId id);
+
+  /// Drops the checkpoints that the trial no longer needs. It keeps its latest until it has
+  /// finished. A final state that has reached the disk replaces the checkpoint of the last report.
+  [[nodiscard]] CheckpointEffects prune(AllTrials trials, int trial);
+
+  /// Whether any trial has this checkpoint.
   bool contains(CheckpointId id) const { return holders_.contains(id); }
 
-  /// Sends the trial's latest save to the disk, unless it is there or on its way.
-  void persist(TrialRecord& trial);
-
-  /// Returns the trials that hold it.
-  std::set<int> mark_stored(CheckpointId id);
-
-  /// Takes it from all trials.
-  void forget(CheckpointId id);
-
-  /// Drops the saves that the trial no longer needs. It keeps its latest until it has finished, and
-  /// the `keep` latest and the best of those on disk. A final state that has reached the disk
-  /// replaces the checkpoint of the last report.
-  void prune(TrialRecord& trial);
-
   /// Whether it is still on its way to the disk, or an unfinished trial would start from it.
-  bool is_wanted_at_hand(CheckpointId id) const;
+  bool is_needed_soon(std::span<const TrialRecord> trials, CheckpointId id) const;
 
   /// How many trials have a checkpoint of their own on its way to the disk.
   std::size_t trials_writing() const;
 
  private:
-  void set_place(CheckpointId id, CheckpointRecord::Place place);
-  std::vector<bool> needed_saves(const TrialRecord& trial) const;
+  CheckpointEffects set_place(AllTrials trials, CheckpointId id, CheckpointRecord::Place place);
+  void drop_unneeded(TrialRecord& trial, CheckpointEffects& effects);
+  std::vector<bool> needed_checkpoints(const TrialRecord& trial) const;
 
-  std::vector<TrialRecord>& trials_;
-  Effects& decisions_;
   Objective objective_;
   int keep_;
   std::map<CheckpointId, std::set<int>> holders_;

@@ -4,11 +4,10 @@
 #include <variant>
 #include <vector>
 
-#include "scheduler/placement/ranks.h"
-#include "scheduler/topology/topology.h"
+#include "scheduler/placement/placement.h"
 #include "tuning/plan/trial_record.h"
 
-/// What goes into a Plan, and what comes out.
+/// Events go into a Plan, and Effects, which hold its actions, come out.
 
 namespace corral::detail {
 
@@ -20,15 +19,14 @@ struct AttemptId {
   auto operator<=>(const AttemptId&) const = default;
 };
 
-/// What happens to attempts.
 namespace event {
+
+/// The attempt cannot be placed yet.
 struct Waiting {
   std::string reason;
 };
 struct Placed {
-  std::vector<int> gpus;
-  std::string node;
-  std::vector<GpuId> gpu_ids;
+  Placement placement;
 };
 /// All ranks have reported one iteration, and wait for an answer.
 struct Reported {
@@ -40,43 +38,101 @@ struct Reported {
 struct Returned {
   Metrics metrics;  ///< To add to its last report's.
 };
-/// All ranks have saved, and wait for an answer.
+/// Answers action::Save. The ranks wait for an answer again.
 struct Saved {
   bool empty = false;
 };
-/// All of its processes are gone.
+/// All of the attempt's processes are gone, or are free to serve another attempt.
 struct Exited {
   std::optional<Failure> failure;
 };
+
+/// One of the above has happened to this attempt.
+struct OfAttempt {
+  AttemptId attempt;
+  std::variant<Waiting, Placed, Reported, Returned, Saved, Exited> what;
+};
+
+/// The checkpoint has reached the disk.
+struct Stored {
+  CheckpointId checkpoint;
+};
+/// Answers action::Load.
+struct Loaded {
+  CheckpointId checkpoint;
+};
+/// The checkpoint cannot be read, or its node was lost before it reached the disk.
+struct Lost {
+  CheckpointId checkpoint;
+  std::optional<int> loaded_for{};  ///< The trial, if this answers an action::Load.
+  std::string why{};
+};
+/// Answers `Effects::ask`. There is no config if the space is exhausted.
+struct Suggested {
+  std::optional<Config> config;
+};
+/// The user ends one trial as `stopped`. If it runs, it saves and leaves at its next report.
+struct StopTrial {
+  int trial = 0;
+};
+/// Nothing more is to start, and every trial is to save and leave at its next report.
+struct WindUp {
+  enum class Cause : std::uint8_t { signal, stop_command, job_warning, all_nodes_lost };
+
+  Cause cause = Cause::signal;
+};
+/// Every attempt has been killed, and no checkpoint is waited for.
+struct Abandon {};
+/// All that the ranks had sent by this time has been handled, so time limits apply up to it.
+struct Tick {
+  Seconds as_of{};
+};
+
 }  // namespace event
 
-using Event = std::variant<event::Waiting, event::Placed, event::Reported, event::Returned,
-                           event::Saved, event::Exited>;
+using Event =
+    std::variant<event::OfAttempt, event::Stored, event::Loaded, event::Lost, event::Suggested,
+                 event::StopTrial, event::WindUp, event::Abandon, event::Tick>;
 
-/// What the Plan wants done with attempts.
 namespace action {
-/// Ask for resources, and run the trial from its latest save if it has one.
-struct Start {};
-/// End it now, whatever it is doing, and give this as the cause.
-struct Kill {
-  Failure cause;
+
+/// Bring the checkpoint into memory, for a Start or a Restore.
+struct Load {
+  CheckpointId checkpoint;
+  bool empty = false;  ///< The trainable had no state, so there is nothing to read.
 };
-/// Have it wind up within the grace period. Only for a trial that cannot save.
-struct Terminate {};
-// The rest answer a report or a save.
+/// Replace the ranks' state and config, and let them train on.
+struct Restore {
+  Config config;
+  std::int64_t iteration = 0;
+  std::optional<CheckpointId> checkpoint;  ///< It has just been loaded. Nothing starts afresh.
+};
+/// Ask for resources, and run the trial on them.
+struct Start {
+  Resources resources;
+  std::vector<GpuId> avoided_gpus;
+  Restore state;
+};
 struct Continue {};
-struct Save {};
-/// Load the trial's latest save, and go on with its new config.
-struct Restore {};
+struct Save {
+  CheckpointId checkpoint;
+};
 struct Leave {
   bool completed = false;
 };
+/// Signal the ranks to end within the grace period. This is for those that wait for no answers.
+struct Terminate {};
+/// End the attempt now, whatever it is doing, and give this as the cause.
+struct Kill {
+  Failure cause;
+};
+
 }  // namespace action
 
 struct Action {
   AttemptId attempt;
-  std::variant<action::Start, action::Kill, action::Terminate, action::Continue, action::Save,
-               action::Restore, action::Leave>
+  std::variant<action::Load, action::Restore, action::Start, action::Continue, action::Save,
+               action::Leave, action::Terminate, action::Kill>
       what;
 };
 
@@ -85,6 +141,7 @@ struct ReportRecord {
   CheckpointId position;
   Metrics metrics;
   Seconds worked{};
+  Config config{};  ///< What the trial had trained with.
 };
 
 struct Exploit {
@@ -96,20 +153,26 @@ struct Exploit {
   Config replaced{};  ///< The trial's, until then.
 };
 
-/// All that follows from one event. Store it before acting on it.
+struct CheckpointEffects {
+  std::set<int> changed_trials;  ///< Those whose `checkpoints` have changed.
+  std::vector<CheckpointRecord> to_write;
+  std::vector<CheckpointId> to_delete;  ///< Includes some that are still waiting to be written.
+};
+
+/// All that follows from one event: what is to be recorded, and what is to be done after that.
 struct Effects {
   std::set<int> changed_trials;
-  std::set<int> changed_checkpoints;
   std::optional<int> placed;  ///< The trial whose attempt has begun.
   std::vector<AttemptId> ended;
 
-  /// Trials that have gone back to these positions. What they did afterwards is superseded.
+  /// Trials have gone back to these positions. What they did afterwards is superseded.
   std::vector<CheckpointId> rewinds;
   std::optional<ReportRecord> report;
   std::vector<Exploit> exploits;
+  CheckpointEffects checkpoints;
 
-  std::vector<CheckpointRecord> to_write;
-  std::vector<CheckpointId> to_delete;  ///< Also those that are still waiting to be written.
+  std::vector<Observation> to_tell;  ///< For the searcher, before it is asked.
+  std::optional<int> ask;            ///< The trial for which the searcher is to give a config.
   std::vector<GpuId> to_set_aside;
   std::vector<Action> actions;
 };

@@ -3,43 +3,41 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/core.h>
+
+#include "runtime/error.h"
+#include "runtime/text.h"
+#include "tuning/plan/stop_rules.h"
+
 namespace corral::detail {
 namespace {
 
-/// Trials that have left may have this many checkpoints in memory, waiting for the disk.
+constexpr std::chrono::minutes kDefaultCheckpointPeriod{5};
+
+/// No trial starts while more than this many that have left still wait for the disk.
 constexpr std::size_t kLongestBacklog = 8;
 
-int pop_front(std::deque<int>& queue) {
-  const int first = queue.front();
-  queue.pop_front();
-  return first;
-}
-
-std::optional<std::int64_t> count_cpus(const Nodes& nodes) {
-  std::int64_t count = 0;
-  for (const Topology& node : nodes) {
-    if (!node.cpu_capacity) return std::nullopt;
-    count += *node.cpu_capacity;
-  }
-  return count;
-}
+/// Bounds the harm of a config that itself breaks GPUs, which could otherwise visit all of them.
+constexpr int kMostFreeRetries = 4;
 
 }  // namespace
 
-Plan::Plan(PlanSpec spec, const Nodes& nodes, Records earlier)
-    : spec_(std::move(spec)),
+Plan::Plan(Study study, Abilities abilities, const Nodes& nodes, Records earlier)
+    : study_(std::move(study)),
+      abilities_(abilities),
+      objective_(objective_of(study_)),
       node_(nodes.at(0)),
-      gpus_(static_cast<std::int64_t>(count_gpus(nodes))),
-      cpus_(count_cpus(nodes)),
-      policy_(make_policy(spec_)),
-      configs_(make_config_source(spec_)),
-      least_request_(std::ranges::min(possible_requests(spec_, node_), {}, &Resources::gpus)),
+      headroom_(nodes),
+      least_request_(std::ranges::min(possible_requests(study_, node_), {}, &Resources::gpus)),
+      policy_(make_policy(study_)),
       trials_(std::move(earlier.trials)),
       exploits_(earlier.exploits),
-      ledger_(trials_, decisions_, spec_.objective, spec_.checkpoint.keep),
-      early_failures_(spec_.give_up_after) {}
+      ledger_(trials_, objective_, study_.checkpoint.keep),
+      early_failures_(study_.give_up_after),
+      suspects_(static_cast<std::int64_t>(count_gpus(nodes))) {}
 
 Effects Plan::reopen(bool retry_failed) {
+  std::vector<int> ready;
   for (TrialRecord& trial : trials_) {
     tell_searcher(trial);
     const bool retried = retry_failed && trial.state == TrialState::failed;
@@ -49,254 +47,708 @@ Effects Plan::reopen(bool retry_failed) {
       trial.run_time = {};
     }
     trial.state = trial.checkpoints.empty() ? TrialState::pending : TrialState::paused;
-    trial.waiting_for.clear();
     trial.failure.reset();
-    if (spec_.can_save) rewind(trial);
-    decisions_.changed_trials.insert(trial.id);
-    if (spec_.can_save && !trial.metrics.empty() && is_met(spec_.stop, spec_.objective, trial)) {
-      finish(trial, TrialState::completed);  // The rules have changed.
-    } else if (trial.held) {
-      trial.waiting_for = kHeldReason;
-      held_.insert(trial.id);
-    } else {
-      trial.waiting_for = kTurnReason;
-      ready_.push_back(trial.id);
+    queue(trial, trial.held ? Line::held : Line::first);
+    rewind(trial);
+    if (abilities_.checkpoints && !trial.metrics.empty() && is_met(study_.stop, objective_, trial)) {
+      finish(trial, TrialState::completed);  // The resume has changed the stop rules.
+    } else if (!trial.held) {
+      ready.push_back(trial.id);
     }
   }
   // Trials that take turns keep doing so. Others go on in the order in which they began.
   if (policy_->uses_checkpoints())
-    std::ranges::stable_sort(ready_, {}, [&](int id) { return trials_[id].iterations; });
-  return std::exchange(decisions_, {});
+    std::ranges::stable_sort(ready, {}, [&](int id) { return trials_[id].iterations; });
+  for (const int id : ready) queue(trials_[id], Line::first);
+  return std::exchange(effects_, {});
 }
 
 void Plan::recall(const ReportRecord& stored) {
   const CheckpointId& position = stored.position;
   double& step = recalled_steps_[position.trial];
   const double previous =
-      std::exchange(step, spec_.objective.step(position.iteration, stored.metrics).value_or(step));
-  policy_->observe(
-      {position.trial, position.iteration, step, previous, spec_.objective.cost(stored.metrics)});
+      std::exchange(step, objective_.step(position.iteration, stored.metrics).value_or(step));
+  policy_->observe({position.trial, position.iteration, step, previous,
+                    objective_.cost(stored.metrics), false, stored.config, stored.metrics});
 }
 
-Effects Plan::begin() { return conclude(); }
-
-Effects Plan::on(AttemptId id, const Event& event, Seconds now) {
-  const auto live = live_.find(id.trial);
-  if (live == live_.end() || live->second.number != id.number) return {};
+Effects Plan::on(const Event& event, Seconds now) {
   now_ = now;
-  decisions_.changed_trials.insert(id.trial);
-  std::visit([&](const auto& happened) { handle(trials_[id.trial], live->second, happened); },
-             event);
-  GpuSuspects::Verdict verdict = suspects_.take_verdict();
-  decisions_.to_set_aside = std::move(verdict.faulty);
-  for (const int wronged : verdict.wronged) refund(trials_[wronged]);
-  return conclude();
-}
-
-Effects Plan::stored(CheckpointId checkpoint) {
-  for (const int id : ledger_.mark_stored(checkpoint)) {
-    TrialRecord& trial = trials_[id];
-    if (trial.closing_as) close(trial, *trial.closing_as);
+  std::visit([this](const auto& happened) { this->handle(happened); }, event);
+  wake_held_trials();
+  request_next();
+  // A held trial keeps its ranks until they are needed, so that an early wake-up costs no restart.
+  if (queue_.front(Line::held) && someone_waits()) {
+    for (const int id : trials_in({Phase::held}))
+      leave(trials_[id], live_.at(id), TrialState::paused);
   }
-  return conclude();
-}
-
-Effects Plan::lost(CheckpointId checkpoint) {
-  std::vector<int> waiting_for_it;
-  for (const TrialRecord& trial : trials_) {
-    if (trial.closing_as && trial.checkpoints.back().checkpoint == checkpoint)
-      waiting_for_it.push_back(trial.id);
-  }
-  ledger_.forget(checkpoint);
-  for (const int id : waiting_for_it) undo_closing(trials_[id]);
-  return std::exchange(decisions_, {});
-}
-
-Effects Plan::go_back(int trial) {
-  if (spec_.can_save) rewind(trials_[trial]);
-  if (unplaced_ == trial)
-    live_.at(trial).resources = request_for(spec_, node_, trials_[trial].config);
-  return std::exchange(decisions_, {});
-}
-
-Effects Plan::tick(Seconds now) {
-  now_ = now;
-  if (spec_.timeout.study && now > *spec_.timeout.study) begin_winding_up(StudyState::timed_out);
-  for (auto& [id, attempt] : live_) {
-    TrialRecord& trial = trials_[id];
-    if (auto cause = attempt.clock.overdue(spec_.timeout, trial, now)) {
-      trial.run_time += attempt.clock.stop(now);
-      order(trial, attempt, action::Kill{std::move(*cause)});
-    }
-  }
-  return conclude();
-}
-
-Effects Plan::wind_up(StudyState why, Seconds now) {
-  now_ = now;
-  begin_winding_up(why);
-  return conclude();
-}
-
-Effects Plan::stop(int id, Seconds now) {
-  if (id < 0 || id >= std::ssize(trials_)) return {};
-  TrialRecord& trial = trials_[id];
-  if (trial.finished() || !stopped_by_user_.insert(id).second || trial.closing_as) return {};
-  now_ = now;
-  set_held(trial, false);
-  const auto live = live_.find(id);
-  if (live == live_.end()) {
-    std::erase(ready_, id);
-    std::erase(yielded_, id);
-    ledger_.persist(trial);
-    close(trial, TrialState::stopped);
-  } else if (Attempt& attempt = live->second; attempt.leaving_as != TrialState::completed) {
-    attempt.leaving_as = TrialState::stopped;
-    if (attempt.ruling) attempt.ruling.emplace();
-    attempt.parked ? unpark_to_leave(trial, attempt, TrialState::stopped)
-                   : ask_to_leave(trial, attempt, TrialState::stopped);
-  }
-  return conclude();
-}
-
-Effects Plan::abandon() {
-  winding_up_ = winding_up_.value_or(StudyState::interrupted);
-  abandoned_ = true;
-  while (!live_.empty()) {
-    auto& [id, attempt] = *live_.begin();
-    decisions_.changed_trials.insert(id);
-    handle(trials_[id], attempt, event::Exited{Failure{"it was killed"}});
-  }
-  return std::exchange(decisions_, {});
+  return std::exchange(effects_, {});
 }
 
 StudyState Plan::state() const {
   if (!abandoned_ && (!live_.empty() || ledger_.trials_writing() > 0)) return StudyState::running;
-  if (!winding_up_ && !ready_.empty()) return StudyState::running;
+  if (!winding_up_ && (search_ == Search::asked || queue_.front(Line::first)))
+    return StudyState::running;
   const bool work_is_left =
       has_unstarted_trials() || !std::ranges::all_of(trials_, &TrialRecord::finished);
   if (work_is_left && winding_up_) return *winding_up_;
-  return exhausted_ ? StudyState::exhausted : StudyState::finished;
+  return search_ == Search::exhausted ? StudyState::exhausted : StudyState::finished;
 }
 
 bool Plan::must_stop(int trial) const {
   return winding_up_ || !live_.contains(trial) || stopped_by_user_.contains(trial);
 }
 
-CheckpointId Plan::next_checkpoint(int trial) const {
-  CheckpointId id = trials_[trial].position();
-  id.after_report = live_.at(trial).has_returned && ledger_.contains(id);
-  return id;
+bool Plan::is_preparing_a_start() const {
+  return search_ == Search::asked || (unplaced_ && trials_[*unplaced_].waiting_for.empty());
 }
 
 std::size_t Plan::trials_to_come() const {
-  return exhausted_ ? 0 : std::max<std::ptrdiff_t>(spec_.trials - std::ssize(trials_), 0);
+  if (search_ == Search::exhausted) return 0;
+  return std::max<std::ptrdiff_t>(study_.trials - std::ssize(trials_), 0);
 }
 
 std::string Plan::why_none_starts() const {
   if (at_max_concurrent()) return "waits for a trial to end, by max_concurrent";
   if (disk_lags()) return "waits for checkpoints to reach the disk";
+  if (search_ == Search::asked) return "waits for the searcher";
   if (unplaced_) return "waits behind trial " + std::to_string(*unplaced_);
   return least_request_.gpus > 0 ? "waits for a trial to free its GPUs"
                                  : "waits for a trial to free its CPUs";
 }
 
+/// Every action goes through here, and so through the attempt's table of transitions.
+void Plan::act(const TrialRecord& trial, AttemptState& attempt, auto what) {
+  const bool is_allowed = attempt.take_step(typeid(what));
+  invariant(is_allowed, "an action suits its attempt's phase");
+  if (attempt.phase == Phase::training || attempt.phase == Phase::saving) attempt.clock.start(now_);
+  effects_.actions.push_back({{trial.id, attempt.number}, std::move(what)});
+}
+
+// Events about the study.
+
+void Plan::handle(const event::OfAttempt& event) {
+  const auto live = live_.find(event.attempt.trial);
+  if (live == live_.end() || live->second.number != event.attempt.number) return;
+  std::visit(
+      [&](const auto& what) {
+        if (!live->second.take_step(typeid(what))) return;
+        effects_.changed_trials.insert(live->first);
+        this->handle(trials_[live->first], live->second, what);
+      },
+      event.what);
+  GpuSuspects::Verdict verdict = suspects_.take_verdict();
+  effects_.to_set_aside = std::move(verdict.faulty);
+  for (const int wronged : verdict.wronged) refund(trials_[wronged]);
+}
+
+void Plan::handle(const event::Stored& stored) {
+  const CheckpointEffects marked = ledger_.mark_stored(trials_, stored.checkpoint);
+  add(marked);
+  for (const int id : marked.changed_trials) {
+    if (const auto state = trials_[id].closing_as) close(trials_[id], *state);
+  }
+}
+
+void Plan::handle(const event::Loaded& loaded) {
+  for (const int id : trials_in({Phase::loading, Phase::restoring})) {
+    AttemptState& attempt = live_.at(id);
+    if (attempt.checkpoint == loaded.checkpoint) train_from(trials_[id], attempt, loaded.checkpoint);
+  }
+}
+
+void Plan::handle(const event::Lost& lost) {
+  std::vector<int> closing;
+  for (const TrialRecord& trial : trials_) {
+    if (trial.closing_as && trial.checkpoints.back().checkpoint == lost.checkpoint)
+      closing.push_back(trial.id);
+  }
+  add(ledger_.forget(trials_, lost.checkpoint));
+  for (const int id : closing) undo_closing(trials_[id]);
+  for (const int id : trials_in({Phase::loading, Phase::restoring})) {
+    if (live_.at(id).checkpoint == lost.checkpoint) load(trials_[id], live_.at(id));
+  }
+}
+
+void Plan::handle(const event::Suggested& suggested) {
+  search_ = suggested.config ? Search::idle : Search::exhausted;
+  if (!suggested.config || winding_up_) return;
+  const int id = static_cast<int>(trials_.size());
+  tell_searcher(trials_.emplace_back(TrialRecord{{.config = *suggested.config}, id}));
+  request(trials_[id]);
+}
+
+void Plan::handle(const event::StopTrial& stop) {
+  if (stop.trial < 0 || stop.trial >= std::ssize(trials_)) return;
+  TrialRecord& trial = trials_[stop.trial];
+  if (trial.finished() || !stopped_by_user_.insert(trial.id).second || trial.closing_as) return;
+  queue_.remove(trial);
+  effects_.changed_trials.insert(trial.id);
+  const auto live = live_.find(trial.id);
+  if (live == live_.end()) {
+    persist(trial);
+    close(trial, TrialState::stopped);
+  } else if (AttemptState& attempt = live->second; attempt.leaving_as != TrialState::completed) {
+    attempt.leaving_as = TrialState::stopped;
+    if (attempt.ruling) attempt.ruling.emplace();
+    ask_to_leave(trial, attempt, TrialState::stopped);
+  }
+}
+
+void Plan::handle(const event::WindUp& wind_up) {
+  const bool died = wind_up.cause == event::WindUp::Cause::all_nodes_lost;
+  begin_winding_up(died ? StudyState::died : StudyState::interrupted);
+}
+
+void Plan::handle(const event::Abandon& /*abandon*/) {
+  winding_up_ = winding_up_.value_or(StudyState::interrupted);
+  abandoned_ = true;
+  while (!live_.empty()) {
+    auto& [id, attempt] = *live_.begin();
+    handle(trials_[id], attempt, event::Exited{Failure{"it was killed"}});
+  }
+}
+
+void Plan::handle(const event::Tick& tick) {
+  if (study_.timeout.study && tick.as_of > *study_.timeout.study)
+    begin_winding_up(StudyState::timed_out);
+  for (auto& [id, attempt] : live_) {
+    if (auto cause = attempt.clock.overdue(study_.timeout, trials_[id], tick.as_of))
+      kill(trials_[id], attempt, std::move(*cause));
+  }
+}
+
 void Plan::begin_winding_up(StudyState why) {
   if (winding_up_) return;
   winding_up_ = why;
-  for (auto& [id, attempt] : live_) {
-    TrialRecord& trial = trials_[id];
-    ledger_.persist(trial);  // In case it does not come to its next report.
-    if (!attempt.parked) ask_to_leave(trial, attempt, TrialState::paused);
+  for (auto next = live_.begin(); next != live_.end();) {
+    auto& [id, attempt] = *next++;  // Asking it to leave may erase it.
+    persist(trials_[id]);           // It may never come to its next report.
+    ask_to_leave(trials_[id], attempt, TrialState::paused);
   }
 }
 
-/// One that can save is told at its next report, and has only so long to come to it.
-void Plan::ask_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state) {
-  if (attempt.dismissed) return;
-  if (unplaced_ == trial.id) {
-    order(trial, attempt, action::Kill{});
-  } else if (spec_.can_save) {
-    attempt.clock.wind_up(spec_.timeout, now_);
+// Which trial runs next.
+
+void Plan::request_next() {
+  if (!has_room()) return;
+  if (const auto first = queue_.front(Line::first)) {
+    request(trials_[*first]);
+  } else if (trials_to_come() == 0) {
+    if (const auto last = queue_.front(Line::last)) request(trials_[*last]);
+  } else if (const auto* replay = std::get_if<Replay>(&study_.policy)) {
+    handle(event::Suggested{replay->schedule[0].config});
   } else {
-    attempt.leaving_as = state;
-    order(trial, attempt, action::Terminate{});
+    search_ = Search::asked;
+    effects_.ask = static_cast<int>(trials_.size());
   }
 }
 
-Effects Plan::conclude() {
-  wake_held();
-  const bool was_exhausted = exhausted_;
-  request_next();
-  if (exhausted_ != was_exhausted)
-    return conclude();  // The policy may have waited for more trials.
-  evict_parked();
-  return std::exchange(decisions_, {});
+void Plan::request(TrialRecord& trial) {
+  queue_.remove(trial);
+  unplaced_ = trial.id;
+  early_failures_.started(trial.id);
+  effects_.changed_trials.insert(trial.id);
+  load(trial, live_[trial.id] = {.number = trial.attempts + 1});
 }
 
-void Plan::tell_searcher(const TrialRecord& trial) {
-  const TrialState unfinished = trial.held ? TrialState::paused : TrialState::pending;
-  configs_.tell({trial.id, trial.config,
-                 trial.closing_as.value_or(trial.finished() ? trial.state : unfinished),
-                 spec_.objective.score(trial).cost, trial.step});
+/// Whether to ask for the resources of one more trial.
+bool Plan::has_room() const {
+  if (winding_up_ || unplaced_ || search_ == Search::asked || disk_lags() || at_max_concurrent())
+    return false;
+  const bool depends_on_results =
+      !queue_.front(Line::first) && (learns(study_.search) || queue_.front(Line::held));
+  return !depends_on_results || live_.empty() || headroom_.fits(least_request_);
 }
 
 bool Plan::disk_lags() const { return ledger_.trials_writing() > live_.size() + kLongestBacklog; }
 
 bool Plan::at_max_concurrent() const {
-  return spec_.max_concurrent && std::ssize(live_) >= *spec_.max_concurrent;
-}
-
-/// Whether to ask for the resources of one more trial.
-bool Plan::has_room() const {
-  if (winding_up_ || unplaced_ || disk_lags() || at_max_concurrent()) return false;
-  if (spec_.always_asks || live_.empty() || !ready_.empty() ||
-      (!configs_.learns() && held_.empty()))
-    return true;
-  std::int64_t gpus = least_request_.gpus;
-  std::int64_t cpus = least_request_.cpus.value_or(0);
-  for (const auto& entry : live_) {
-    gpus += entry.second.resources.gpus;
-    cpus += entry.second.resources.cpus.value_or(0);
-  }
-  return gpus <= gpus_ && cpus <= cpus_.value_or(cpus);
-}
-
-void Plan::request_next() {
-  if (!has_room()) return;
-  unplaced_ = take_next_trial();
-  if (!unplaced_) return;
-  TrialRecord& trial = trials_[*unplaced_];
-  Attempt& attempt = live_[trial.id] = {.number = trial.attempts + 1,
-                                        .resources = request_for(spec_, node_, trial.config)};
-  trial.waiting_for.clear();
-  early_failures_.started(trial.id);
-  order(trial, attempt, action::Start{});
-}
-
-std::optional<int> Plan::take_next_trial() {
-  if (!ready_.empty()) return pop_front(ready_);
-  if (trials_to_come() > 0) {
-    const int id = static_cast<int>(trials_.size());
-    const auto* replay = std::get_if<Replay>(&spec_.policy);
-    std::optional<Config> config =
-        replay == nullptr ? configs_.ask(id) : replay->schedule[0].config;
-    exhausted_ = !config;
-    if (config) {
-      tell_searcher(trials_.emplace_back(TrialRecord{{.config = std::move(*config)}, id}));
-      return id;
-    }
-  }
-  if (!yielded_.empty()) return pop_front(yielded_);
-  return std::nullopt;
+  return study_.max_concurrent && std::ssize(live_) >= *study_.max_concurrent;
 }
 
 bool Plan::has_unstarted_trials() const {
-  return !ready_.empty() || !yielded_.empty() || trials_to_come() > 0;
+  return queue_.front(Line::first) || queue_.front(Line::last) || trials_to_come() > 0;
 }
 
+/// Whether some trial would run if another gave up its GPUs.
 bool Plan::someone_waits() const {
-  return unplaced_ ? !trials_[*unplaced_].waiting_for.empty() : has_unstarted_trials();
+  return !is_preparing_a_start() && (unplaced_ || has_unstarted_trials());
+}
+
+// An attempt, from its start to its exit.
+
+void Plan::handle(TrialRecord& trial, AttemptState& /*attempt*/, const event::Waiting& waiting) {
+  trial.waiting_for = waiting.reason;
+}
+
+void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Placed& placed) {
+  unplaced_.reset();
+  trial.state = TrialState::running;
+  trial.attempts = attempt.number;
+  trial.gpus = numbers_of(placed.placement.gpus);
+  trial.node = placed.placement.node;
+  trial.waiting_for.clear();
+  effects_.placed = trial.id;
+  attempt.gpus = placed.placement.gpu_ids();
+  attempt.persisted_at = now_;
+  if (attempt.phase == Phase::training) attempt.clock.start(now_);
+}
+
+void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Reported& reported) {
+  early_failures_.succeeded();
+  trial.run_time += attempt.clock.stop(now_);
+  // A trial without checkpoints counts its iterations from 0 again. Its earlier reports stand until
+  // now, because a command that resumes itself may find that it has nothing left to report.
+  if (attempt.reports++ == 0 && !abilities_.checkpoints) rewind_to_checkpoint(trial);
+  if (trial.iterations == 0 && !objective_.step(1, reported.metrics)) {
+    kill(trial, attempt,
+         {fmt::format("its first report has no '{}', which is the study's unit; it has: {}",
+                      objective_.unit, join(keys_of(reported.metrics))),
+          Failure::Kind::final});
+    return;
+  }
+  const double previous_step = trial.step;
+  advance(trial, reported.metrics, objective_, study_.stop);
+  suspects_.advanced(trial.id, attempt.gpus, trial.iterations);
+  effects_.report = {attempt.number, trial.position(), trial.metrics, reported.worked, trial.config};
+  attempt.report = {.trial = trial.id,
+                    .iteration = trial.iterations,
+                    .step = trial.step,
+                    .previous_step = previous_step,
+                    .cost = objective_.cost(trial.metrics),
+                    .repeated = trial.step <= trial.cleared,
+                    .config = trial.config,
+                    .metrics = trial.metrics};
+  policy_->observe(attempt.report);
+  if (reported.last || is_met(study_.stop, objective_, trial))
+    attempt.leaving_as = TrialState::completed;
+
+  attempt.ruling.reset();
+  attempt.next_line = Line::last;
+  if (checkpoint_is_due(trial, attempt)) {
+    save(trial, attempt, Purpose::disk);  // The policy rules afterwards, and may then clone it.
+    return;
+  }
+  const Ruling& ruling = ask_policy(attempt);
+  const bool needs_own_state =
+      ruling.clone ? ruling.clone->source == trial.id
+                   : ruling.save || ruling.next == Ruling::Next::hold || attempt.leaving_as;
+  if (abilities_.checkpoints && needs_own_state) {
+    const bool for_disk = attempt.leaving_as || !study_.checkpoint.every;
+    save(trial, attempt, for_disk ? Purpose::disk : Purpose::memory);
+  } else {
+    follow_ruling(trial, attempt);
+  }
+}
+
+void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Returned& returned) {
+  for (const auto& [name, value] : returned.metrics) trial.metrics[name] = value;
+  early_failures_.succeeded();
+  trial.run_time += attempt.clock.stop(now_);
+  attempt.leaving_as = TrialState::completed;
+  attempt.ruling.emplace();
+  // Its last report may have a checkpoint, but the trainable may have changed its state since.
+  save(trial, attempt, Purpose::final_state);
+}
+
+void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Saved& saved) {
+  using Place = CheckpointRecord::Place;
+  trial.run_time += attempt.clock.stop(now_);
+  // A trainable that saves nothing may still have state. Unless the study asks for checkpoints, it
+  // must then start over rather than go on from here with a fresh object.
+  const bool wants_record = policy_->uses_checkpoints() || study_.checkpoint.every.value_or(0) > 0;
+  // A trial that was restored, and has returned before tracking anything, keeps its checkpoint.
+  const bool keeps_earlier =
+      attempt.purpose == Purpose::final_state && trial.current_checkpoint() != nullptr;
+  if (!saved.empty || (wants_record && !keeps_earlier)) {
+    add(ledger_.add(trials_, trial.id,
+                    {attempt.checkpoint, trial, saved.empty ? Place::nowhere : Place::memory}));
+  }
+  if (attempt.purpose != Purpose::memory) {
+    persist(trial);
+    attempt.persisted_at = now_;
+  }
+  if (!attempt.ruling) ask_policy(attempt);
+  follow_ruling(trial, attempt);
+}
+
+void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Exited& exited) {
+  trial.run_time += attempt.clock.stop(now_);
+  const AttemptState gone = std::move(live_.extract(trial.id).mapped());
+  effects_.ended.push_back({trial.id, gone.number});
+  effects_.changed_trials.insert(trial.id);
+  if (gone.phase != Phase::loading) headroom_.give_back(gone.resources);
+  if (unplaced_ == trial.id) unplaced_.reset();
+  trial.waiting_for.clear();
+  const bool completed = gone.leaving_as.value_or(TrialState::completed) == TrialState::completed;
+  if (!exited.failure) suspects_.ended_well(trial.id, gone.gpus, completed);
+  if (trial.finished()) return;
+  const bool owes_nothing =
+      (gone.phase == Phase::leaving && !completed) || gone.phase == Phase::held;
+  if (trial.closing_as) {
+    trial.state = TrialState::paused;
+    trial.waiting_for = "waits for its last checkpoint to reach the disk";
+  } else if (!owes_nothing && !exited.failure) {
+    early_failures_.succeeded();
+    finish(trial, TrialState::completed);
+  } else if (stopped_by_user_.contains(trial.id)) {
+    trial.state = TrialState::paused;
+    persist(trial);
+    close(trial, TrialState::stopped);
+  } else if (!owes_nothing && !winding_up_) {
+    fail(trial, gone, *exited.failure);
+  } else {
+    // The signal that stops a study often reaches its ranks too, so no death counts by then.
+    trial.state = trial.attempts == 0 ? TrialState::pending : TrialState::paused;
+    rewind(trial);
+    persist(trial);
+    queue(trial, trial.held ? Line::held : gone.next_line);
+    if (winding_up_) trial.waiting_for.clear();
+  }
+}
+
+bool Plan::checkpoint_is_due(const TrialRecord& trial, const AttemptState& attempt) const {
+  if (!abilities_.checkpoints) return false;
+  if (attempt.leaving_as) return true;
+  const bool at_peak = trial.peak && trial.peak->exploit == trial.exploit &&
+                       trial.peak->iteration == trial.iterations;
+  if (at_peak && objective_.judge_by == JudgeBy::best) return true;
+  const std::optional<std::int64_t>& every = study_.checkpoint.every;
+  if (!every) return now_ - attempt.persisted_at >= kDefaultCheckpointPeriod;
+  return *every > 0 && trial.iterations % *every == 0;
+}
+
+void Plan::save(TrialRecord& trial, AttemptState& attempt, Purpose purpose) {
+  attempt.purpose = purpose;
+  attempt.checkpoint = trial.position();
+  attempt.checkpoint.after_report =
+      purpose == Purpose::final_state && ledger_.contains(attempt.checkpoint);
+  if (must_stop(trial.id)) attempt.clock.wind_up(study_.timeout, now_);
+  act(trial, attempt, action::Save{attempt.checkpoint});
+}
+
+/// Gets the ruling on the attempt's latest report, and settles whether the attempt leaves.
+const Ruling& Plan::ask_policy(AttemptState& attempt) {
+  using Next = Ruling::Next;
+  Ruling& ruling = attempt.ruling.emplace();
+  if (attempt.leaving_as) return ruling;
+  ruling = policy_->judge(attempt.report, policy_view(/*at_rest=*/false));
+  const bool pauses = ruling.next == Next::yield || ruling.next == Next::hold;
+  if ((pauses || ruling.save || ruling.clone) && !policy_->uses_checkpoints())
+    throw Error(
+        "the policy pauses, saves or clones a trial, so its uses_checkpoints() must be true");
+  if (ruling.next == Next::stop) {
+    attempt.leaving_as = TrialState::stopped;
+    ruling.clone.reset();
+  } else if (winding_up_ || (ruling.next == Next::yield && someone_waits())) {
+    attempt.leaving_as = TrialState::paused;
+  }
+  return ruling;
+}
+
+void Plan::follow_ruling(TrialRecord& trial, AttemptState& attempt) {
+  const Ruling ruling = attempt.ruling.value_or(Ruling());
+  if (ruling.clone) clone(trial, *ruling.clone);
+  if (ruling.next < Ruling::Next::hold) trial.cleared = std::max(trial.cleared, trial.step);
+  if (ruling.next == Ruling::Next::hold) {
+    queue(trial, Line::held);
+    tell_searcher(trial);
+  }
+  if (trial.held && !attempt.leaving_as && !winding_up_) {
+    attempt.take_step(typeid(AttemptState::Hold));
+  } else {
+    answer(trial, attempt);
+  }
+}
+
+/// Tells ranks that wait at a report what to do next.
+void Plan::answer(TrialRecord& trial, AttemptState& attempt) {
+  if (attempt.leaving_as || winding_up_) {
+    leave(trial, attempt, attempt.leaving_as.value_or(TrialState::paused));
+  } else if (attempt.exploit != trial.exploit) {
+    load(trial, attempt);
+  } else {
+    act(trial, attempt, action::Continue{});
+  }
+}
+
+/// Fetches the trial's latest checkpoint, for a new attempt or for ranks that are to restore it.
+void Plan::load(TrialRecord& trial, AttemptState& attempt) {
+  rewind(trial);
+  const Resources needed = request_for(study_, node_, trial.config);
+  if (attempt.phase != Phase::loading &&
+      (!abilities_.restores_in_place || needed != attempt.resources)) {
+    leave(trial, attempt, TrialState::paused);
+    return;
+  }
+  attempt.resources = needed;
+  if (!abilities_.checkpoints || trial.checkpoints.empty()) {
+    train_from(trial, attempt, std::nullopt);
+    return;
+  }
+  const CheckpointRecord& latest = trial.checkpoints.back();
+  attempt.checkpoint = latest.checkpoint;
+  act(trial, attempt,
+      action::Load{latest.checkpoint, latest.place == CheckpointRecord::Place::nowhere});
+}
+
+void Plan::train_from(TrialRecord& trial, AttemptState& attempt,
+                      std::optional<CheckpointId> loaded) {
+  attempt.exploit = trial.exploit;
+  action::Restore state{trial.config, loaded ? trial.iterations : 0, loaded};
+  if (attempt.phase != Phase::loading) {
+    act(trial, attempt, std::move(state));
+    return;
+  }
+  headroom_.take(attempt.resources);
+  act(trial, attempt,
+      action::Start{attempt.resources, suspects_.avoided_by(trial.id), std::move(state)});
+}
+
+/// Ends the attempt as soon as that loses no work. It may end at once, which erases `attempt`.
+void Plan::ask_to_leave(TrialRecord& trial, AttemptState& attempt, TrialState state) {
+  switch (attempt.phase) {
+    case Phase::loading: handle(trial, attempt, event::Exited{Failure()}); break;
+    case Phase::requested: kill(trial, attempt, Failure()); break;
+    case Phase::held:
+    case Phase::restoring: leave(trial, attempt, state); break;
+    case Phase::training:
+    case Phase::saving:
+      if (abilities_.waits_at_reports) {
+        attempt.clock.wind_up(study_.timeout, now_);  // It is told at its next report.
+        break;
+      }
+      attempt.leaving_as = state;
+      trial.run_time += attempt.clock.stop(now_);
+      effects_.changed_trials.insert(trial.id);
+      act(trial, attempt, action::Terminate{});
+      break;
+    default: break;  // It is on its way out already.
+  }
+}
+
+void Plan::leave(TrialRecord& trial, AttemptState& attempt, TrialState state) {
+  attempt.leaving_as = state;
+  act(trial, attempt, action::Leave{state == TrialState::completed});
+  persist(trial);
+  trial.failure.reset();
+  effects_.changed_trials.insert(trial.id);
+  // Ranks that do not wait at reports do their own saving after the last one, so their exit counts.
+  const bool awaits_exit = !abilities_.waits_at_reports && state == TrialState::completed;
+  if (state != TrialState::paused && !awaits_exit) close(trial, state);
+}
+
+void Plan::kill(TrialRecord& trial, AttemptState& attempt, Failure cause) {
+  trial.run_time += attempt.clock.stop(now_);
+  effects_.changed_trials.insert(trial.id);
+  act(trial, attempt, action::Kill{std::move(cause)});
+}
+
+std::vector<int> Plan::trials_in(std::initializer_list<Phase> phases) const {
+  std::vector<int> found;
+  for (const auto& [id, attempt] : live_) {
+    if (std::ranges::count(phases, attempt.phase) > 0) found.push_back(id);
+  }
+  return found;
+}
+
+// Trials that the policy holds.
+
+void Plan::wake_held_trials() {
+  if (winding_up_) return;
+  // While an earlier choice waits for GPUs the policy is not asked, as it would know less than later.
+  while (queue_.front(Line::held) && !queue_.front(Line::first) &&
+         (at_rest() || has_room() || !trials_in({Phase::held}).empty())) {
+    const std::vector<Wakeup> woken = policy_->wake(policy_view(at_rest()));
+    if (woken.empty()) break;
+    for (const Wakeup& wakeup : woken) wake(wakeup);
+  }
+  if (!at_rest()) return;
+  // Nothing more can happen that would change the policy's mind.
+  while (const auto id = queue_.front(Line::held)) {
+    TrialRecord& trial = trials_[*id];
+    queue_.remove(trial);
+    effects_.changed_trials.insert(*id);
+    if (const auto live = live_.find(*id); live != live_.end() && live->second.phase == Phase::held) {
+      leave(trial, live->second, TrialState::stopped);
+    } else {
+      close(trial, TrialState::stopped);
+    }
+  }
+}
+
+void Plan::wake(const Wakeup& wakeup) {
+  if (wakeup.trial < 0 || wakeup.trial >= std::ssize(trials_) || !trials_[wakeup.trial].held)
+    throw Error(fmt::format("the policy wakes trial {}, which it does not hold", wakeup.trial));
+  TrialRecord& trial = trials_[wakeup.trial];
+  queue_.remove(trial);
+  effects_.changed_trials.insert(trial.id);
+  trial.cleared = std::max(trial.cleared, trial.step);
+  if (wakeup.clone) clone(trial, *wakeup.clone);
+  const auto live = live_.find(trial.id);
+  if (live == live_.end()) {
+    queue(trial, Line::first);
+    return;
+  }
+  live->second.next_line = Line::first;
+  if (live->second.phase == Phase::held) answer(trial, live->second);
+}
+
+bool Plan::at_rest() const {
+  return !has_unstarted_trials() && std::ranges::all_of(live_, [&](const auto& entry) {
+    const TrialRecord& trial = trials_[entry.first];
+    return trial.held || trial.closing_as || trial.finished();
+  });
+}
+
+// A trial's record.
+
+void Plan::clone(TrialRecord& trial, const Clone& clone) {
+  if (!policy_view(/*at_rest=*/false).saved_cost(clone.source))
+    throw Error(fmt::format("the policy clones trial {}, which has no saved_cost()", clone.source));
+  // The exploit outlives the driver only if the donor's checkpoint does.
+  persist(trials_[clone.source]);
+  CheckpointRecord copy = trials_[clone.source].checkpoints.back();
+  effects_.exploits.push_back(
+      {++exploits_, trial.id, trial.iterations, copy, clone.config, trial.config});
+  copy.state = {.exploit = exploits_,
+                .iterations = copy.state.iterations,
+                .config = clone.config,
+                .step = copy.state.step,
+                .peak = trial.peak};
+  static_cast<TrainingState&>(trial) = copy.state;
+  trial.cleared = trial.step;
+  add(ledger_.add(trials_, trial.id, std::move(copy)));
+  effects_.changed_trials.insert(trial.id);
+}
+
+/// Takes the trial back to where its next attempt will begin, if corral is the one to know that.
+void Plan::rewind(TrialRecord& trial) {
+  if (abilities_.checkpoints) rewind_to_checkpoint(trial);
+}
+
+void Plan::rewind_to_checkpoint(TrialRecord& trial) {
+  TrainingState earlier =
+      trial.checkpoints.empty() ? TrainingState() : trial.checkpoints.back().state;
+  // The config goes back only if an exploit is undone, since a resume may have changed it.
+  if (trial.checkpoints.empty() || earlier.exploit == trial.exploit) earlier.config = trial.config;
+  const CheckpointId before = trial.position();
+  static_cast<TrainingState&>(trial) = std::move(earlier);
+  if (trial.position() == before) return;
+  queue_.remove(trial);  // The report at which the policy held it has been undone.
+  effects_.rewinds.push_back(trial.position());
+  effects_.changed_trials.insert(trial.id);
+}
+
+void Plan::queue(TrialRecord& trial, Line line) {
+  queue_.add(trial, line);
+  effects_.changed_trials.insert(trial.id);
+}
+
+void Plan::fail(TrialRecord& trial, const AttemptState& attempt, const Failure& failure) {
+  if (!is_free_of_charge(trial, attempt, failure)) ++trial.failures;
+  persist(trial);
+  trial.failure = failure;
+  if (failure.kind < Failure::Kind::final && trial.failures <= study_.max_failures) {
+    retry(trial);
+    return;
+  }
+  finish(trial, TrialState::failed);
+  if (early_failures_.failed(trial, failure.message)) begin_winding_up(StudyState::gave_up);
+}
+
+/// Also refunds the earlier failures that this one puts down to a GPU.
+bool Plan::is_free_of_charge(TrialRecord& trial, const AttemptState& attempt,
+                             const Failure& failure) {
+  using Kind = Failure::Kind;
+  if (failure.kind == Kind::node_lost) return true;
+  bool blames_gpu = failure.kind == Kind::hardware;
+  if (failure.kind == Kind::ordinary) {
+    // Until its first report, a trial without checkpoints still has its previous attempt's count.
+    const std::int64_t reached =
+        attempt.reports > 0 || abilities_.checkpoints ? trial.iterations : 0;
+    for (const int id : suspects_.failed(trial.id, attempt.gpus, reached, failure.hints_at_gpu)) {
+      if (id != trial.id) refund(trials_[id]);
+      blames_gpu = blames_gpu || id == trial.id;
+    }
+  }
+  if (!blames_gpu || trial.free_retries >= kMostFreeRetries) return false;
+  ++trial.free_retries;
+  return true;
+}
+
+/// Gives back the retry that the trial's last failure cost, even if that was its last retry.
+void Plan::refund(TrialRecord& trial) {
+  const bool is_over = trial.finished() && (trial.state != TrialState::failed || !trial.failure ||
+                                            trial.failure->kind != Failure::Kind::ordinary);
+  if (is_over || trial.failures == 0 || trial.free_retries >= kMostFreeRetries) return;
+  ++trial.free_retries;
+  --trial.failures;
+  effects_.changed_trials.insert(trial.id);
+  if (!trial.finished()) return;
+  retry(trial);
+  tell_searcher(trial);
+}
+
+void Plan::retry(TrialRecord& trial) {
+  trial.state = TrialState::pending;
+  rewind(trial);
+  queue(trial, Line::first);
+}
+
+/// Finishes the trial as soon as its last checkpoint is on the disk.
+void Plan::close(TrialRecord& trial, TrialState state) {
+  const CheckpointRecord* last = trial.current_checkpoint();
+  if (last == nullptr || last->durable()) {
+    finish(trial, state);
+  } else {
+    trial.closing_as = state;
+    tell_searcher(trial);
+  }
+}
+
+/// The last checkpoint of a closing trial has been lost. A completed trial must have its final
+/// state, so it trains again from the checkpoint before, unless the user has stopped it.
+void Plan::undo_closing(TrialRecord& trial) {
+  if (std::exchange(trial.closing_as, std::nullopt) == TrialState::stopped ||
+      stopped_by_user_.contains(trial.id)) {
+    finish(trial, TrialState::stopped);
+    return;
+  }
+  if (const auto live = live_.find(trial.id); live != live_.end()) {
+    live->second.leaving_as = TrialState::paused;
+    live->second.next_line = Line::first;
+  } else {
+    rewind(trial);
+    queue(trial, Line::first);
+  }
+  tell_searcher(trial);
+}
+
+void Plan::finish(TrialRecord& trial, TrialState state) {
+  queue_.remove(trial);
+  trial.state = state;
+  trial.closing_as.reset();
+  trial.waiting_for.clear();
+  if (state != TrialState::failed) trial.failure.reset();
+  tell_searcher(trial);
+  add(ledger_.prune(trials_, trial.id));
+  effects_.changed_trials.insert(trial.id);
+}
+
+void Plan::tell_searcher(const TrialRecord& trial) {
+  const TrialState unfinished = trial.held ? TrialState::paused : TrialState::pending;
+  effects_.to_tell.push_back({trial.id, trial.config,
+                              trial.closing_as.value_or(trial.finished() ? trial.state : unfinished),
+                              objective_.score(trial).cost, trial.step, trial.metrics});
+}
+
+void Plan::add(CheckpointEffects more) {
+  CheckpointEffects& all = effects_.checkpoints;
+  all.changed_trials.merge(more.changed_trials);
+  std::ranges::move(more.to_write, std::back_inserter(all.to_write));
+  std::ranges::copy(more.to_delete, std::back_inserter(all.to_delete));
 }
 
 }  // namespace corral::detail

@@ -1,40 +1,31 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
 
-#include "scheduler/topology/topology.h"
+#include "scheduler/placement/headroom.h"
+#include "tuning/plan/attempt_state.h"
 #include "tuning/plan/checkpoint_ledger.h"
 #include "tuning/plan/early_failures.h"
-#include "tuning/plan/events.h"
+#include "tuning/plan/from_study.h"
 #include "tuning/plan/gpu_suspects.h"
-#include "tuning/plan/plan_spec.h"
-#include "tuning/plan/time_limits.h"
 
 namespace corral::detail {
 
-/// What the store holds of earlier runs. Every save in it is durable.
-struct Records {
-  std::vector<TrialRecord> trials;
-  int exploits = 0;
-};
-
-/// A study's decisions, as a state machine: events in, actions out, and no I/O. Every `now` counts
-/// from the start of the run.
+/// Makes every decision of a study: events go in, and effects come out. It does no I/O and reads no
+/// clock. Every `now` counts from the start of the run.
 ///
 /// It keeps one request for resources open at a time, and makes the next when that one is placed.
 /// So as many trials run as fit, in order. If the searcher or the policy chooses by results, it
-/// also waits until its own trials leave room, so that the choice is made as late as it can be.
-///
-/// plan.cpp says which trial runs next and when the study ends. plan_attempts.cpp takes one attempt
-/// from its placement to its exit. plan_holds.cpp deals with trials that the policy holds.
+/// also waits until there is room, so that the choice uses as many results as it can.
 class Plan {
  public:
-  Plan(PlanSpec spec, const Nodes& nodes, Records earlier = {});
-  Plan(const Plan&) = delete;
-  Plan& operator=(const Plan&) = delete;
+  /// `study` must be valid, and `abilities` those of its kind of trial.
+  Plan(Study study, Abilities abilities, const Nodes& nodes, Records earlier = {});
+
+  /// Makes each request without waiting for room, so that a dry run learns what it would wait for.
+  void ignore_headroom() { headroom_ = Headroom(); }
 
   /// Takes each trial that an earlier run left unfinished back to its latest checkpoint.
   Effects reopen(bool retry_failed);
@@ -42,32 +33,9 @@ class Plan {
   /// Shows the policy a report of an earlier run. Give all that are not superseded, in order.
   void recall(const ReportRecord& stored);
 
-  Effects begin();
-
-  /// Ignores an event about an attempt that is over.
-  Effects on(AttemptId id, const Event& event, Seconds now);
-
-  /// A checkpoint has reached the disk.
-  Effects stored(CheckpointId checkpoint);
-
-  /// A checkpoint cannot be read, or its node was lost before it reached the disk.
-  Effects lost(CheckpointId checkpoint);
-
-  /// Takes a trial that is to start or restore back to its latest save, in case a later one is
-  /// lost.
-  Effects go_back(int trial);
-
-  /// Applies the time limits.
-  Effects tick(Seconds now);
-
-  /// Starts nothing more, and has every trial save and leave at its next report.
-  Effects wind_up(StudyState why, Seconds now);
-
-  /// Ends one trial as `stopped`. If it runs, it saves and leaves at its next report.
-  Effects stop(int id, Seconds now);
-
-  /// Records that every attempt has been killed, and waits for nothing more.
-  Effects abandon();
+  /// The first event, which may be a Tick, starts the study. An event about an attempt is ignored
+  /// if that is over, or is in a phase that has no use for it. Throws what the policy throws.
+  Effects on(const Event& event, Seconds now);
 
   /// `running` until no attempt is left and all checkpoints are written.
   StudyState state() const;
@@ -78,8 +46,8 @@ class Plan {
   /// Whether the trial will be told to leave at its next report, whatever that holds.
   bool must_stop(int trial) const;
 
-  /// The id that a live trial's next event::Saved gives to the state that it has saved.
-  CheckpointId next_checkpoint(int trial) const;
+  /// Whether a trial is being made ready to start, and is not known to lack resources.
+  bool is_preparing_a_start() const;
 
   bool holds_gpus(int trial) const { return live_.contains(trial) && unplaced_ != trial; }
 
@@ -87,105 +55,109 @@ class Plan {
   std::size_t trials_to_come() const;
   std::string why_none_starts() const;
 
+  const Study& study() const { return study_; }
+  const Abilities& abilities() const { return abilities_; }
+  const Objective& objective() const { return objective_; }
   const std::vector<TrialRecord>& trials() const { return trials_; }
-  const PlanSpec& spec() const { return spec_; }
-  const CheckpointLedger& checkpoints() const { return ledger_; }
-  const Resources& request_of(int trial) const { return live_.at(trial).resources; }
-  std::vector<GpuId> gpus_avoided_by(int trial) const { return suspects_.avoided_by(trial); }
+
+  /// Whether the checkpoint is still to be written, or an unfinished trial would start from it.
+  bool needs_soon(CheckpointId id) const { return ledger_.is_needed_soon(trials_, id); }
 
  private:
-  static constexpr const char* kHeldReason = "waits for the policy to let it go on";
-  static constexpr const char* kTurnReason = "waits for its turn";
+  using Line = TrialQueue::Line;
+  using Phase = AttemptState::Phase;
+  using Purpose = AttemptState::Purpose;
 
-  struct Attempt {
-    int number = 0;
-    Resources resources;
-    std::vector<GpuId> gpus;
-    AttemptClock clock;
-    Seconds persisted_at{};
-    bool has_reported = false;
-    std::optional<TrialState> leaving_as;
-    bool has_returned = false;  ///< Its next save is the trial's final state.
+  // Events about the study.
+  void handle(const event::OfAttempt& event);
+  void handle(const event::Stored& stored);
+  void handle(const event::Loaded& loaded);
+  void handle(const event::Lost& lost);
+  void handle(const event::Suggested& suggested);
+  void handle(const event::StopTrial& stop);
+  void handle(const event::WindUp& wind_up);
+  void handle(const event::Abandon& abandon);
+  void handle(const event::Tick& tick);
+  void begin_winding_up(StudyState why);
 
-    /// It has delivered all that it owes, however its processes now end.
-    bool dismissed = false;
+  // Which trial runs next.
+  void request_next();
+  void request(TrialRecord& trial);
+  bool has_room() const;
+  bool disk_lags() const;
+  bool at_max_concurrent() const;
+  bool has_unstarted_trials() const;
+  bool someone_waits() const;
 
-    // About the report that waits for an answer.
-    Report report;
-    std::optional<Ruling> ruling;
-    bool must_restore = false;
-    bool parked = false;  ///< It is held, and keeps its ranks.
-    bool woken = false;
-    bool saved = false;
-    bool for_disk = false;
-  };
+  // An attempt, from its start to its exit.
+  static void handle(TrialRecord& trial, AttemptState& attempt, const event::Waiting& waiting);
+  void handle(TrialRecord& trial, AttemptState& attempt, const event::Placed& placed);
+  void handle(TrialRecord& trial, AttemptState& attempt, const event::Reported& reported);
+  void handle(TrialRecord& trial, AttemptState& attempt, const event::Returned& returned);
+  void handle(TrialRecord& trial, AttemptState& attempt, const event::Saved& saved);
+  void handle(TrialRecord& trial, AttemptState& attempt, const event::Exited& exited);
+  bool checkpoint_is_due(const TrialRecord& trial, const AttemptState& attempt) const;
+  void save(TrialRecord& trial, AttemptState& attempt, Purpose purpose);
+  const Ruling& ask_policy(AttemptState& attempt);
+  void follow_ruling(TrialRecord& trial, AttemptState& attempt);
+  void answer(TrialRecord& trial, AttemptState& attempt);
+  void load(TrialRecord& trial, AttemptState& attempt);
+  void train_from(TrialRecord& trial, AttemptState& attempt, std::optional<CheckpointId> loaded);
+  void ask_to_leave(TrialRecord& trial, AttemptState& attempt, TrialState state);
+  void leave(TrialRecord& trial, AttemptState& attempt, TrialState state);
+  void kill(TrialRecord& trial, AttemptState& attempt, Failure cause);
+  void act(const TrialRecord& trial, AttemptState& attempt, auto what);
+  std::vector<int> trials_in(std::initializer_list<Phase> phases) const;
 
-  void handle(TrialRecord& trial, Attempt& attempt, const event::Waiting& waiting);
-  void handle(TrialRecord& trial, Attempt& attempt, const event::Placed& placed);
-  void handle(TrialRecord& trial, Attempt& attempt, const event::Reported& reported);
-  void handle(TrialRecord& trial, Attempt& attempt, const event::Returned& returned);
-  void handle(TrialRecord& trial, Attempt& attempt, const event::Saved& saved);
-  void handle(TrialRecord& trial, Attempt& attempt, const event::Exited& exited);
+  // Trials that the policy holds.
+  void wake_held_trials();
+  void wake(const Wakeup& wakeup);
+  bool at_rest() const;
 
-  bool checkpoint_is_due(const TrialRecord& trial, const Attempt& attempt) const;
-  void rule_on(TrialRecord& trial, Attempt& attempt);
-  void carry_out_ruling(TrialRecord& trial, Attempt& attempt);
-  void answer(TrialRecord& trial, Attempt& attempt);
-  void order(TrialRecord& trial, Attempt& attempt, decltype(Action::what) what);
-  void clone(TrialRecord& trial, Clone ruling);
+  // A trial's record.
+  void clone(TrialRecord& trial, const Clone& clone);
   void rewind(TrialRecord& trial);
-  void fail(TrialRecord& trial, const Attempt& attempt, const Failure& failure);
-  bool is_free_of_charge(TrialRecord& trial, const Attempt& attempt, const Failure& failure);
+  void rewind_to_checkpoint(TrialRecord& trial);
+  void queue(TrialRecord& trial, Line line);
+  void fail(TrialRecord& trial, const AttemptState& attempt, const Failure& failure);
+  bool is_free_of_charge(TrialRecord& trial, const AttemptState& attempt, const Failure& failure);
   void refund(TrialRecord& trial);
   void retry(TrialRecord& trial);
   void close(TrialRecord& trial, TrialState state);
   void undo_closing(TrialRecord& trial);
   void finish(TrialRecord& trial, TrialState state);
-
-  static void park(TrialRecord& trial, Attempt& attempt);
-  void unpark_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state);
-  void wake_held();
-  void wake(Wakeup wakeup);
-  void evict_parked();
-  void set_held(TrialRecord& trial, bool held);
-  bool at_rest() const;
-
   void tell_searcher(const TrialRecord& trial);
-  bool has_room() const;
-  bool disk_lags() const;
-  bool at_max_concurrent() const;
-  void ask_to_leave(TrialRecord& trial, Attempt& attempt, TrialState state);
-  void begin_winding_up(StudyState why);
-  Effects conclude();
-  void request_next();
-  std::optional<int> take_next_trial();
-  bool has_unstarted_trials() const;
-  bool someone_waits() const;
+  void persist(const TrialRecord& trial) { add(ledger_.persist(trials_, trial.id)); }
+  void add(CheckpointEffects more);
+  Trials policy_view(bool at_rest) const { return {policy_view_of(trials_, objective_), at_rest}; }
 
-  PlanSpec spec_;
-  Topology node_;                     ///< Any one of them.
-  std::int64_t gpus_;                 ///< Of all nodes,
-  std::optional<std::int64_t> cpus_;  ///< if that is known.
-  std::unique_ptr<Policy> policy_;
-  ConfigSource configs_;
+  Study study_;
+  Abilities abilities_;
+  Objective objective_;
+  Topology node_;
+  Headroom headroom_;
   Resources least_request_;
+  std::unique_ptr<Policy> policy_;
+
   std::vector<TrialRecord> trials_;
   int exploits_;
-  Effects decisions_;
+  TrialQueue queue_;
+  std::map<int, AttemptState> live_;  ///< By trial.
+  std::optional<int> unplaced_;       ///< The live trial that has no resources yet.
+  std::set<int> stopped_by_user_;     ///< These train no more, though they may still complete.
+  std::map<int, double> recalled_steps_;
   CheckpointLedger ledger_;
   EarlyFailures early_failures_;
-  GpuSuspects suspects_{gpus_};
-  std::map<int, Attempt> live_;
-  std::optional<int> unplaced_;  ///< The live trial that has no resources yet.
-  std::deque<int> ready_;        ///< These go before new trials,
-  std::deque<int> yielded_;      ///< and these after them.
-  std::set<int> held_;
-  std::set<int> stopped_by_user_;  ///< These train no more, though they may still complete.
-  std::map<int, double> recalled_steps_;
-  bool exhausted_ = false;
-  Seconds now_{};
+  GpuSuspects suspects_;
+
+  enum class Search : std::uint8_t { idle, asked, exhausted };
+  Search search_ = Search::idle;
   std::optional<StudyState> winding_up_;
   bool abandoned_ = false;
+
+  // Of the event that is being handled.
+  Seconds now_{};
+  Effects effects_;
 };
 
 }  // namespace corral::detail

@@ -2,21 +2,21 @@
 
 #include <optional>
 
-#include "tuning/plan/plan_spec.h"
+#include "tuning/plan/trial_record.h"
 
 namespace corral::detail {
 
 /// Times one attempt. Every `now` counts from the start of the run.
 class AttemptClock {
  public:
-  /// The ranks have been started or answered, and owe the next word.
+  /// The ranks have been started or answered, and now owe a report or a checkpoint.
   void start(Seconds now);
 
-  /// They have given it. Returns how long that took.
+  /// Returns the time since `start`, or zero if the clock was not running.
   Seconds stop(Seconds now);
 
-  /// From now they have the grace period, and twice their longest silence so far: enough for a
-  /// healthy trial to come to its report and save, however long its iterations are.
+  /// Sets a deadline of the grace period plus twice the longest silence so far. That is enough for
+  /// a healthy trial to come to its report and save, however long its iterations are.
   void wind_up(const Timeouts& limits, Seconds now);
 
   /// Why the attempt must be killed, if it must.

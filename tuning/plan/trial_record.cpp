@@ -55,10 +55,10 @@ const CheckpointRecord* TrialRecord::current_checkpoint() const {
 }
 
 const CheckpointRecord* TrialRecord::checkpoint_of(const Score& report) const {
-  for (const CheckpointRecord& save : checkpoints | std::views::reverse) {
-    const CheckpointId& saved = save.checkpoint;
+  for (const CheckpointRecord& record : checkpoints | std::views::reverse) {
+    const CheckpointId& saved = record.checkpoint;
     if (saved.trial == id && saved.exploit == report.exploit && saved.iteration == report.iteration)
-      return &save;
+      return &record;
   }
   return nullptr;
 }

@@ -27,7 +27,7 @@ struct CheckpointId {
   auto operator<=>(const CheckpointId&) const = default;
 };
 
-/// One of a trial's own reports.
+/// What one of a trial's own reports scored, and which report that was.
 struct Score {
   int exploit = 0;
   std::int64_t iteration = 0;
@@ -49,7 +49,7 @@ struct TrainingState {
   std::optional<Score> gain;  ///< The last that improved by enough to end a plateau.
 };
 
-/// A point that a trial can go back to.
+/// A checkpoint that a trial can go back to.
 struct CheckpointRecord {
   enum class Place : std::uint8_t {
     memory,
@@ -58,7 +58,7 @@ struct CheckpointRecord {
     nowhere,  ///< The trainable had no state, so the record is all there is.
   };
 
-  CheckpointId checkpoint;  ///< A clone's first is its donor's.
+  CheckpointId checkpoint;  ///< For a new clone, this is the id of the donor's checkpoint.
   TrainingState state;
   Place place = Place::memory;
 
@@ -70,9 +70,9 @@ struct Failure {
   enum class Kind : std::uint8_t {
     ordinary,       ///< Costs one of the trial's retries.
     hardware,       ///< A GPU was found at fault: the trial runs again for free.
-    node_lost,      ///< Likewise.
+    node_lost,      ///< It runs again for free too.
     final,          ///< Another try could not help.
-    out_of_memory,  ///< Nor here, and the config is to blame.
+    out_of_memory,  ///< As `final`, and the config is to blame.
   };
 
   std::string message;
@@ -86,13 +86,13 @@ struct TrialRecord : TrainingState {
   TrialState state = TrialState::pending;
   int attempts = 0;      ///< Times that it has been placed.
   int failures = 0;      ///< Those that counted against `max_failures`.
-  int free_retries = 0;  ///< That GPU faults, proven or suspected, have given it in this run.
+  int free_retries = 0;  ///< Given in this run, for proven or suspected GPU faults.
   Seconds run_time{};
   std::vector<int> gpus;
   std::string node;
   std::string waiting_for;  ///< Follows "it", as in "needs 2 GPUs, and 1 of 8 is free".
   std::optional<Failure> failure;
-  double cleared = 0;  ///< The furthest step at which it was let go on. A restore leaves this.
+  double cleared = 0;  ///< The furthest step that it was allowed past. A restore keeps this.
   bool held = false;   ///< It waits for the policy to wake it.
   std::vector<CheckpointRecord> checkpoints;  ///< Oldest first.
 
@@ -104,12 +104,18 @@ struct TrialRecord : TrainingState {
   bool out_of_memory() const { return failure && failure->kind == Failure::Kind::out_of_memory; }
   CheckpointId position() const { return {id, exploit, iterations}; }
 
-  /// Its latest save, if it has not trained since.
+  /// Its latest checkpoint, if it has not trained since.
   const CheckpointRecord* current_checkpoint() const;
 
-  /// Its save of one of its own reports, or null. For its last report that is the final state, once
-  /// it has one.
+  /// The checkpoint of one of its own reports, or null. For its last report that is the final
+  /// state, once it has one.
   const CheckpointRecord* checkpoint_of(const Score& report) const;
+};
+
+/// What the store holds of earlier runs. Every checkpoint in it is durable.
+struct Records {
+  std::vector<TrialRecord> trials;
+  int exploits = 0;  ///< The number of the latest.
 };
 
 /// What a study optimises.

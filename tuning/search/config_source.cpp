@@ -135,7 +135,6 @@ ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, boo
       seed_(options.seed),
       searcher_(make_searcher(space, axes_, options)),
       is_custom_(std::holds_alternative<Custom<Searcher>>(options.search)),
-      learns_(is_custom_ || std::holds_alternative<Tpe>(options.search)),
       may_repeat_(may_repeat ||
                   std::ranges::all_of(
                       space, [](const auto& entry) { return is_constant(entry.second.domain); })),

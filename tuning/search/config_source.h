@@ -24,9 +24,6 @@ class ConfigSource {
   std::optional<Config> ask(int trial);
   void tell(const Observation& observation);
 
-  /// Whether results passed to `tell` affect the configs that `ask` returns.
-  bool learns() const { return learns_; }
-
  private:
   std::optional<Config> untried(int trial);
   bool is_untried(const Config& config) const;
@@ -35,7 +32,6 @@ class ConfigSource {
   std::uint64_t seed_;
   std::unique_ptr<Searcher> searcher_;  ///< Null for a grid.
   bool is_custom_;
-  bool learns_;
   bool may_repeat_;
   std::deque<Config> initial_;
   std::set<std::string> mixed_choices_;  ///< The parameters for which 1 and 1.0 differ.
@@ -43,6 +39,11 @@ class ConfigSource {
   GridWalk walk_;
   int known_trials_ = 0;
 };
+
+/// Whether results affect the configs that this searcher chooses.
+inline bool learns(const SearchChoice& search) {
+  return std::holds_alternative<Custom<Searcher>>(search) || std::holds_alternative<Tpe>(search);
+}
 
 /// The random stream from which a trial's config is drawn.
 Random config_stream(std::uint64_t seed, int trial);

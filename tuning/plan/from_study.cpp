@@ -1,10 +1,14 @@
-#include "tuning/plan/plan_spec.h"
+#include "tuning/plan/from_study.h"
 
 #include <algorithm>
 #include <array>
 
 #include "runtime/overloaded.h"
-#include "scheduler/topology/topology.h"
+#include "scheduler/placement/ranks.h"
+#include "tuning/policy/asha.h"
+#include "tuning/policy/median.h"
+#include "tuning/policy/pbt.h"
+#include "tuning/policy/replay.h"
 
 namespace corral {
 
@@ -30,37 +34,41 @@ std::unique_ptr<Policy> checked(const Options& options) {
 
 }  // namespace
 
-std::unique_ptr<Policy> make_policy(const PlanSpec& spec) {
+Objective objective_of(const Study& study) {
+  return {study.metric, study.mode, study.judge_by, study.unit};
+}
+
+std::unique_ptr<Policy> make_policy(const Study& study) {
   using Made = std::unique_ptr<Policy>;
   return std::visit(Overloaded{[](Fifo) -> Made { return std::make_unique<FifoPolicy>(); },
                                [](const Asha& asha) { return checked<AshaPolicy>(asha); },
                                [](const Median& median) { return checked<MedianPolicy>(median); },
                                [](const Replay& replay) { return checked<ReplayPolicy>(replay); },
                                [&](const Pbt& pbt) -> Made {
-                                 check_key("policy", [&] { validate(pbt, spec.space); });
-                                 return std::make_unique<PbtPolicy>(pbt, spec.space, spec.seed);
+                                 check_key("policy", [&] { validate(pbt, study.space); });
+                                 return std::make_unique<PbtPolicy>(pbt, study.space, study.seed);
                                },
                                [&](const Custom<Policy>& custom) {
-                                 return build("policy", custom, spec.space, spec.seed);
+                                 return build("policy", custom, study.space, study.seed);
                                }},
-                    spec.policy);
+                    study.policy);
 }
 
-ConfigSource make_config_source(const PlanSpec& spec) {
+ConfigSource make_config_source(const Study& study) {
   // A population is as large as it was asked to be, and mutation soon tells its members apart.
-  return {spec.space,
-          {spec.search, spec.objective.mode, spec.seed, spec.initial},
-          std::holds_alternative<Pbt>(spec.policy)};
+  return {study.space,
+          {study.search, study.mode, study.seed, study.initial},
+          std::holds_alternative<Pbt>(study.policy)};
 }
 
-int trials_for_grid(PlanSpec spec, std::span<const TrialRecord> earlier) {
+int trials_for_grid(Study study, std::span<const TrialRecord> earlier) {
   constexpr int kMost = 100'000;
   int count = static_cast<int>(earlier.size());
-  if (std::ranges::all_of(spec.space,
+  if (std::ranges::all_of(study.space,
                           [](const auto& entry) { return is_constant(entry.second.domain); }))
     return std::max(count, 1);
-  spec.policy = Fifo();
-  ConfigSource source = make_config_source(spec);
+  study.policy = Fifo();
+  ConfigSource source = make_config_source(study);
   for (const TrialRecord& trial : earlier) source.tell({trial.id, trial.config});
   for (std::optional<Config> config = source.ask(count); config; config = source.ask(count)) {
     if (count >= kMost)
@@ -70,23 +78,23 @@ int trials_for_grid(PlanSpec spec, std::span<const TrialRecord> earlier) {
   return count;
 }
 
-std::uint64_t seed_of_trial(const PlanSpec& spec, int trial) {
-  const auto* replay = std::get_if<Replay>(&spec.policy);
+std::uint64_t seed_of_trial(const Study& study, int trial) {
+  const auto* replay = std::get_if<Replay>(&study.policy);
   const std::int64_t first = replay == nullptr ? 0 : replay->schedule.at(0).trial;
-  return Random(spec.seed).branch("trial").branch(first + trial).next();
+  return Random(study.seed).branch("trial").branch(first + trial).next();
 }
 
-Resources request_for(const PlanSpec& spec, const Topology& node, const Config& config) {
-  Resources request = spec.resources;
-  if (!spec.gpus_parameter.empty()) request.gpus = config.get<int>(spec.gpus_parameter);
+Resources request_for(const Study& study, const Topology& node, const Config& config) {
+  Resources request = study.resources;
+  if (!study.gpus_parameter.empty()) request.gpus = config.get<int>(study.gpus_parameter);
   // Nothing else would limit how many run at once.
   if (request.gpus == 0 && !request.cpus)
     request.cpus = std::min(rank_count(request), node.cpu_capacity.value_or(kMaxRanks));
   return request;
 }
 
-std::vector<Value> possible_gpu_counts(const PlanSpec& spec) {
-  const std::string& name = spec.gpus_parameter;
+std::vector<Value> possible_gpu_counts(const Study& study) {
+  const std::string& name = study.gpus_parameter;
   std::vector<Value> counts;
   const auto add = [&](const Domain& domain) {
     const std::uint64_t size = count_values(domain).value_or(0);
@@ -94,21 +102,21 @@ std::vector<Value> possible_gpu_counts(const PlanSpec& spec) {
       counts.push_back(nth_value(domain, i));
     counts.push_back(size == 0 ? Value() : nth_value(domain, size - 1));
   };
-  add(spec.space.at(name).domain);
-  for (const Config& config : spec.initial) {
+  add(study.space.at(name).domain);
+  for (const Config& config : study.initial) {
     if (config.contains(name)) counts.push_back(config.get<Value>(name));
   }
-  if (const auto* pbt = std::get_if<Pbt>(&spec.policy);
+  if (const auto* pbt = std::get_if<Pbt>(&study.policy);
       pbt != nullptr && pbt->mutate.contains(name))
-    add(pbt->mutate.at(name).value_or(spec.space.at(name).domain));
+    add(pbt->mutate.at(name).value_or(study.space.at(name).domain));
   return counts;
 }
 
-std::vector<Resources> possible_requests(const PlanSpec& spec, const Topology& node) {
-  if (spec.gpus_parameter.empty()) return {request_for(spec, node, {})};
+std::vector<Resources> possible_requests(const Study& study, const Topology& node) {
+  if (study.gpus_parameter.empty()) return {request_for(study, node, {})};
   std::vector<Resources> requests;
-  for (const Value& gpus : possible_gpu_counts(spec))
-    requests.push_back(request_for(spec, node, Config{{spec.gpus_parameter, gpus}}));
+  for (const Value& gpus : possible_gpu_counts(study))
+    requests.push_back(request_for(study, node, Config{{study.gpus_parameter, gpus}}));
   return requests;
 }
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "corral/study.h"
+#include "scheduler/topology/topology.h"
+#include "tuning/plan/trial_record.h"
+#include "tuning/search/config_source.h"
+
+/// What follows from a study's settings: its algorithms, its trials' seeds and their requests.
+
+namespace corral::detail {
+
+/// What a kind of trial can do. The defaults are those of a trainable.
+struct Abilities {
+  bool checkpoints = true;        ///< corral can save its state, and start it from that.
+  bool waits_at_reports = true;   ///< It waits for an answer, so it can be told to pause or leave.
+  bool restores_in_place = true;  ///< Its ranks can take another state without a restart.
+};
+
+Objective objective_of(const Study& study);
+
+/// Both throw InvalidKey if the settings are not sound.
+std::unique_ptr<Policy> make_policy(const Study& study);
+ConfigSource make_config_source(const Study& study);
+
+/// For a grid: the `earlier` trials, and one for each config that they have left. Throws InvalidKey
+/// if that is over 100,000.
+int trials_for_grid(Study study, std::span<const TrialRecord> earlier = {});
+
+std::uint64_t seed_of_trial(const Study& study, int trial);
+
+/// What a trial with this config asks for. `node` only sizes a request without GPUs.
+Resources request_for(const Study& study, const Topology& node, const Config& config);
+
+/// What `gpus_parameter` may be: all of few values, and the first and the last of many.
+std::vector<Value> possible_gpu_counts(const Study& study);
+
+/// Every request that a trial of this study could make.
+std::vector<Resources> possible_requests(const Study& study, const Topology& node);
+
+}  // namespace corral::detail
