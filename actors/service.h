@@ -23,7 +23,7 @@ class Service {
   bool poll(Duration timeout) const;
 
   /// Whether a call of this process has completed, or a group has changed, since the last time.
-  bool take_news() const;
+  bool take_changes() const;
 
   /// Ends the current or the next wait in `poll`. Any thread may call it.
   void wake() const;

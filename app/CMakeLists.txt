@@ -15,7 +15,7 @@ configure_file(assets/assets.cpp.in assets.cpp @ONLY)
 
 corral_layer(corral
   SOURCES
-    registry.cpp
+    registry.cpp run.cpp
     check/check.cpp check/check_view.cpp check/comparison.cpp check/explanations.cpp
     check/mutations.cpp check/trial_runs.cpp
     cli/command_line.cpp cli/commands.cpp cli/file_commands.cpp cli/live_commands.cpp
@@ -27,7 +27,7 @@ corral_layer(corral
     ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp
   ON corral_study
   USES PkgConfig::corral_re2)
-target_link_libraries(corral_study PRIVATE corral_corral)
+corral_check_includes(corral_corral include)
 
 set_source_files_properties(cli/command_line.cpp PROPERTIES
   COMPILE_DEFINITIONS CORRAL_VERSION="${PROJECT_VERSION}")

@@ -21,10 +21,12 @@ install(DIRECTORY include/corral TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
-configure_file(cmake/corralConfig.cmake.in corralConfig.cmake @ONLY)
-write_basic_package_version_file(corralConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/Libraries.cmake cmake/LibTorch.cmake ${PROJECT_BINARY_DIR}/corralConfig.cmake
-              ${PROJECT_BINARY_DIR}/corralConfigVersion.cmake
+# These are kept out of the top of the build tree, where find_package would take them for a package.
+set(staged ${PROJECT_BINARY_DIR}/to-install)
+configure_file(cmake/corralConfig.cmake.in ${staged}/corralConfig.cmake @ONLY)
+write_basic_package_version_file(${staged}/corralConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/Libraries.cmake cmake/LibTorch.cmake ${staged}/corralConfig.cmake
+              ${staged}/corralConfigVersion.cmake
         DESTINATION ${config_folder})
 
 set(CPACK_GENERATOR TGZ)

@@ -9,6 +9,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(corral_core NB_SUPPRESS_WARNINGS binding/driver.cpp binding/module.cpp binding/worker.cpp)
 target_compile_options(corral_core PRIVATE ${warnings})
 target_link_libraries(corral_core PRIVATE corral::corral)
+corral_check_includes(corral_core python/binding)
 target_link_options(corral_core PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(corral_core PRIVATE CORRAL_VERSION="${PROJECT_VERSION}")
 

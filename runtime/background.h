@@ -1,13 +1,10 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
-#include <mutex>
 #include <string>
-#include <thread>
 
 #include "runtime/event_loop.h"
+#include "runtime/work_queue.h"
 
 namespace corral::detail {
 
@@ -29,16 +26,12 @@ class Background {
     std::string error;
   };
 
-  void work(const std::stop_token& stop);
+  static Task work(Task task);
   void run_callbacks();
 
   Fd wakeup_;
   EventLoop::Watch watch_;
-  std::mutex mutex_;  ///< Guards the queues.
-  std::condition_variable_any added_;
-  std::deque<Task> waiting_;
-  std::deque<Task> done_;
-  std::jthread thread_;
+  WorkQueue<Task, Task> tasks_;
 };
 
 }  // namespace corral::detail

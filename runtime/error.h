@@ -31,6 +31,10 @@ class InvalidKey : public InvalidInput {
   std::string key_;
 };
 
+inline void require_key(bool holds, const std::string& key, const std::string& problem) {
+  if (!holds) throw InvalidKey(key, problem);
+}
+
 /// Runs `check`, and blames `key` for any InvalidInput.
 template <class Check>
 void check_key(const std::string& key, const Check& check) {

@@ -50,7 +50,7 @@ bool Service::poll(Duration timeout) const {
   return call.has_value();
 }
 
-bool Service::take_news() const { return group_->endpoint().take_outbound_change(); }
+bool Service::take_changes() const { return group_->endpoint().take_outbound_change(); }
 
 void Service::wake() const { group_->endpoint().wake(); }
 

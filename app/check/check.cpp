@@ -9,6 +9,7 @@
 #include "app/check/mutations.h"
 #include "app/check/trial_runs.h"
 #include "runtime/text.h"
+#include "study/kinds/trial_kind.h"
 #include "study/run/interrupt.h"
 #include "study/spec/validation.h"
 
@@ -250,7 +251,7 @@ class StudyCheck {
 };
 
 void require_checkable(const Study& study, const CheckOptions& options) {
-  if (!study.command.empty()) {
+  if (!kind_of(study).abilities().checkpoints) {
     throw InvalidInput(
         "corral cannot checkpoint a command, so there is no restore to check; it checks trials "
         "that are given by 'python' or 'trainable'");
@@ -265,7 +266,8 @@ void require_checkable(const Study& study, const CheckOptions& options) {
 
 CheckResult check_study(const Study& study, const CheckOptions& options) {
   require_checkable(study, options);
-  const std::optional<Config> config = make_config_source(validated_spec(study)).ask(0);
+  validate(study);
+  const std::optional<Config> config = make_config_source(study).ask(0);
   if (!config) throw InvalidKey("search", "it gives no config to check; name one in 'initial'");
 
   const Interrupt interrupt;

@@ -9,10 +9,11 @@
 
 #include "actors/driver.h"
 #include "actors/job.h"
+#include "app/view/progress.h"
 #include "runtime/environment.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
-#include "study/run/runner.h"
+#include "study/run/run_study.h"
 #include "study/spec/validation.h"
 #include "study/store/history.h"
 
@@ -21,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The nodes of a Slurm job do not share their temporary folders, but do share the current one.
+/// The nodes of a batch job do not share their temporary folders, but do share the current one.
 fs::path check_folder_stem() {
   const bool in_a_job = current_job().has_value();
   const std::string temporary = get_env("TMPDIR").value_or("");
@@ -75,7 +76,7 @@ TrialRuns::TrialRuns(const Study& study, std::int64_t iterations, const ClusterO
       folder_(check_folder_stem()),
       cluster_(cluster_sharing(folder_.path(), cluster)) {
   const Nodes& nodes = nodes_of(cluster_);
-  check_fit(validated_spec(study), nodes);
+  check_fit(study, nodes);
   check_trial_code(study, cluster_, nodes[0].simulated);
 }
 
@@ -132,17 +133,19 @@ fs::path TrialRuns::empty_folder() const {
 }
 
 void TrialRuns::run_to_end(const Study& study, Store& store, Records earlier) {
-  const Nodes& nodes = nodes_of(cluster_);
-  Plan plan(validated_spec(study), nodes, std::move(earlier));
-  store.begin({study, cluster_options_, this_program()[0]}, nodes, plan.trials());
-  Progress progress(study, plan, nodes, store.folder(), /*quiet=*/true);
-  progress.listen({.warning =
-                       [this](const std::string& text) {
-                         if (std::ranges::count(warnings_, text) == 0) warnings_.push_back(text);
-                       },
-                   .waiting = [this](const std::string& text) { announce(text); },
-                   .interrupted = [] { throw RunInterrupted(); }});
-  Runner(study, plan, cluster_, store, progress).run(/*retry_failed=*/false);
+  const Progress::Listener listener{
+      .warning =
+          [this](const std::string& text) {
+            if (std::ranges::count(warnings_, text) == 0) warnings_.push_back(text);
+          },
+      .waiting = [this](const std::string& text) { announce(text); },
+      .interrupted = [] { throw RunInterrupted(); }};
+  run_on(cluster_, store, {{study, cluster_options_, this_program()[0]}, std::move(earlier)},
+         [&](const Plan& plan, const Nodes& nodes, const fs::path& folder) {
+           auto progress = std::make_unique<Progress>(plan, nodes, folder, /*quiet=*/true);
+           progress->listen(listener);
+           return progress;
+         });
 }
 
 TrialRun TrialRuns::run_anew(const Study& study, const fs::path& folder) {

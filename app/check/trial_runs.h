@@ -21,7 +21,7 @@ struct TrialRun {
   bool saved_state = false;  ///< Whether the checkpoint that it was restored from held anything.
 };
 
-/// Thrown when a signal or Slurm's warning ends a run. The ranks are killed, and save nothing.
+/// Thrown when a signal or the batch job's warning ends a run. The ranks are killed, and save nothing.
 class RunInterrupted : public Error {
  public:
   RunInterrupted() : Error("interrupted") {}
@@ -31,7 +31,8 @@ class RunInterrupted : public Error {
 /// folder. So every run has the same trial id and seed, and takes the path that a real trial takes.
 class TrialRuns {
  public:
-  /// No run goes beyond `iterations`. Throws InvalidInput or Infeasible if the study cannot run.
+  /// No run goes beyond `iterations`. The study must be valid. Throws InvalidInput or Infeasible
+  /// if it cannot run.
   TrialRuns(const Study& study, std::int64_t iterations, const ClusterOptions& cluster, bool quiet);
 
   TrialRun unbroken(const Config& config);

@@ -14,6 +14,7 @@
 #include "runtime/process/output.h"
 #include "runtime/text.h"
 #include "study/run/interrupt.h"
+#include "study/run/run_study.h"
 #include "study/store/driver_lock.h"
 #include "study/store/reading.h"
 #include "study/store/stop_requests.h"

@@ -100,7 +100,7 @@ std::string restart() { return field(7, field(1, std::int64_t{1})); }
 
 }  // namespace
 
-void TensorBoard::add(const ReportRecord& report, const Config& config) {
+void TensorBoard::add(const ReportRecord& report) {
   const CheckpointId& at = report.position;
   Run& run = runs_[at.trial];
   const bool is_new_file = std::exchange(run.exploit, at.exploit) != at.exploit;
@@ -110,7 +110,7 @@ void TensorBoard::add(const ReportRecord& report, const Config& config) {
     // Readers take a run's files in the order of their names.
     run.file = folder_ / name / fmt::format("events.out.tfevents.{:.6f}.corral", wall_time());
     pending_[run.file] =
-        record(0, field(3, "brain.Event:2")) + record(0, hyperparameters(config, name));
+        record(0, field(3, "brain.Event:2")) + record(0, hyperparameters(report.config, name));
   }
   std::string& pending = pending_[run.file];
   if (std::exchange(run.attempt, report.attempt) != report.attempt || is_new_file)

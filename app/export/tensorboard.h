@@ -16,8 +16,7 @@ class TensorBoard {
  public:
   explicit TensorBoard(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// `config` is what the trial made the report with.
-  void add(const ReportRecord& report, const Config& config);
+  void add(const ReportRecord& report);
 
   /// Appends what has been added. Throws Error.
   void flush();

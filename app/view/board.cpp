@@ -46,8 +46,8 @@ std::string count_states(const std::vector<TrialRecord>& trials, std::size_t unm
 
 }  // namespace
 
-BoardMaker::BoardMaker(const Study& study, const Nodes& nodes, const Plan& plan)
-    : study_(study), nodes_(nodes), plan_(plan), done_at_start_(work().done) {}
+BoardMaker::BoardMaker(const Plan& plan, const Nodes& nodes)
+    : study_(plan.study()), nodes_(nodes), plan_(plan), done_at_start_(work().done) {}
 
 Board BoardMaker::make(Seconds elapsed) {
   const std::size_t unmade = plan_.trials_to_come();
@@ -145,7 +145,7 @@ void BoardMaker::add_nodes(Board& board) const {
 }
 
 void BoardMaker::add_rows(Board& board) const {
-  const Objective& objective = plan_.spec().objective;
+  const Objective& objective = plan_.objective();
   std::vector<const TrialRecord*> running;
   std::vector<const TrialRecord*> waiting;
   std::vector<const TrialRecord*> failed;
@@ -202,7 +202,7 @@ Board::Row BoardMaker::row_of(const TrialRecord& trial,
     const auto found = trial.metrics.find(name);
     row.values.push_back(found == trial.metrics.end() ? "-" : Value(found->second).to_string());
   }
-  const Objective& objective = plan_.spec().objective;
+  const Objective& objective = plan_.objective();
   if (const double cost = objective.score(trial).cost; std::isfinite(cost))
     row.values[0] = Value(cost_of(cost, objective.mode)).to_string();
   return row;

@@ -53,7 +53,7 @@ std::string drawn_part(const Space& space, const Config& config);
 /// Sums a Plan up, again and again through one run.
 class BoardMaker {
  public:
-  BoardMaker(const Study& study, const Nodes& nodes, const Plan& plan);
+  BoardMaker(const Plan& plan, const Nodes& nodes);
 
   Board make(Seconds elapsed);
 

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/job.h"
 #include "app/view/study_view.h"
 #include "runtime/text.h"
 #include "study/spec/warnings.h"
@@ -26,18 +27,17 @@ std::string in_words(const Nodes& nodes) {
 
 }  // namespace
 
-Progress::Progress(const Study& study, const Plan& plan, const Nodes& nodes,
-                   std::filesystem::path folder, bool quiet)
-    : study_(study),
+Progress::Progress(const Plan& plan, const Nodes& nodes, std::filesystem::path folder, bool quiet)
+    : study_(plan.study()),
       plan_(plan),
       folder_(std::move(folder)),
-      needs_state_(make_policy(plan.spec())->uses_checkpoints()),
-      display_(BoardMaker(study, nodes, plan), folder_, quiet) {
+      needs_state_(make_policy(study_)->uses_checkpoints()),
+      display_(BoardMaker(plan, nodes), folder_, quiet) {
   display_.print(fmt::format(
-      "{}: {} on {} with {}{}.\nResults go to {}\n", study.name, count_of(study.trials, "trial"),
+      "{}: {} on {} with {}{}.\nResults go to {}\n", study_.name, count_of(study_.trials, "trial"),
       in_words(nodes), count_of(static_cast<std::int64_t>(count_gpus(nodes)), "GPU"),
       nodes[0].simulated ? ", so training runs on the CPU" : "", folder_.string()));
-  for (const std::string& warning : warnings_about(plan.spec(), nodes)) warn_once(warning);
+  for (const std::string& warning : warnings_about(study_, nodes)) warn_once(warning);
   const std::vector<TrialRecord>& earlier = plan.trials();
   if (earlier.empty()) return;
   display_.print(
@@ -61,72 +61,65 @@ void Progress::placed(const TrialRecord& trial, const Placement& placement) {
   }
   if (!placement.node.empty()) where = fmt::format("{}, {}", placement.node, where);
   display_.mention(fmt::format("trial {} {} on {} {}", trial.id,
-                               trial.attempts == 0 ? "started" : "resumed", where,
+                               trial.attempts == 1 ? "started" : "resumed", where,
                                drawn_part(study_.space, trial.config)));
   for (const std::string& warning : placement.warnings) warn_once(warning);
 }
 
-void Progress::happened(const TrialRecord& trial, const Event& event) {
-  if (const auto* waiting = std::get_if<event::Waiting>(&event)) {
+void Progress::happened(const Event& event, const Effects& effects) {
+  if (const auto* wind_up = std::get_if<event::WindUp>(&event)) cause_ = wind_up->cause;
+  if (const auto* stop = std::get_if<event::StopTrial>(&event);
+      stop != nullptr && asked_to_stop_.insert(stop->trial).second)
+    display_.say(fmt::format("trial {} is asked to stop", stop->trial));
+  if (const auto* lost = std::get_if<event::Lost>(&event);
+      lost != nullptr && lost->loaded_for && !effects.checkpoints.changed_trials.empty())
+    fell_back(plan_.trials()[*lost->loaded_for], lost->why);
+  if (const auto* of_attempt = std::get_if<event::OfAttempt>(&event))
+    attempt_changed(*of_attempt, effects);
+  for (const Exploit& exploit : effects.exploits) exploited(exploit);
+}
+
+void Progress::attempt_changed(const event::OfAttempt& event, const Effects& effects) {
+  const TrialRecord& trial = plan_.trials()[event.attempt.trial];
+  if (const auto* waiting = std::get_if<event::Waiting>(&event.what)) {
     if (unsaid_wait_.empty()) waiting_since_ = Clock::now();
     unsaid_wait_ = fmt::format("trial {} waits: it {}", trial.id, waiting->reason);
   }
-  if (const auto* saved = std::get_if<event::Saved>(&event);
-      saved != nullptr && saved->empty && needs_state_) {
-    warn_once(
-        "the trainable saves no state, so a paused or cloned trial gets only its config and "
-        "iteration; "
-        "track() the state, or override save() and load()");
-  }
-  const auto* exit = std::get_if<event::Exited>(&event);
-  if (exit == nullptr) return;
-  if (exit->failure && asked_to_stop_.contains(trial.id) && trial.iterations > 0 &&
-      trial.current_checkpoint() == nullptr) {
-    warn(trial.id, "it ended before it could save: " + gist_of(exit->failure->message) +
-                       (trial.checkpoints.empty()
-                            ? ""
-                            : fmt::format("; its latest checkpoint is of iteration {}",
-                                          trial.checkpoints.back().checkpoint.iteration)));
-  }
-  exited(trial);
-}
-
-void Progress::decided(const Effects& decisions) {
-  if (const auto& report = decisions.report) {
+  if (effects.placed) placed(trial, std::get<event::Placed>(event.what).placement);
+  if (const auto& report = effects.report) {
     display_.note_progress();
     if (std::exchange(first_report_, false) && !report->metrics.contains(study_.metric)) {
       warn_once(fmt::format("the first report has no '{}', which is the study's metric; it has: {}",
                             study_.metric, join(keys_of(report->metrics))));
     }
   }
-  for (const Exploit& exploit : decisions.exploits) exploited(exploit);
+  if (const auto* saved = std::get_if<event::Saved>(&event.what);
+      saved != nullptr && saved->empty && needs_state_) {
+    warn_once(
+        "the trainable saves no state, so a paused or cloned trial gets only its config and "
+        "iteration; track() the state, or override save() and load()");
+  }
+  if (const auto* exit = std::get_if<event::Exited>(&event.what)) exited(trial, *exit);
 }
 
 void Progress::fell_back(const TrialRecord& trial, const std::string& why) {
-  warn(trial.id, why + (trial.checkpoints.empty()
-                            ? "; there is none before it, so the trial starts over"
-                            : fmt::format("; going back to iteration {}", trial.iterations)));
+  warn(why + (trial.checkpoints.empty()
+                  ? "; there is none before it, so the trial starts over"
+                  : fmt::format("; going back to iteration {}", trial.iterations)),
+       trial.id);
 }
 
-void Progress::warn(int trial, const std::string& warning) {
+void Progress::warn(const std::string& warning, std::optional<int> trial) {
+  if (!trial) {
+    warn_once(warning);
+    return;
+  }
   if (listener_.warning) listener_.warning(warning);
-  display_.print(fmt::format("warning: trial {}: {}\n", trial, warning));
-}
-
-void Progress::overstayed() {
-  warn_once(
-      fmt::format("a trial was still running {} after its last iteration, and was ended; if it was "
-                  "saving, raise timeout.grace",
-                  format_duration(study_.timeout.grace)));
-}
-
-void Progress::asked_to_stop(std::optional<int> trial) {
-  if (!asked_to_stop_.insert(trial).second || !trial) return;
-  display_.say(fmt::format("trial {} is asked to stop", *trial));
+  display_.print(fmt::format("warning: trial {}: {}\n", *trial, warning));
 }
 
 void Progress::ended() {
-  if (plan_.state() != StudyState::finished)
+  if (plan_.state() != StudyState::finished && plan_.state() != StudyState::died)
     display_.print(how_it_ended(plan_.state(), folder_) + "\n");
 }
 
@@ -140,14 +133,14 @@ void Progress::winding_up(StudyState why) {
     return;
   }
   if (why == StudyState::died) return;
-  const char* const consequence = study_.command.empty()
+  const char* const consequence = plan_.abilities().waits_at_reports
                                       ? "trials checkpoint at their next report, and stop"
                                       : "trials are sent SIGTERM";
-  if (warned_by_slurm_) {
-    display_.say(fmt::format("Slurm is about to end the job: {}", consequence));
+  if (cause_ == event::WindUp::Cause::job_warning) {
+    display_.say(fmt::format("{}: {}", kJobWarning, consequence));
     return;
   }
-  const bool by_signal = why == StudyState::interrupted && !asked_to_stop_.contains(std::nullopt);
+  const bool by_signal = why == StudyState::interrupted && cause_ == event::WindUp::Cause::signal;
   const char* const cause = by_signal ? "interrupted" : "asked to stop";
   display_.say(
       fmt::format("{}: {}. Ctrl-C {} kills them at once",
@@ -155,7 +148,7 @@ void Progress::winding_up(StudyState why) {
                   consequence, by_signal ? "again" : "twice"));
 }
 
-void Progress::tick() {
+void Progress::refresh() {
   if (const auto why = plan_.winding_up(); why && !std::exchange(winding_up_, true))
     winding_up(*why);
   if (!winding_up_ && !unsaid_wait_.empty() && Clock::now() - waiting_since_ > kWaitWorthSaying) {
@@ -184,7 +177,15 @@ void Progress::exploited(const Exploit& exploit) {
 }
 
 /// An error is shown whole the first time that one of its kind comes.
-void Progress::exited(const TrialRecord& trial) {
+void Progress::exited(const TrialRecord& trial, const event::Exited& exit) {
+  if (exit.failure && asked_to_stop_.contains(trial.id) && trial.iterations > 0 &&
+      trial.current_checkpoint() == nullptr) {
+    const std::string latest = trial.checkpoints.empty()
+                                   ? ""
+                                   : fmt::format("; its latest checkpoint is of iteration {}",
+                                                 trial.checkpoints.back().checkpoint.iteration);
+    warn("it ended before it could save: " + gist_of(exit.failure->message) + latest, trial.id);
+  }
   if (!trial.failure || trial.state == TrialState::paused) {
     display_.mention(fmt::format("trial {} {} at iteration {}: {}", trial.id,
                                  to_string(trial.closing_as.value_or(trial.state)),

@@ -7,15 +7,14 @@
 #include <vector>
 
 #include "app/view/display.h"
-#include "scheduler/placement/placement.h"
+#include "study/run/run_observer.h"
 
 namespace corral::detail {
 
 /// Puts what happens in a run into words, for a Display.
-class Progress {
+class Progress : public RunObserver {
  public:
-  Progress(const Study& study, const Plan& plan, const Nodes& nodes, std::filesystem::path folder,
-           bool quiet);
+  Progress(const Plan& plan, const Nodes& nodes, std::filesystem::path folder, bool quiet);
 
   /// For a caller that runs quietly and speaks for itself. Each may throw, which ends the run.
   struct Listener {
@@ -27,26 +26,19 @@ class Progress {
   /// It hears of what happens from now on.
   void listen(Listener listener) { listener_ = std::move(listener); }
 
-  void placed(const TrialRecord& trial, const Placement& placement);
-
-  /// `trial` is as the event left it.
-  void happened(const TrialRecord& trial, const Event& event);
-  void decided(const Effects& decisions);
-  void fell_back(const TrialRecord& trial, const std::string& why);
-  void warn(int trial, const std::string& warning);
-  void warn_once(const std::string& warning);
-  void overstayed();
-  void warned_by_slurm() { warned_by_slurm_ = true; }
-
-  /// One trial, or the whole study.
-  void asked_to_stop(std::optional<int> trial);
-  void tick();
-  void ended();
+  void happened(const Event& event, const Effects& effects) override;
+  void warn(const std::string& warning, std::optional<int> trial) override;
+  void refresh() override;
+  void ended() override;
 
  private:
+  void attempt_changed(const event::OfAttempt& event, const Effects& effects);
+  void placed(const TrialRecord& trial, const Placement& placement);
   void exploited(const Exploit& exploit);
-  void exited(const TrialRecord& trial);
+  void exited(const TrialRecord& trial, const event::Exited& exit);
+  void fell_back(const TrialRecord& trial, const std::string& why);
   void winding_up(StudyState why);
+  void warn_once(const std::string& warning);
 
   const Study& study_;
   const Plan& plan_;
@@ -55,11 +47,11 @@ class Progress {
   Display display_;
   Listener listener_;
   bool winding_up_ = false;
-  bool warned_by_slurm_ = false;
+  event::WindUp::Cause cause_ = event::WindUp::Cause::signal;
   bool first_report_ = true;
   std::set<std::string> warned_;
   std::set<std::string> failures_shown_;
-  std::set<std::optional<int>> asked_to_stop_;
+  std::set<int> asked_to_stop_;
   std::string unsaid_wait_;
   TimePoint waiting_since_;
 };

@@ -10,6 +10,7 @@
 #include "runtime/json.h"
 #include "runtime/text.h"
 #include "study/run/diagnosis.h"
+#include "study/run/run_study.h"
 #include "study/spec/algorithm_settings.h"
 #include "study/store/layout.h"
 #include "tuning/plan/early_failures.h"
@@ -186,10 +187,6 @@ std::string format_best(const StudyResult& result) {
   if (best.schedule.size() > 1) text += format_schedule(best.schedule);
   if (!best.checkpoint.empty()) text += fmt::format("Checkpoint: {}\n", best.checkpoint.string());
   return printable(text);
-}
-
-std::string resume_line(const std::filesystem::path& folder) {
-  return "corral resume " + shell_word(folder.string().starts_with('-') ? "." / folder : folder);
 }
 
 std::string how_it_ended(StudyState state, const std::filesystem::path& folder) {

@@ -21,9 +21,6 @@ std::string format_summary(const StudyResult& result);
 /// The best trial, or why there is none.
 std::string format_best(const StudyResult& result);
 
-/// The command that carries a study on, ready to paste into a shell.
-std::string resume_line(const std::filesystem::path& folder);
-
 /// For a study that has stopped short: why, and how to carry on.
 std::string how_it_ended(StudyState state, const std::filesystem::path& folder);
 

@@ -18,7 +18,7 @@
 #include "scheduler/topology/cuda.h"
 #include "study/kinds/command/invocation.h"
 #include "study/kinds/command/port.h"
-#include "study/kinds/python.h"
+#include "study/kinds/python_kind.h"
 #include "trainers/trial_host.h"
 
 namespace corral::python {

@@ -9,6 +9,7 @@
 #include "actors/driver.h"
 #include "runtime/text.h"
 #include "study/kinds/command/placeholders.h"
+#include "study/kinds/trial_kind.h"
 #include "study/spec/validation.h"
 #include "study/spec/warnings.h"
 #include "tuning/plan/plan.h"
@@ -78,20 +79,27 @@ void add_idle_gpus(const NodeCapacity& capacity, DryRun& result) {
 }
 
 /// Joins a Plan to an Allocator, as a run does, and stops at the first trial that has to wait.
-DryRun place(PlanSpec spec, const Nodes& nodes, const ClusterOptions& options) {
+DryRun place(const Study& study, const Nodes& nodes, const ClusterOptions& options) {
   // A file may not say how many CPUs there are.
   const std::size_t most_listed = std::max<std::size_t>(count_gpus(nodes) + 1, 1024);
-  check_fit(spec, nodes);
-  DryRun result{.simulated = nodes[0].simulated, .warnings = warnings_about(spec, nodes)};
+  check_fit(study, nodes);
+  DryRun result{.simulated = nodes[0].simulated, .warnings = warnings_about(study, nodes)};
   Allocator allocator(nodes, current_environment());
   if (!is_allocation(nodes)) skip_busy_gpus(allocator.node(0), options, result);
 
-  spec.always_asks = true;  // To learn what the next trial would wait for.
-  Plan plan(spec, nodes);
-  for (Effects next = plan.begin();
-       !next.actions.empty() && result.placements.size() < most_listed;) {
-    const AttemptId attempt = next.actions[0].attempt;
-    allocator.submit(attempt.trial, plan.request_of(attempt.trial));
+  ConfigSource configs = make_config_source(study);
+  Plan plan(study, kind_of(study).abilities(), nodes);
+  plan.ignore_headroom();
+  for (Event event = event::Tick{}; result.placements.size() < most_listed;) {
+    const Effects effects = plan.on(event, Seconds());
+    for (const Observation& observation : effects.to_tell) configs.tell(observation);
+    if (effects.ask) {
+      event = event::Suggested{configs.ask(*effects.ask)};
+      continue;
+    }
+    if (effects.actions.empty()) break;
+    const auto& [attempt, start] = effects.actions[0];
+    allocator.submit(attempt.trial, std::get<action::Start>(start).resources);
     const auto outcome = std::move(allocator.decide().at(0).outcome);
     if (const auto* wait = std::get_if<Allocator::Wait>(&outcome)) {
       result.waiting_for = wait->reason;
@@ -100,12 +108,12 @@ DryRun place(PlanSpec spec, const Nodes& nodes, const ClusterOptions& options) {
     const Placement& placement = std::get<Lease>(outcome).placement();
     result.placements.push_back(describe(plan.trials()[attempt.trial], placement));
     add_new(placement.warnings, result);
-    next = plan.on(attempt, event::Placed{numbers_of(placement.gpus), placement.node}, Seconds());
+    event = event::OfAttempt{attempt, event::Placed{placement}};
   }
-  if (result.waiting_for.empty() && std::ssize(result.placements) < spec.trials &&
-      spec.max_concurrent == std::ssize(result.placements)) {
+  if (result.waiting_for.empty() && std::ssize(result.placements) < study.trials &&
+      study.max_concurrent == std::ssize(result.placements)) {
     result.waiting_for =
-        fmt::format("needs one of the {} places that max_concurrent allows", *spec.max_concurrent);
+        fmt::format("needs one of the {} places that max_concurrent allows", *study.max_concurrent);
   }
   for (std::size_t node = 0; node < nodes.size(); ++node)
     add_idle_gpus(allocator.node(node), result);
@@ -115,8 +123,8 @@ DryRun place(PlanSpec spec, const Nodes& nodes, const ClusterOptions& options) {
 }  // namespace
 
 DryRun dry_run(const Study& study, const ClusterOptions& options, std::optional<int> nodes) {
-  const PlanSpec spec = validated_spec(study);
-  DryRun result = place(spec, nodes_for(options, nodes), options);
+  validate(study);
+  DryRun result = place(study, nodes_for(options, nodes), options);
   for (PlannedTrial& planned : result.placements) {
     const Placeholders values(planned.config, planned.trial, "{trial_dir}");
     for (const auto& [name, value] : values.fill(study.env)) planned.env[name] = value;
@@ -145,8 +153,8 @@ DryRun dry_run(const Resources& request, const ClusterOptions& options, std::opt
                     .metric = "none",
                     .trials = trials.value_or(kMaxTrials),
                     .resources = request};
-  const PlanSpec spec = validated_spec(study);
-  DryRun result = place(spec, nodes_for(options, nodes), options);
+  validate(study);
+  DryRun result = place(study, nodes_for(options, nodes), options);
   if (!trials && !result.placements.empty()) result.waiting_for.clear();
   return result;
 }

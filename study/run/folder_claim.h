@@ -12,7 +12,7 @@ namespace corral::detail {
 /// The folder that `run` will use. It is made at once, since that is what claims a default name,
 /// and removed again if nothing has been put in it.
 ///
-/// Within a Slurm job it may instead hold this very study, as an earlier run has left it.
+/// Within a batch job it may instead hold this very study, as an earlier run has left it.
 class FolderClaim {
  public:
   /// Failures to make the folder are left to its first use.

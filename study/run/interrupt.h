@@ -7,7 +7,7 @@ namespace corral::detail {
 
 /// Counts SIGINT and SIGTERM while it lives; a third has its usual effect. It also keeps a closed
 /// terminal or pipe from ending the process. One that is made while another lives goes on with its
-/// count. In a Slurm job the warning signals count as the first, however many come.
+/// count. In a batch job the warning signals count as the first, however many come.
 class Interrupt {
  public:
   Interrupt();

@@ -7,111 +7,98 @@
 #include "actors/driver.h"
 #include "runtime/text.h"
 #include "study/kinds/command/placeholders.h"
-#include "study/kinds/python.h"
 
 namespace corral::detail {
 
-LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-                         std::vector<GpuId> avoided_gpus, AttemptSpec spec,
-                         Handle<ReportService> reports, std::optional<WarmGroup>& warm)
-    : id_{spec.trial, spec.attempt},
-      study_(study),
-      is_command_(!study.command.empty()),
-      resources_(resources),
+LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const action::Start& request,
+                         AttemptSpec spec, Handle<ReportService> reports,
+                         std::vector<WarmGroup>& warm)
+    : study_(study),
+      kind_(kind_of(study)),
+      resources_(request.resources),
       env_(Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env)),
-      logs_(spec.folder, rank_count(resources)),
+      logs_(spec.folder, rank_count(resources_)),
       spec_(std::move(spec)),
       reports_(std::move(reports)) {
-  if (warm && suits(*warm)) {
-    hosts_ = warm->hosts;
-    warm.reset();
-    return;
-  }
-  const GroupOptions options{resources, program_of(study, nodes_of(cluster).at(0).simulated),
-                             spec_.folder, env_, std::move(avoided_gpus)};
-  if (is_command_) {
-    hosts_ = spawn_group<CommandHost>(cluster, options);
-  } else {
-    hosts_ = spawn_group<TrialHost>(cluster, options);
-  }
-}
-
-bool LiveAttempt::suits(const WarmGroup& warm) const {
-  return warm.resources == resources_ && warm.env == env_;
-}
-
-void LiveAttempt::offer(std::optional<WarmGroup>& warm) {
-  if (!runs_.empty() || ending_ || !warm || !suits(*warm)) return;
-  begin_end(group(), "its trial took a warm group", std::nullopt);
-  hosts_ = warm->hosts;
-  warm.reset();
-}
-
-std::optional<WarmGroup> LiveAttempt::take_warm_group() {
-  if (!stays_warm_) return std::nullopt;
-  return WarmGroup{std::get<Group<TrialHost>>(hosts_), resources_, env_};
-}
-
-const GroupHold& LiveAttempt::group() const {
-  return std::visit([](const auto& hosts) -> const GroupHold& { return hosts; }, hosts_);
-}
-
-/// Not before the group is placed, since until then another may take its place.
-void LiveAttempt::begin() {
-  if (const auto* hosts = std::get_if<Group<TrialHost>>(&hosts_)) {
-    runs_ = hosts->call_all<&TrialHost::run>(spec_, reports_);
-    spec_.start.state.clear();
-    return;
-  }
-  runs_ = std::get<Group<CommandHost>>(hosts_).call_all<&CommandHost::run>(
-      CommandSpec{study_.command, study_.env, study_.directory, study_.metric,
-                  study_.metric_pattern, resources_.ranks == 1, study_.max_failures, spec_.trial,
-                  spec_.attempt, spec_.seed, spec_.folder, spec_.start.config},
-      reports_);
+  if (take_from(warm)) return;
+  hosts_ = kind_.spawn(study, cluster,
+                       {.resources = resources_,
+                        .logs = spec_.folder,
+                        .env = env_,
+                        .avoided_gpus = request.avoided_gpus});
 }
 
 LiveAttempt::~LiveAttempt() {
   try {
-    if (!stays_warm_ && !has_ended()) end(std::nullopt);
+    if (phase_ != Phase::warm && status_of(hosts_.group).phase != GroupStatus::Phase::ended)
+      end(std::nullopt);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "corral: trial %d is left for the cluster to end: %s\n", id_.trial,
+    std::fprintf(stderr, "corral: trial %d is left for the cluster to end: %s\n", spec_.trial,
                  error.what());
   }
 }
 
-std::optional<Event> LiveAttempt::poll() {
-  const GroupStatus status = status_of(group());
-  if (runs_.empty() && !ending_ && status.phase != GroupStatus::Phase::waiting) begin();
-  if (!placed_ && status.placement) {
-    placed_ = true;
-    placement_ = *status.placement;
-    return event::Placed{numbers_of(placement_.gpus), placement_.node, placement_.gpu_ids()};
+bool LiveAttempt::take_from(std::vector<WarmGroup>& warm) {
+  const auto suitable = std::ranges::find_if(warm, [&](const WarmGroup& group) {
+    return group.resources == resources_ && group.env == env_;
+  });
+  if (phase_ != Phase::requested || suitable == warm.end()) return false;
+  if (hosts_.group) begin_end(hosts_.group, "its trial took a warm group", std::nullopt);
+  hosts_ = std::move(suitable->hosts);
+  warm.erase(suitable);
+  begin();
+  return true;
+}
+
+std::optional<WarmGroup> LiveAttempt::warm_group() const {
+  if (phase_ != Phase::warm) return std::nullopt;
+  return WarmGroup{hosts_, resources_, env_};
+}
+
+/// It is not called before the group is placed, since until then a warm one may take its place.
+void LiveAttempt::begin() {
+  phase_ = Phase::running;
+  runs_ = hosts_.run(spec_, reports_);
+  spec_.start.state.clear();
+}
+
+std::optional<event::OfAttempt> LiveAttempt::poll() {
+  const GroupStatus status = status_of(hosts_.group);
+  if (phase_ == Phase::requested && status.phase != GroupStatus::Phase::waiting) begin();
+  if (!placement_ && status.placement) {
+    placement_ = status.placement;
+    return {{id(), event::Placed{*status.placement}}};
   }
   if (status.phase == GroupStatus::Phase::waiting) {
     if (std::exchange(waiting_for_, status.detail) == status.detail) return std::nullopt;
-    return event::Waiting{status.detail};
+    return {{id(), event::Waiting{status.detail}}};
   }
-  if (!ending_) notice_returns();
-  if (stays_warm_) return event::Exited{};
-  const bool is_awaited = !ending_ || (shutting_down_ && !overstayed_ && !has_ended());
-  if (is_awaited && Clock::now() > must_leave_by_) {
-    overstayed_ = true;
-    is_command_ ? terminate() : end(std::nullopt);
-  }
-  if (status.phase != GroupStatus::Phase::ended) return std::nullopt;
-  // Whatever was seen first, such as a silence, the node's loss is likely to be its cause.
-  if (failure_ && !status.node_loss.empty())
-    failure_ = {status.node_loss, Failure::Kind::node_lost};
-  if (failure_ && status.node_loss.empty() && !status.gpu_fault.empty()) {
-    const bool says_so = failure_->message.starts_with(status.gpu_fault);
-    failure_ = {says_so ? failure_->message : status.gpu_fault + "; " + failure_->message,
-                Failure::Kind::hardware};
-  }
-  return event::Exited{failure_};
+  if (phase_ <= Phase::dismissed) notice_returns();
+  if (phase_ == Phase::warm) return {{id(), event::Exited{}}};
+  if (status.phase == GroupStatus::Phase::ended) return {{id(), event::Exited{final_failure(status)}}};
+  enforce_grace();
+  return std::nullopt;
 }
 
-bool LiveAttempt::has_ended() const {
-  return status_of(group()).phase == GroupStatus::Phase::ended;
+void LiveAttempt::enforce_grace() {
+  if (phase_ == Phase::ending || Clock::now() <= must_leave_by_) return;
+  overstayed_ = true;
+  // Ranks that do not wait at reports have not heard of their dismissal, so they get a signal first.
+  if (phase_ == Phase::dismissed && !kind_.abilities().waits_at_reports) {
+    terminate();
+  } else {
+    end(std::nullopt);
+  }
+}
+
+/// Whatever was seen first, such as a silence, a lost node or a faulty GPU is likely to be its cause.
+std::optional<Failure> LiveAttempt::final_failure(const GroupStatus& status) const {
+  if (!failure_) return std::nullopt;
+  if (!status.node_loss.empty()) return Failure{status.node_loss, Failure::Kind::node_lost};
+  if (status.gpu_fault.empty()) return failure_;
+  const bool says_so = failure_->message.starts_with(status.gpu_fault);
+  return Failure{says_so ? failure_->message : status.gpu_fault + "; " + failure_->message,
+                 Failure::Kind::hardware};
 }
 
 /// Ends the group when every rank has returned, or at the first that has not and never will.
@@ -133,13 +120,13 @@ void LiveAttempt::notice_returns() {
     } catch (const RemoteError& error) {
       add_symptom({error.message()}, 0);
     } catch (const ActorDied& error) {
-      const GroupStatus status = status_of(group());
+      const GroupStatus status = status_of(hosts_.group);
       death = {.rank = status.culprit.value_or(0),
                .message = error.cause(),
                .tail = status.culprit ? logs_.tail(*status.culprit) : "",
                .signal = status.culprit_exit.signal};
     } catch (const Infeasible&) {
-      failure_ = {"it " + status_of(group()).detail, Failure::Kind::final};
+      failure_ = {"it " + status_of(hosts_.group).detail, Failure::Kind::final};
     }
   }
   if (death) symptoms.push_back(*death);  // It ends every call, so what has been thrown came first.
@@ -150,14 +137,19 @@ void LiveAttempt::notice_returns() {
       if (ready.size() < runs_.size() && Clock::now() < echo_counts_at_) return;
       cause = symptoms.begin();
     }
-    failure_ = diagnose(*cause, placement_);
+    failure_ = diagnose(*cause, placement_.value_or(Placement()));
   }
   if (failure_) {
     end(std::nullopt);
   } else if (ready.size() == runs_.size()) {
-    stays_warm_ = study_.warm.value_or(study_.python.empty()) &&
-                  std::ranges::all_of(runs_, [](const auto& run) { return run.get().reusable; });
-    if (!stays_warm_) shut_down();
+    const bool stays_warm =
+        study_.warm.value_or(kind_.is_warm_by_default()) &&
+        std::ranges::all_of(runs_, [](const auto& run) { return run.get().reusable; });
+    if (stays_warm) {
+      phase_ = Phase::warm;
+    } else {
+      shut_down();
+    }
   }
 }
 
@@ -165,19 +157,18 @@ void LiveAttempt::notice_returns() {
 /// than the head, so that the user is told of ranks that had to be killed.
 void LiveAttempt::shut_down() {
   const Seconds grace = std::max<Seconds>(study_.timeout.grace, kGrace);
-  shutting_down_ = true;
   must_leave_by_ = deadline_after(grace);
   end(grace + kGrace);
+  phase_ = Phase::shutting_down;
 }
 
-std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> reply) {
-  if (is_command_ && (dismissed_ || ending_)) {
-    reply.send(verdict::Continue{});
-    terminate();  // It has gone on to an iteration that nobody wants.
+std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply<Verdict> reply) {
+  replies_.push_back(std::move(reply));
+  if (phase_ != Phase::running) {
+    // Ranks that do not wait at reports have gone on to an iteration that nobody wants.
+    if (!kind_.abilities().waits_at_reports) terminate();
     return std::nullopt;
   }
-  replies_.push_back(std::move(reply));
-  if (ending_) return std::nullopt;
   auto* report = std::get_if<RankReport>(&submission.body);
   if (report == nullptr) {
     parts_.resize(runs_.size());
@@ -185,30 +176,36 @@ std::optional<Event> LiveAttempt::accept(Submission submission, Reply<Verdict> r
   } else if (submission.rank == 0) {
     report_ = std::move(*report);
   }
-  if (!is_command_ && replies_.size() < runs_.size()) return std::nullopt;
-  if (report != nullptr && !report_.is_new) return event::Returned{std::move(report_.metrics)};
-  if (report != nullptr)
-    return event::Reported{std::move(report_.metrics), report_.last, report_.worked};
-  return event::Saved{
-      std::ranges::all_of(parts_, [](const CheckpointPart& part) { return part.entries.empty(); })};
+  if (replies_.size() < hosts_.reporting_ranks) return std::nullopt;
+  if (report == nullptr) {
+    const auto is_empty = [](const CheckpointPart& part) { return part.entries.empty(); };
+    return {{id(), event::Saved{std::ranges::all_of(parts_, is_empty)}}};
+  }
+  if (!report_.is_new) return {{id(), event::Returned{std::move(report_.metrics)}}};
+  return {{id(), event::Reported{std::move(report_.metrics), report_.last, report_.worked}}};
 }
-
-CheckpointParts LiveAttempt::take_checkpoint() { return std::exchange(parts_, {}); }
 
 void LiveAttempt::answer(const Verdict& verdict) {
   for (const Reply<Verdict>& reply : std::exchange(replies_, {})) reply.send(verdict);
 }
 
+void LiveAttempt::save(CheckpointId id) {
+  saving_ = id;
+  answer(verdict::Save{});
+}
+
 void LiveAttempt::dismiss(bool completed) {
-  dismissed_ = true;
   answer(verdict::Leave{});
+  if (phase_ != Phase::running) return;
+  phase_ = Phase::dismissed;
   must_leave_by_ = deadline_after(study_.timeout.grace);
-  // One that has done all its iterations is likely to save its model next, and exit by itself.
-  if (is_command_ && !completed) terminate();
+  // Ranks that have done all their iterations are likely to save a model next, and then to exit.
+  if (!kind_.abilities().waits_at_reports && !completed) terminate();
 }
 
 void LiveAttempt::terminate() {
-  if (!ending_) end(study_.timeout.grace);
+  answer(verdict::Continue{});  // Until it has an answer, the host cannot pass the signal on.
+  if (phase_ <= Phase::dismissed) end(study_.timeout.grace);
 }
 
 void LiveAttempt::kill(const Failure& cause) {
@@ -220,17 +217,17 @@ void LiveAttempt::kill(const Failure& cause) {
   const std::string who = running.empty() || running.size() == runs_.size()
                               ? ""
                               : "; still running: rank " + join(running);
-  if (!ending_)
+  if (phase_ <= Phase::dismissed)
     failure_ = {Symptom{shown, cause.message + who, logs_.tail(shown)}.text(), cause.kind};
   end(std::nullopt);
 }
 
 void LiveAttempt::end(std::optional<Seconds> grace) {
-  ending_ = true;
+  phase_ = Phase::ending;
   if (failure_) {
-    end_as_failed(group(), "its trial failed");
+    end_as_failed(hosts_.group, "its trial failed");
   } else {
-    begin_end(group(), "its trial ended", grace);
+    begin_end(hosts_.group, "its trial ended", grace);
   }
 }
 

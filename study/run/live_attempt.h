@@ -3,10 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "corral/run.h"
-#include "study/kinds/command/command_host.h"
+#include "study/kinds/trial_kind.h"
 #include "study/run/diagnosis.h"
-#include "trainers/trial_host.h"
 #include "tuning/plan/events.h"
 
 namespace corral::detail {
@@ -14,7 +12,7 @@ namespace corral::detail {
 /// The ranks of an attempt that has ended cleanly, with their GPUs, CUDA contexts and communicator.
 /// They end when this does.
 struct WarmGroup {
-  Group<TrialHost> hosts;
+  Hosts hosts;
   Resources resources;
   Environment env;
 };
@@ -23,83 +21,88 @@ struct WarmGroup {
 /// Nothing here blocks.
 class LiveAttempt {
  public:
-  /// Takes the `warm` group if it suits, or asks for one. Throws Infeasible if none could ever be
-  /// placed.
-  LiveAttempt(const Cluster& cluster, const Study& study, const Resources& resources,
-              std::vector<GpuId> avoided_gpus, AttemptSpec spec, Handle<ReportService> reports,
-              std::optional<WarmGroup>& warm);
+  /// Takes one of the `warm` groups if it suits, or asks for a new group. Throws Infeasible if none
+  /// could ever be placed.
+  LiveAttempt(const Cluster& cluster, const Study& study, const action::Start& request,
+              AttemptSpec spec, Handle<ReportService> reports, std::vector<WarmGroup>& warm);
   LiveAttempt(const LiveAttempt&) = delete;
   LiveAttempt& operator=(const LiveAttempt&) = delete;
 
-  /// Kills what is left of the group.
+  /// Kills what is left of the group, unless it is warm.
   ~LiveAttempt();
 
-  AttemptId id() const { return id_; }
+  AttemptId id() const { return {spec_.trial, spec_.attempt}; }
 
-  /// Takes the `warm` group in place of one that it waits for, if it suits.
-  void offer(std::optional<WarmGroup>& warm);
+  /// If it still waits for its group and one of these suits, takes that one and returns true.
+  bool take_from(std::vector<WarmGroup>& warm);
+
+  /// The next thing that has happened to the group, if any. Call it no more after Exited.
+  std::optional<event::OfAttempt> poll();
+
+  /// Whether `poll` has given Placed.
+  bool is_placed() const { return placement_.has_value(); }
 
   /// After Exited: its ranks, if they can serve another attempt.
-  std::optional<WarmGroup> take_warm_group();
+  std::optional<WarmGroup> warm_group() const;
 
-  /// The next thing that has happened to the group, if any.
-  std::optional<Event> poll();
-
-  bool has_ended() const;
-
-  /// Whether it had to be ended, a grace period after it was dismissed.
+  /// Whether it had to be ended, a grace period after it was to leave.
   bool overstayed() const { return overstayed_; }
 
-  /// Valid once `poll` has given Placed.
-  const Placement& placement() const { return placement_; }
+  /// Takes one rank's submission. Gives Reported, Returned or Saved when all ranks' have come.
+  std::optional<event::OfAttempt> accept(Submission submission, Reply<Verdict> reply);
 
-  /// Takes one rank's submission. Gives Reported or Saved when all ranks' have come.
-  std::optional<Event> accept(Submission submission, Reply<Verdict> reply);
+  /// After Saved: the id that `save` was given, and what the ranks have sent.
+  CheckpointId saving() const { return saving_; }
+  CheckpointParts take_checkpoint() { return std::exchange(parts_, {}); }
 
-  /// What the ranks handed in for the last Saved.
-  CheckpointParts take_checkpoint();
-
+  // These three answer the ranks that wait.
   void answer(const Verdict& verdict);
-
-  /// Answers that it is to leave, and sees to it that it does.
+  void save(CheckpointId id);
   void dismiss(bool completed);
 
-  /// Gives the ranks the grace period to end.
+  /// Signals the ranks, and gives them the grace period to end.
   void terminate();
   void kill(const Failure& cause);
 
  private:
-  bool suits(const WarmGroup& warm) const;
-  const GroupHold& group() const;
+  /// The life of the processes. An attempt only ever moves down this list, and may skip phases.
+  enum class Phase : std::uint8_t {
+    requested,
+    running,
+    dismissed,      ///< Its ranks have been told to leave.
+    shutting_down,  ///< All ranks have returned, and have been told to exit.
+    ending,         ///< Its ranks have been signalled or killed.
+    warm,           ///< All ranks have returned, and can serve another attempt.
+  };
+
   void begin();
   void notice_returns();
+  void enforce_grace();
+  std::optional<Failure> final_failure(const GroupStatus& status) const;
   void shut_down();
   void end(std::optional<Seconds> grace);
 
-  AttemptId id_;
   const Study& study_;
-  bool is_command_;
+  const TrialKind& kind_;
   Resources resources_;
   Environment env_;
   AttemptLogs logs_;
   AttemptSpec spec_;
   Handle<ReportService> reports_;
-  std::variant<Group<TrialHost>, Group<CommandHost>> hosts_;
-  std::vector<Future<RankOutcome>> runs_;
-  std::string waiting_for_;
-  Placement placement_;
-  bool placed_ = false;
-  bool dismissed_ = false;
-  bool overstayed_ = false;
-  bool ending_ = false;
-  bool shutting_down_ = false;  ///< Every rank has returned, and has been told to exit.
-  bool stays_warm_ = false;
-  TimePoint must_leave_by_ = kNever;
+  Hosts hosts_;
 
+  Phase phase_ = Phase::requested;
+  std::string waiting_for_;
+  std::optional<Placement> placement_;
+  std::vector<Future<RankOutcome>> runs_;
+  TimePoint must_leave_by_ = kNever;
+  bool overstayed_ = false;
   TimePoint echo_counts_at_ = kNever;
   std::optional<Failure> failure_;
+
   std::vector<Reply<Verdict>> replies_;
   RankReport report_;
+  CheckpointId saving_;
   CheckpointParts parts_;
 };
 

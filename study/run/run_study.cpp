@@ -1,14 +1,15 @@
+#include "study/run/run_study.h"
+
 #include <algorithm>
 
 #include <fmt/core.h>
 
 #include "actors/driver.h"
 #include "actors/job.h"
-#include "app/view/study_view.h"
-#include "corral/run.h"
 #include "runtime/files.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
+#include "study/run/cluster_executor.h"
 #include "study/run/folder_claim.h"
 #include "study/run/interrupt.h"
 #include "study/run/runner.h"
@@ -17,19 +18,18 @@
 #include "study/spec/validation.h"
 #include "study/store/reading.h"
 
-namespace corral {
+namespace corral::detail {
 namespace {
 
-using namespace detail;
 namespace fs = std::filesystem;
 
-/// All of the Slurm allocation, whose nodes must share `folder`; or else this machine.
+/// All of the batch job's allocation, whose nodes must share `folder`; or else this machine.
 Cluster cluster_for(const ClusterOptions& options, const fs::path& folder) {
   const auto allocation = cluster_on_allocation(options, [&] { return made_folder(folder); });
   return allocation ? *allocation : Cluster(options);
 }
 
-/// Slurm's warning may come while the nodes and the trainable are still starting.
+/// The job's warning may come while the nodes and the trainable are still starting.
 std::unique_ptr<Interrupt> catch_signals_in_a_job() {
   return current_job() ? std::make_unique<Interrupt>() : nullptr;
 }
@@ -44,7 +44,7 @@ Algorithms algorithms_of(const Study& study) {
 }
 
 /// A requeued job is nobody's decision to change the study, so it keeps the stored settings.
-StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options) {
+StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options, const MakeObserver& observe) {
   ResumeOptions how{
       .cluster = options.cluster, .quiet = options.quiet, .registered = algorithms_of(study)};
   if (folder.content() == FolderClaim::Content::resubmitted) how.study = study;
@@ -53,7 +53,7 @@ StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOpt
                "warning: the study has changed since this job began it, and goes on as it is "
                "stored; 'corral resume --study' applies changes\n");
   }
-  return resume(folder.path(), how);
+  return resume_study(folder.path(), how, observe);
 }
 
 Study changed_study(const Study& stored, const ResumeOptions& options, std::size_t trials_made) {
@@ -85,10 +85,10 @@ void follow_grid(const Study& before, Study& after, const std::vector<TrialRecor
            !std::holds_alternative<Pbt>(study.policy);
   };
   if (!is_grid(before) || !is_grid(after) || after.trials != before.trials) return;
-  ConfigSource walked = make_config_source(validated_spec(before));
+  ConfigSource walked = make_config_source(before);
   for (const TrialRecord& trial : trials) walked.tell({trial.id, trial.config});
   if (!walked.ask(static_cast<int>(trials.size())))
-    after.trials = std::max(after.trials, trials_for_grid(validated_spec(after), trials));
+    after.trials = std::max(after.trials, trials_for_grid(after, trials));
 }
 
 /// A study that named no program meant the one that ran it, which this one may not be.
@@ -115,76 +115,78 @@ void find_trial_code(Setup& setup, const Cluster& cluster) {
   throw Error(message);
 }
 
-struct Launch {
-  const Setup& setup;
-  const PlanSpec& spec;
-  const Cluster& cluster;
-  Records earlier;
-  bool retry_failed = false;
-  bool quiet = false;
-};
-
-void drive(Store& store, Launch launch) {
+/// As `run_on`, with signals handled, and with errors that say how to go on.
+void drive(const Cluster& cluster, Store& store, RunRequest request, const MakeObserver& observe) {
   const Interrupt interrupt;
-  const Nodes& nodes = nodes_of(launch.cluster);
-  remove_old_buffer_copies(launch.cluster, store.folder());
-  bool resumable = !launch.earlier.trials.empty();
+  remove_old_buffer_copies(cluster, store.folder());
   try {
-    Plan plan(launch.spec, nodes, std::move(launch.earlier));
-    store.begin(launch.setup, nodes, plan.trials());
-    resumable = true;
-    Progress progress(launch.setup.study, plan, nodes, store.folder(), launch.quiet);
-    Runner(launch.setup.study, plan, launch.cluster, store, progress).run(launch.retry_failed);
-    progress.ended();
+    run_on(cluster, store, std::move(request), observe);
   } catch (const InvalidInput&) {
     throw;
   } catch (const std::exception& error) {
-    throw_stopped(store.folder(), error, resumable);
+    throw_stopped(store.folder(), error, store.holds_a_study());
   }
 }
 
 }  // namespace
 
-StudyResult run(const Study& study, const RunOptions& options) {
-  const PlanSpec spec = validated_spec(study);
+void run_on(const Cluster& cluster, Store& store, RunRequest request, const MakeObserver& observe) {
+  const Study& study = request.setup.study;
+  const Nodes& nodes = nodes_of(cluster);
+  Plan plan(study, kind_of(study).abilities(), nodes, std::move(request.earlier));
+  store.begin(request.setup, nodes, plan.trials());
+  const std::unique_ptr<RunObserver> observer = observe(plan, nodes, store.folder());
+  ClusterExecutor executor(plan, cluster, store.folder(), *observer);
+  Runner(plan, executor, store, *observer).run(request.retry_failed);
+  if (plan.state() == StudyState::died) throw Error("every node of the job has been lost");
+}
+
+StudyResult run_study(const Study& study, const RunOptions& options, const MakeObserver& observe) {
+  validate(study);
   const auto early_warnings = catch_signals_in_a_job();
   const FolderClaim folder(study, options);
-  if (folder.content() != FolderClaim::Content::other) return carry_on(folder, study, options);
+  if (folder.content() != FolderClaim::Content::other)
+    return carry_on(folder, study, options, observe);
   const Cluster cluster = cluster_for(options.cluster, folder.path());
-  check_fit(spec, nodes_of(cluster));
+  check_fit(study, nodes_of(cluster));
   check_trial_code(study, cluster, nodes_of(cluster)[0].simulated);
   Store store(folder.path(), Store::Opening::create);
-  const Setup setup{study, options.cluster, this_program()[0]};
-  drive(store, {.setup = setup, .spec = spec, .cluster = cluster, .quiet = options.quiet});
+  drive(cluster, store, {.setup = {study, options.cluster, this_program()[0]}}, observe);
   return read_result(store.folder());
 }
 
-StudyResult resume(const fs::path& folder, const ResumeOptions& options) {
+StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
+                         const MakeObserver& observe) {
   const auto early_warnings = catch_signals_in_a_job();
   Store store(folder, Store::Opening::resume);
   const Setup stored = read_setup(folder, options.registered);
   Records records = store.records();
   Setup setup{changed_study(stored.study, options, records.trials.size()),
               merged(stored.cluster, options.cluster), stored.driver};
+  const Study& study = setup.study;
+  validate(study);
   follow_grid(stored.study, setup.study, records.trials);
-  const PlanSpec spec = validated_spec(setup.study);
 
   const Cluster cluster = cluster_for(setup.cluster, folder);
-  check_fit(spec, nodes_of(cluster));
+  check_fit(study, nodes_of(cluster));
   for (TrialRecord& trial : records.trials) {
     const bool retried = options.retry_failed && trial.state == TrialState::failed;
     if (trial.finished() && !retried) continue;
     const bool starts_over =
         trial.checkpoints.empty() && (trial.iterations == 0 || trial.finished());
-    carry_over(trial.config, starts_over, stored.study.space, spec.space,
-               config_stream(spec.seed, trial.id));
+    carry_over(trial.config, starts_over, stored.study.space, study.space,
+               config_stream(study.seed, trial.id));
     // Only the policy that holds a trial would wake it.
-    trial.held = trial.held && settings_of(spec.policy) == settings_of(stored.study.policy);
-    check_fit(spec, nodes_of(cluster), trial);
+    trial.held = trial.held && settings_of(study.policy) == settings_of(stored.study.policy);
+    check_fit(study, nodes_of(cluster), trial);
   }
   find_trial_code(setup, cluster);
-  drive(store, {setup, spec, cluster, std::move(records), options.retry_failed, options.quiet});
+  drive(cluster, store, {setup, std::move(records), options.retry_failed}, observe);
   return read_result(folder);
 }
 
-}  // namespace corral
+std::string resume_line(const fs::path& folder) {
+  return "corral resume " + shell_word(folder.string().starts_with('-') ? "." / folder : folder);
+}
+
+}  // namespace corral::detail

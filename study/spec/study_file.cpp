@@ -31,9 +31,9 @@ Study detail::study_from(Setting root, const std::filesystem::path& file,
   Study study{.name = file.stem(), .directory = std::filesystem::weakly_canonical(folder)};
   read_keys(root, study_keys(study, folder, registered));
   try {
-    const PlanSpec spec = validated_spec(study);
+    validate(study);
     if (root.find("trials") == nullptr && std::holds_alternative<GridSearch>(study.search))
-      study.trials = trials_for_grid(spec);
+      study.trials = trials_for_grid(study);
   } catch (const InvalidKey& error) {
     throw InvalidInput(root.nearest(error.key()).location() + ": " + error.what());
   }

@@ -6,8 +6,8 @@
 #include <fmt/core.h>
 
 #include "actors/job.h"
-#include "runtime/environment.h"
 #include "runtime/text.h"
+#include "study/kinds/trial_kind.h"
 
 namespace corral::detail {
 namespace {
@@ -23,14 +23,14 @@ bool looks_mistyped(const Value& value) {
          (words.size() > 1 && std::ranges::all_of(words, is_number));
 }
 
-void warn_of_space(const PlanSpec& spec, std::vector<std::string>& warnings) {
-  for (const auto& [name, parameter] : spec.space) {
+void warn_of_space(const Study& study, std::vector<std::string>& warnings) {
+  for (const auto& [name, parameter] : study.space) {
     const Value first = value_at(parameter.domain, 0);
     if (looks_mistyped(first))
       warnings.push_back(fmt::format(
           "{}: '{}' is taken as text; a range is {{uniform: [0, 1]}}, and a list has commas", name,
           first.to_string()));
-    for (const Config& config : spec.initial) {
+    for (const Config& config : study.initial) {
       if (config.contains(name) && !lies_in(parameter.domain, config.get<Value>(name)))
         warnings.push_back(
             fmt::format("initial: {} = {} lies outside the space, and is tried as it is", name,
@@ -39,30 +39,30 @@ void warn_of_space(const PlanSpec& spec, std::vector<std::string>& warnings) {
   }
 }
 
-std::vector<std::string> warnings_about_one(const PlanSpec& spec, const Topology& node) {
-  const std::vector<Resources> requests = possible_requests(spec, node);
+std::vector<std::string> warnings_about_one(const Study& study, const Topology& node) {
+  const std::vector<Resources> requests = possible_requests(study, node);
   const int most_gpus = std::ranges::max(requests, {}, &Resources::gpus).gpus;
   std::vector<std::string> warnings;
   if (most_gpus > 0) warnings = node.notes;
   if (auto warning = dev_shm_warning(node); warning && most_gpus > 1)
     warnings.push_back(std::move(*warning));
   const auto unsized = [](const Gpu& gpu) { return !gpu.memory_bytes; };
-  if (spec.resources.gpu_memory_bytes > 0 && std::ranges::any_of(node.gpus, unsized)) {
+  if (study.resources.gpu_memory_bytes > 0 && std::ranges::any_of(node.gpus, unsized)) {
     warnings.emplace_back("the GPUs' memory is not known, so gpu_memory was not checked");
   }
-  if (spec.resources.memory_bytes > 0 && !node.memory_bytes)
+  if (study.resources.memory_bytes > 0 && !node.memory_bytes)
     warnings.emplace_back("the node's memory is not known, so memory was not checked");
-  if (spec.resources.cpus && !node.cpu_capacity)
+  if (study.resources.cpus && !node.cpu_capacity)
     warnings.emplace_back("the node's number of CPUs is not known, so cpus was not checked");
   return warnings;
 }
 
 /// Each once, with the nodes that it is about unless those are all.
-std::vector<std::string> warnings_about_each(const PlanSpec& spec, const Nodes& nodes) {
+std::vector<std::string> warnings_about_each(const Study& study, const Nodes& nodes) {
   std::vector<std::string> warnings;
   std::map<std::string, std::vector<std::string>> names;
   for (const Topology& node : nodes) {
-    for (const std::string& warning : warnings_about_one(spec, node)) {
+    for (const std::string& warning : warnings_about_one(study, node)) {
       if (!names.contains(warning)) warnings.push_back(warning);
       names[warning].push_back(node.name);
     }
@@ -85,27 +85,21 @@ std::optional<std::string> dev_shm_warning(const Topology& node) {
       format_bytes(*node.dev_shm_bytes), format_bytes(kLeastDevShmBytes));
 }
 
-std::vector<std::string> warnings_about(const PlanSpec& spec, const Nodes& nodes) {
-  std::vector<std::string> warnings = warnings_about_each(spec, nodes);
-  const int allocated = parse_number<int>(get_env("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
-  if (current_job() && allocated > 1 && !is_allocation(nodes)) {
-    warnings.push_back(fmt::format(
-        "srun has started corral, which keeps it to this node; start it without srun to use all {}",
-        allocated));
-  }
-  if (std::holds_alternative<Pbt>(spec.policy) && spec.trials < 2)
+std::vector<std::string> warnings_about(const Study& study, const Nodes& nodes) {
+  std::vector<std::string> warnings = warnings_about_each(study, nodes);
+  if (auto warning = job_usage_warning(is_allocation(nodes))) warnings.push_back(std::move(*warning));
+  if (std::holds_alternative<Pbt>(study.policy) && study.trials < 2)
     warnings.emplace_back("PBT needs two trials or more to clone any");
-  warn_of_space(spec, warnings);
+  warn_of_space(study, warnings);
   const bool restores =
-      std::holds_alternative<Pbt>(spec.policy) ||
-      (std::holds_alternative<Asha>(spec.policy) && std::get<Asha>(spec.policy).promote);
-  if (restores && !spec.stop.iterations && !spec.stop.steps) {
+      std::holds_alternative<Pbt>(study.policy) ||
+      (std::holds_alternative<Asha>(study.policy) && std::get<Asha>(study.policy).promote);
+  if (restores && !study.stop.iterations && !study.stop.steps) {
     warnings.emplace_back(
         "the policy cannot know which iteration is a trial's last, and may pause or replace it "
-        "there; "
-        "if trials have a fixed length, give it as stop: {iterations: N}");
+        "there; if trials have a fixed length, give it as stop: {iterations: N}");
   }
-  if (!spec.can_save && spec.checkpoint.every.value_or(0) > 0)
+  if (!kind_of(study).abilities().checkpoints && study.checkpoint.every.value_or(0) > 0)
     warnings.emplace_back(
         "corral cannot checkpoint a command, so 'checkpoint' has no effect; have it save to "
         "$CORRAL_TRIAL_DIR");

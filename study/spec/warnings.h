@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "corral/study.h"
 #include "scheduler/topology/topology.h"
-#include "tuning/plan/plan_spec.h"
 
 namespace corral::detail {
 
@@ -16,6 +16,6 @@ inline constexpr std::uint64_t kLeastDevShmBytes = std::uint64_t{1} << 30U;
 std::optional<std::string> dev_shm_warning(const Topology& node);
 
 /// What both a run and a dry run say before they place anything.
-std::vector<std::string> warnings_about(const PlanSpec& spec, const Nodes& nodes);
+std::vector<std::string> warnings_about(const Study& study, const Nodes& nodes);
 
 }  // namespace corral::detail

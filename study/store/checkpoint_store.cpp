@@ -25,32 +25,21 @@ std::uint64_t size_of(const CheckpointParts& parts) {
   return total_bytes;
 }
 
-void require_not_lost(const CheckpointParts& parts) {
-  try {
-    for (const CheckpointPart& part : parts) {
-      if (part.buffer) require_readable(part.buffer);
-    }
-  } catch (const ObjectLost& error) {
-    throw DamagedCheckpoint(
-        fmt::format("its checkpoint had not reached the disk when {}", error.what()));
-  }
-}
-
 }  // namespace
 
 CheckpointStore::CheckpointStore(fs::path study, Endpoint& endpoint, std::uint64_t cache_bytes,
-                                 std::function<void()> on_news)
+                                 const std::function<void()>& on_event)
     : study_(std::move(study)),
       endpoint_(endpoint),
       cache_bytes_(cache_bytes),
-      on_news_(std::move(on_news)),
-      thread_([this](const std::stop_token& stop) { work(stop); }) {}
+      writer_([this](const Write& job) { return write(job); }, on_event),
+      reader_([this](Read job) { return read(std::move(job)); }, on_event) {}
 
 void CheckpointStore::remove_strays(const std::vector<TrialRecord>& trials) const {
   std::set<fs::path> recorded;
   for (const TrialRecord& trial : trials) {
-    for (const CheckpointRecord& save : trial.checkpoints)
-      recorded.insert(checkpoint_folder(study_, save.checkpoint));
+    for (const CheckpointRecord& record : trial.checkpoints)
+      recorded.insert(checkpoint_folder(study_, record.checkpoint));
   }
   for (const TrialRecord& trial : trials) {
     std::error_code no_folder;
@@ -69,70 +58,56 @@ void CheckpointStore::put(CheckpointId id, CheckpointParts parts) {
   residents_.push_front({id, std::move(parts)});
 }
 
-CheckpointParts CheckpointStore::get(const CheckpointRecord& save) {
-  if (save.place == CheckpointRecord::Place::nowhere) return CheckpointParts(1);
-  if (const CheckpointParts* parts = in_memory(save.checkpoint)) {
-    require_not_lost(*parts);
-    return *parts;
+void CheckpointStore::apply(const CheckpointEffects& effects) {
+  for (const CheckpointRecord& record : effects.to_write) {
+    const CheckpointParts* parts = in_memory(record.checkpoint);
+    invariant(parts != nullptr, "only what is in memory is written");
+    writer_.add({record, *parts});
   }
-  const fs::path folder = checkpoint_folder(study_, save.checkpoint);
-  try {
-    return read_checkpoint(folder, endpoint_);
-  } catch (const DamagedCheckpoint& error) {
-    // Not deleted: the fault may be the file system's, and pass.
-    std::error_code ignored;
-    fs::rename(folder, fs::path(folder) += kSetAside, ignored);
-    throw DamagedCheckpoint(
-        fmt::format("the checkpoint {} is damaged ({})", folder.string(), error.what()));
+  for (const CheckpointId& id : effects.to_delete) {
+    const auto writes_it = [&](const Write& job) {
+      return job.record.checkpoint == id && !job.parts.empty();
+    };
+    if (!writer_.cancel(writes_it)) writer_.add({.record = {id}});
   }
 }
 
-void CheckpointStore::apply(const Effects& decisions, const CheckpointLedger& ledger) {
-  if (decisions.changed_checkpoints.empty() && decisions.changed_trials.empty()) return;
-  if (!decisions.to_write.empty() || !decisions.to_delete.empty()) {
-    const std::scoped_lock lock(mutex_);
-    for (const CheckpointRecord& save : decisions.to_write) {
-      const CheckpointParts* parts = in_memory(save.checkpoint);
-      invariant(parts != nullptr, "only what is in memory is written");
-      jobs_.push_back({save, *parts});
+void CheckpointStore::load(const action::Load& load, int trial) {
+  if (!loading_.insert(load.checkpoint).second) return;  // One event answers all who wait for it.
+  Read job{load.checkpoint, trial, CheckpointParts(load.empty ? 1 : 0)};
+  if (const CheckpointParts* parts = in_memory(load.checkpoint)) job.parts = *parts;
+  reader_.add(std::move(job));
+}
+
+std::vector<Event> CheckpointStore::take_events() {
+  std::vector<Event> events;
+  for (std::optional<Event>& written : writer_.take()) {
+    if (!written) continue;
+    if (const auto* stored = std::get_if<event::Stored>(&*written)) {
+      const auto resident = std::ranges::find(residents_, stored->checkpoint, &Resident::id);
+      if (resident != residents_.end()) resident->on_disk = true;
     }
-    for (const CheckpointId& id : decisions.to_delete) {
-      const auto writes_it = [&](const Job& job) {
-        return job.save.checkpoint == id && !job.parts.empty();
-      };
-      if (std::erase_if(jobs_, writes_it) == 0) jobs_.push_back({.save = {id}});
-    }
-    changed_.notify_all();
+    events.push_back(std::move(*written));
   }
-  trim(ledger);
+  for (Read& done : reader_.take()) {
+    loading_.erase(done.id);
+    if (done.error) {
+      events.emplace_back(event::Lost{done.id, done.trial, std::move(*done.error)});
+    } else {
+      loaded_[done.id] = std::move(done.parts);
+      events.emplace_back(event::Loaded{done.id});
+    }
+  }
+  return events;
 }
 
-std::vector<CheckpointStore::Written> CheckpointStore::take_written() {
-  const std::scoped_lock lock(mutex_);
-  // Those that were written before a failure still count.
-  if (failure_ && written_.empty()) std::rethrow_exception(failure_);
-  for (Resident& resident : residents_)
-    resident.on_disk =
-        resident.on_disk || std::ranges::count(written_, resident.id, &Written::id) > 0;
-  return std::exchange(written_, {});
-}
-
-void CheckpointStore::drain() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || (jobs_.empty() && !working_); });
-}
-
-const CheckpointParts* CheckpointStore::in_memory(CheckpointId id) const {
-  const auto found = std::ranges::find(residents_, id, &Resident::id);
-  return found == residents_.end() ? nullptr : &found->parts;
-}
-
-void CheckpointStore::trim(const CheckpointLedger& ledger) {
+void CheckpointStore::trim(const std::function<bool(CheckpointId)>& needed_soon) {
   constexpr std::size_t kMostBuffers = 128;  // Each takes a descriptor.
+  loaded_.clear();
   std::size_t buffers = 0;
   std::uint64_t cached_bytes = 0;
   for (auto resident = residents_.begin(); resident != residents_.end();) {
-    bool stays = ledger.is_wanted_at_hand(resident->id);
+    bool stays = needed_soon(resident->id);
     if (stays && resident->on_disk) {
       buffers += resident->parts.size();
       cached_bytes += size_of(resident->parts);
@@ -142,40 +117,43 @@ void CheckpointStore::trim(const CheckpointLedger& ledger) {
   }
 }
 
-void CheckpointStore::work(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested() &&
-         !failure_) {
-    const Job job = std::move(jobs_.front());
-    jobs_.pop_front();
-    working_ = true;
-    lock.unlock();
-    std::exception_ptr failure;
-    bool lost = false;
-    try {
-      carry_out(job);
-    } catch (const ObjectLost&) {
-      lost = true;
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    lock.lock();
-    failure_ = failure;
-    if (!failure && !job.parts.empty()) written_.push_back({job.save.checkpoint, lost});
-    working_ = false;
-    changed_.notify_all();
-    on_news_();
+const CheckpointParts* CheckpointStore::in_memory(CheckpointId id) const {
+  const auto found = std::ranges::find(residents_, id, &Resident::id);
+  return found == residents_.end() ? nullptr : &found->parts;
+}
+
+/// A deletion gives no event.
+std::optional<Event> CheckpointStore::write(const Write& job) const {
+  const CheckpointId id = job.record.checkpoint;
+  if (job.parts.empty()) {
+    sync_commits(study_);  // Or a power cut could leave records that know only this checkpoint.
+    remove_checkpoint(checkpoint_folder(study_, id));
+    return std::nullopt;
+  }
+  try {
+    write_checkpoint(checkpoint_folder(study_, id), job.record, job.parts);
+    return event::Stored{id};
+  } catch (const ObjectLost&) {
+    return event::Lost{id};
   }
 }
 
-void CheckpointStore::carry_out(const Job& job) const {
-  const fs::path folder = checkpoint_folder(study_, job.save.checkpoint);
-  if (job.parts.empty()) {
-    sync_commits(study_);  // Or a power cut could leave records that know only this one.
-    remove_checkpoint(folder);
-  } else {
-    write_checkpoint(folder, job.save, job.parts);
+CheckpointStore::Read CheckpointStore::read(Read job) const {
+  const fs::path folder = checkpoint_folder(study_, job.id);
+  try {
+    for (const CheckpointPart& part : job.parts) {
+      if (part.buffer) require_readable(part.buffer);
+    }
+    if (job.parts.empty()) job.parts = read_checkpoint(folder, endpoint_);
+  } catch (const ObjectLost& error) {
+    job.error = fmt::format("its checkpoint had not reached the disk when {}", error.what());
+  } catch (const DamagedCheckpoint& error) {
+    // It is not deleted, as the fault may be the file system's, and may pass.
+    std::error_code ignored;
+    fs::rename(folder, fs::path(folder) += kSetAside, ignored);
+    job.error = fmt::format("the checkpoint {} is damaged ({})", folder.string(), error.what());
   }
+  return job;
 }
 
 }  // namespace corral::detail

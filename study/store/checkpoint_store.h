@@ -1,50 +1,50 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <exception>
 #include <filesystem>
 #include <functional>
 #include <list>
-#include <mutex>
-#include <thread>
+#include <map>
+#include <set>
 
 #include "corral/checkpoint.h"
-#include "tuning/plan/plan.h"
+#include "runtime/work_queue.h"
+#include "tuning/plan/events.h"
 
 namespace corral::detail {
 
-/// Holds a study's checkpoints: those that trials may soon start from in shared memory, and those
-/// that the Plan names on disk. A thread of its own does the writing, so no trial waits for it.
+/// Holds a study's checkpoints: in shared memory those that trials may soon start from, and on disk
+/// those that the Plan has it write. One thread writes and another reads, so no call here waits for
+/// the disk.
 class CheckpointStore {
  public:
-  struct Written {
-    CheckpointId id;
-    bool lost = false;  ///< It went with its node before it could be.
-  };
-
-  /// Checkpoints that are on disk too may take `cache_bytes` of memory. `on_news` is called, on the
-  /// thread, when `take_written` has something to give.
+  /// Checkpoints that are on disk too may take `cache_bytes` of memory. `on_event` is called, on
+  /// another thread, when `take_events` may have something to give.
   CheckpointStore(std::filesystem::path study, Endpoint& endpoint, std::uint64_t cache_bytes,
-                  std::function<void()> on_news);
+                  const std::function<void()>& on_event);
 
   /// Removes what a killed driver had written and not yet recorded, or not yet deleted.
   void remove_strays(const std::vector<TrialRecord>& trials) const;
 
   void put(CheckpointId id, CheckpointParts parts);
 
-  /// Throws DamagedCheckpoint, after setting the folder aside, if it must be read and cannot be;
-  /// and if it went with its node.
-  CheckpointParts get(const CheckpointRecord& save);
+  /// Queues the writes and the deletions. Each write ends in event::Stored or event::Lost.
+  void apply(const CheckpointEffects& effects);
 
-  /// Queues the writes and deletions, and frees the memory of what `ledger` no longer needs.
-  void apply(const Effects& decisions, const CheckpointLedger& ledger);
+  /// Ends in event::Loaded or event::Lost. A damaged checkpoint's folder is set aside.
+  void load(const action::Load& load, int trial);
 
-  /// The writes that have ended since the last call. Throws what made the thread fail.
-  std::vector<Written> take_written();
+  /// The writes and loads that have ended since the last call. Throws what made one fail, if that
+  /// was not the loss of its checkpoint.
+  std::vector<Event> take_events();
 
-  /// Waits until the queue is empty. Destruction waits only for the job in hand.
-  void drain();
+  /// A checkpoint for which `take_events` has given event::Loaded since the last `trim`.
+  const CheckpointParts& loaded(CheckpointId id) const { return loaded_.at(id); }
+
+  /// Frees the memory of all that is not `needed_soon`, and of what exceeds the cache.
+  void trim(const std::function<bool(CheckpointId)>& needed_soon);
+
+  /// Waits for all writes and deletions. Destruction waits only for the one in hand.
+  void drain() { writer_.drain(); }
 
  private:
   struct Resident {
@@ -52,29 +52,29 @@ class CheckpointStore {
     CheckpointParts parts;
     bool on_disk = false;
   };
-  struct Job {
-    CheckpointRecord save;
+  struct Write {
+    CheckpointRecord record;
     CheckpointParts parts;  ///< Empty to delete.
+  };
+  struct Read {
+    CheckpointId id;
+    int trial = 0;
+    CheckpointParts parts;  ///< Empty until it is in memory.
+    std::optional<std::string> error{};
   };
 
   const CheckpointParts* in_memory(CheckpointId id) const;
-  void trim(const CheckpointLedger& ledger);
-  void work(const std::stop_token& stop);
-  void carry_out(const Job& job) const;
+  std::optional<Event> write(const Write& job) const;
+  Read read(Read job) const;
 
   std::filesystem::path study_;
   Endpoint& endpoint_;
   std::uint64_t cache_bytes_;
-  std::function<void()> on_news_;
   std::list<Resident> residents_;  ///< Newest first.
-
-  std::mutex mutex_;  ///< Guards what follows.
-  std::condition_variable_any changed_;
-  std::deque<Job> jobs_;
-  bool working_ = false;
-  std::vector<Written> written_;
-  std::exception_ptr failure_;
-  std::jthread thread_;
+  std::set<CheckpointId> loading_;
+  std::map<CheckpointId, CheckpointParts> loaded_;
+  WorkQueue<Write, std::optional<Event>> writer_;
+  WorkQueue<Read, Read> reader_;
 };
 
 }  // namespace corral::detail

@@ -149,12 +149,27 @@ std::vector<TrialRecord> get_trials(Database& database) {
   return trials;
 }
 
-void each_report(Database& database, const std::function<void(const ReportRecord&)>& take) {
+void get_reports(Database& database, const std::function<void(const ReportRecord&)>& take) {
+  // A report's config is that of the exploit that it descends from. If there is none, it is the one
+  // that the trial's first exploit replaced, or else the one that the trial still has.
+  std::map<std::pair<int, int>, Config> configs;
+  database.each("SELECT * FROM exploits WHERE NOT superseded ORDER BY number", {},
+                [&](const Config& row) {
+                  const int trial = row.get<int>("trial");
+                  configs.try_emplace({trial, 0}, json_in(row, "replaced_config"));
+                  configs[{trial, row.get<int>("number")}] = json_in(row, "config");
+                });
+  database.each("SELECT id, config FROM trials", {}, [&](const Config& row) {
+    configs.try_emplace({row.get<int>("id"), 0}, json_in(row, "config"));
+  });
   database.each(
       "SELECT * FROM reports WHERE NOT superseded ORDER BY rowid", {}, [&](const Config& row) {
-        take({row.get<int>("attempt"),
-              {row.get<int>("trial"), row.get<int>("origin"), row.get<std::int64_t>("iteration")},
-              metrics_in(json_in(row, "metrics"))});
+        const CheckpointId position{row.get<int>("trial"), row.get<int>("origin"),
+                                    row.get<std::int64_t>("iteration")};
+        take({.attempt = row.get<int>("attempt"),
+              .position = position,
+              .metrics = metrics_in(json_in(row, "metrics")),
+              .config = configs[{position.trial, position.exploit}]});
       });
 }
 

@@ -25,7 +25,7 @@ void supersede_after(Database& database, CheckpointId position);
 std::vector<TrialRecord> get_trials(Database& database);
 
 /// Calls `take` with each report that is not superseded, oldest first.
-void each_report(Database& database, const std::function<void(const ReportRecord&)>& take);
+void get_reports(Database& database, const std::function<void(const ReportRecord&)>& take);
 
 /// The configs that a clone's weights have trained with, up to and including the one that this
 /// exploit gave it. Empty if `exploit` is 0.

@@ -4,7 +4,7 @@
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/json.h"
-#include "study/kinds/python.h"
+#include "study/kinds/python_kind.h"
 #include "study/spec/study_file.h"
 #include "study/store/layout.h"
 

@@ -36,7 +36,8 @@ bool is_blank(Database& database) {
 Store::Store(fs::path folder, Opening opening)
     : folder_(checked(std::move(folder), opening)),
       lock_(folder_),
-      database_(database_file(folder_), Database::Access::write) {
+      database_(database_file(folder_), Database::Access::write),
+      holds_a_study_(opening == Opening::resume) {
   if (opening == Opening::resume) {
     reading(folder_, [&] { require_records(database_); });
   } else if (!is_blank(database_)) {
@@ -56,8 +57,8 @@ Store::~Store() {
   }
 }
 
-void Store::recall_reports(Plan& plan) {
-  each_report(database_, [&](const ReportRecord& report) { plan.recall(report); });
+void Store::each_report(const std::function<void(const ReportRecord&)>& take) {
+  get_reports(database_, take);
 }
 
 Records Store::records() {
@@ -86,18 +87,19 @@ void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<Tria
     if (!trial.finished() || trial.state == TrialState::failed) put_trial(database_, trial);
   }
   database_.run("COMMIT");
+  holds_a_study_ = true;
 }
 
-void Store::add(const Effects& decisions, const std::vector<TrialRecord>& trials) {
-  if (decisions.changed_trials.empty() && decisions.changed_checkpoints.empty()) return;
+void Store::add(const Effects& effects, const std::vector<TrialRecord>& trials) {
+  if (effects.changed_trials.empty() && effects.checkpoints.changed_trials.empty()) return;
   if (!std::exchange(has_additions_, true)) database_.run("BEGIN IMMEDIATE");
-  for (const int id : decisions.changed_trials) put_trial(database_, trials[id]);
-  for (const int id : decisions.changed_checkpoints) put_checkpoints(database_, trials[id]);
-  for (const CheckpointId& position : decisions.rewinds) supersede_after(database_, position);
-  if (decisions.placed) begin_attempt(database_, trials[*decisions.placed]);
-  for (const AttemptId& attempt : decisions.ended) end_attempt(database_, attempt);
-  if (decisions.report) put_report(database_, *decisions.report);
-  for (const Exploit& exploit : decisions.exploits) put_exploit(database_, exploit);
+  for (const int id : effects.changed_trials) put_trial(database_, trials[id]);
+  for (const int id : effects.checkpoints.changed_trials) put_checkpoints(database_, trials[id]);
+  for (const CheckpointId& position : effects.rewinds) supersede_after(database_, position);
+  if (effects.placed) begin_attempt(database_, trials[*effects.placed]);
+  for (const AttemptId& attempt : effects.ended) end_attempt(database_, attempt);
+  if (effects.report) put_report(database_, *effects.report);
+  for (const Exploit& exploit : effects.exploits) put_exploit(database_, exploit);
 }
 
 void Store::commit() {

@@ -5,13 +5,13 @@
 
 #include "study/store/database.h"
 #include "study/store/driver_lock.h"
+#include "study/store/record_store.h"
 #include "study/store/setup.h"
-#include "tuning/plan/plan.h"
 
 namespace corral::detail {
 
 /// The one writer of a study's records. Any number of readers may use `read_result` meanwhile.
-class Store {
+class Store final : public RecordStore {
  public:
   enum class Opening : std::uint8_t { create, resume };
 
@@ -20,26 +20,29 @@ class Store {
   Store(std::filesystem::path folder, Opening opening);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
-  ~Store();
+  ~Store() override;
 
   const std::filesystem::path& folder() const { return folder_; }
 
-  // What earlier runs left.
+  /// What earlier runs have left.
   Records records();
-  void recall_reports(Plan& plan);
+
+  /// Whether there is a study to resume: an earlier run's, or this one's once it has begun.
+  bool holds_a_study() const { return holds_a_study_; }
 
   /// Marks the study as running with this setup, and with these configs for its trials.
   void begin(const Setup& setup, const Nodes& nodes, const std::vector<TrialRecord>& trials);
 
-  /// `commit` stores all that has been added, or none of it.
-  void add(const Effects& decisions, const std::vector<TrialRecord>& trials);
-  void commit();
-  void end(StudyState state);
+  void each_report(const std::function<void(const ReportRecord&)>& take) override;
+  void add(const Effects& effects, const std::vector<TrialRecord>& trials) override;
+  void commit() override;
+  void end(StudyState state) override;
 
  private:
   std::filesystem::path folder_;
   DriverLock lock_;
   Database database_;
+  bool holds_a_study_;
   bool has_additions_ = false;
 };
 

@@ -1,0 +1,67 @@
+#include "corral/run.h"
+
+#include "app/export/tensorboard.h"
+#include "app/view/progress.h"
+#include "study/run/run_study.h"
+
+namespace corral {
+namespace {
+
+using namespace detail;
+
+/// Shows a run on stderr, and writes its TensorBoard files.
+class ProgressAndTensorBoard final : public Progress {
+ public:
+  ProgressAndTensorBoard(const Plan& plan, const Nodes& nodes, const std::filesystem::path& folder,
+                         bool quiet)
+      : Progress(plan, nodes, folder, quiet),
+        tensorboard_(std::filesystem::absolute(folder) / "tensorboard") {}
+
+  void happened(const Event& event, const Effects& effects) override {
+    if (effects.report) tensorboard_.add(*effects.report);
+    Progress::happened(event, effects);
+  }
+
+  void refresh() override {
+    if (Clock::now() >= next_flush_) flush();
+    Progress::refresh();
+  }
+
+  void ended() override {
+    flush();
+    Progress::ended();
+  }
+
+ private:
+  void flush() {
+    next_flush_ = deadline_after(Seconds(0.25));
+    try {
+      tensorboard_.flush();
+    } catch (const std::exception&) {
+      warn("cannot write TensorBoard's files, so they will have gaps; the study's own records are "
+           "whole",
+           std::nullopt);
+    }
+  }
+
+  TensorBoard tensorboard_;
+  TimePoint next_flush_;
+};
+
+MakeObserver usual_observer(bool quiet) {
+  return [quiet](const Plan& plan, const Nodes& nodes, const std::filesystem::path& folder) {
+    return std::make_unique<ProgressAndTensorBoard>(plan, nodes, folder, quiet);
+  };
+}
+
+}  // namespace
+
+StudyResult run(const Study& study, const RunOptions& options) {
+  return run_study(study, options, usual_observer(options.quiet));
+}
+
+StudyResult resume(const std::filesystem::path& folder, const ResumeOptions& options) {
+  return resume_study(folder, options, usual_observer(options.quiet));
+}
+
+}  // namespace corral

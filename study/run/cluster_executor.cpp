@@ -1,0 +1,237 @@
+#include "study/run/cluster_executor.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "actors/driver.h"
+#include "runtime/files.h"
+#include "runtime/overloaded.h"
+#include "runtime/text.h"
+#include "study/run/interrupt.h"
+#include "study/store/checkpoint_files.h"
+#include "study/store/layout.h"
+#include "study/store/stop_requests.h"
+
+namespace corral::detail {
+namespace {
+
+constexpr Seconds kAttemptPollPeriod{0.05};
+constexpr Seconds kFolderPollPeriod{0.25};
+
+void append(std::vector<Event>& events, std::vector<Event> more) {
+  std::ranges::move(more, std::back_inserter(events));
+}
+
+}  // namespace
+
+ClusterExecutor::ClusterExecutor(const Plan& plan, const Cluster& cluster,
+                                 const std::filesystem::path& folder, RunObserver& observer)
+    : plan_(plan),
+      cluster_(cluster),
+      folder_(std::filesystem::absolute(folder)),
+      observer_(observer),
+      reports_([this](int trial) { return plan_.must_stop(trial); }),
+      service_(cluster, reports_),
+      checkpoints_(folder_, endpoint_of(cluster), store_bytes_of(cluster) / 4,
+                   [this] { service_.wake(); }),
+      search_(plan.study(), [this] { service_.wake(); }) {
+  take_stop_requests(folder_);  // They were meant for an earlier run.
+  checkpoints_.remove_strays(plan_.trials());
+}
+
+/// A batch system suspends a job's trials along with its driver, so there a long gap counts for
+/// little.
+Seconds ClusterExecutor::now() {
+  constexpr Seconds kLongestGapInAJob{0.5};
+  const TimePoint before = std::exchange(clock_read_at_, Clock::now());
+  const Seconds gap = clock_read_at_ - before;
+  return elapsed_ += in_a_job_ ? std::min(gap, kLongestGapInAJob) : gap;
+}
+
+std::vector<Event> ClusterExecutor::wait() {
+  checkpoints_.trim([&](CheckpointId id) { return plan_.needs_soon(id); });
+  pass_on_warm_groups();
+  Events events = std::exchange(refused_starts_, {});
+  if (auto suggested = search_.poll()) events.emplace_back(std::move(*suggested));
+  if (events.empty())
+    service_.poll(std::clamp<Seconds>(next_poll_of_attempts_ - Clock::now(), {}, kAttemptPollPeriod));
+  if (Interrupt::count() > 1) {
+    abandoned_ = true;
+    live_.clear();
+    return {event::Abandon{}};
+  }
+
+  // All that was sent by this moment is handled before the time limits are applied to it, so that
+  // no trial is blamed for a driver that was suspended.
+  const event::Tick tick{now()};
+  while (service_.poll(Seconds())) {
+  }
+  if (service_.take_changes() || Clock::now() >= next_poll_of_attempts_) poll_attempts(events);
+  handle_reports(events);
+  append(events, checkpoints_.take_events());
+  if (auto suggested = search_.poll()) events.emplace_back(std::move(*suggested));
+  events.emplace_back(tick);
+
+  // These are gathered last and handled first: the signal that ends a study may also kill ranks,
+  // and that is no failure of theirs.
+  Events all = requests_to_stop();
+  append(all, std::move(events));
+  return all;
+}
+
+/// A warm group goes to the request that is open or is about to be made. Otherwise it ends, so that
+/// it keeps no GPU idle.
+void ClusterExecutor::pass_on_warm_groups() {
+  if (warm_.empty()) return;
+  if (std::ranges::any_of(live_, [&](auto& entry) { return entry.second.take_from(warm_); })) {
+    next_poll_of_attempts_ = {};
+  } else if (!plan_.is_preparing_a_start()) {
+    end_warm_groups();
+  }
+}
+
+void ClusterExecutor::end_warm_groups() {
+  const Seconds grace = std::max<Seconds>(plan_.study().timeout.grace, kGrace);
+  for (const WarmGroup& warm : std::exchange(warm_, {}))
+    begin_end(warm.hosts.group, "no trial needs it", grace);
+}
+
+/// The records must show an attempt's exit before another gets its GPUs. So a placement is looked
+/// for first, when the exit that made room for it has surely happened, and is handled last.
+void ClusterExecutor::poll_attempts(Events& events) {
+  next_poll_of_attempts_ = deadline_after(kAttemptPollPeriod);
+  std::vector<int> unplaced;
+  std::vector<int> placed;
+  for (const auto& [trial, attempt] : live_)
+    (attempt.is_placed() ? placed : unplaced).push_back(trial);
+  Events placements;
+  for (const int trial : unplaced) poll_attempt(trial, placements);
+  for (const int trial : placed) poll_attempt(trial, events);
+  append(events, std::move(placements));
+}
+
+void ClusterExecutor::poll_attempt(int trial, Events& events) {
+  LiveAttempt& attempt = live_.at(trial);
+  while (const std::optional<event::OfAttempt> event = attempt.poll()) {
+    events.emplace_back(*event);
+    const auto* exited = std::get_if<event::Exited>(&event->what);
+    if (exited == nullptr) continue;
+    // It is then not the trial's fault, and the next would fail too.
+    if (exited->failure && disk_is_full(folder_))
+      throw DiskFull(fmt::format("trial {} failed: {}", trial, exited->failure->message));
+    if (attempt.overstayed()) {
+      observer_.warn(fmt::format("a trial was still running {} after its last iteration, and was "
+                                 "ended; if it was saving, raise timeout.grace",
+                                 format_duration(plan_.study().timeout.grace)),
+                     std::nullopt);
+    }
+    if (auto warm = attempt.warm_group()) warm_.push_back(std::move(*warm));
+    reports_.forget(trial);
+    live_.erase(trial);
+    return;
+  }
+}
+
+void ClusterExecutor::handle_reports(Events& events) {
+  for (auto& [submission, reply] : reports_.take()) {
+    const auto found = live_.find(submission.trial);
+    if (found == live_.end() || found->second.id().number != submission.attempt) continue;
+    LiveAttempt& attempt = found->second;
+    if (const auto* remark = std::get_if<Remark>(&submission.body)) {
+      observer_.warn(remark->text, submission.trial);
+      reply.send(verdict::Continue{});
+    } else if (auto event = attempt.accept(std::move(submission), std::move(reply))) {
+      if (std::holds_alternative<event::Saved>(event->what))
+        checkpoints_.put(attempt.saving(), attempt.take_checkpoint());
+      events.emplace_back(std::move(*event));
+    }
+  }
+}
+
+/// From the batch system, a signal or `corral stop`.
+ClusterExecutor::Events ClusterExecutor::requests_to_stop() {
+  using Cause = event::WindUp::Cause;
+  Events events;
+  const JobEvents job = job_events(cluster_);
+  if (job.is_ending || Interrupt::by_warning()) {
+    events.emplace_back(event::WindUp{Cause::job_warning});
+  } else if (Interrupt::count() > 0) {
+    events.emplace_back(event::WindUp{Cause::signal});
+  }
+  for (const auto& [node, how] : job.lost_nodes) observer_.warn(how, std::nullopt);
+  if (job.lost_nodes.size() == nodes_of(cluster_).size())
+    events.emplace_back(event::WindUp{Cause::all_nodes_lost});
+
+  if (Clock::now() < next_poll_of_folder_) return events;
+  next_poll_of_folder_ = deadline_after(kFolderPollPeriod);
+  for (const StopTarget& trial : take_stop_requests(folder_))
+    events.push_back(trial ? Event(event::StopTrial{*trial}) : event::WindUp{Cause::stop_command});
+  return events;
+}
+
+void ClusterExecutor::carry_out(const Effects& effects) {
+  for (const GpuId& gpu : effects.to_set_aside)
+    set_gpu_aside(cluster_, gpu, "has failed different trials that then ran well on other GPUs");
+  checkpoints_.apply(effects.checkpoints);
+  for (const Action& action : effects.actions) carry_out(action);
+  search_.apply(effects);
+}
+
+void ClusterExecutor::carry_out(const Action& action) {
+  const AttemptId id = action.attempt;
+  const auto found = live_.find(id.trial);
+  const auto if_live = [&](auto method, const auto&... arguments) {
+    if (found != live_.end() && found->second.id() == id) (found->second.*method)(arguments...);
+  };
+  std::visit(
+      Overloaded{
+          [&](const action::Load& load) { checkpoints_.load(load, id.trial); },
+          [&](const action::Start& request) { start(id, request); },
+          [&](const action::Restore& state) { if_live(&LiveAttempt::answer, start_from(state)); },
+          [&](action::Continue) { if_live(&LiveAttempt::answer, verdict::Continue{}); },
+          [&](action::Save save) { if_live(&LiveAttempt::save, save.checkpoint); },
+          [&](action::Leave leave) { if_live(&LiveAttempt::dismiss, leave.completed); },
+          [&](action::Terminate) { if_live(&LiveAttempt::terminate); },
+          [&](const action::Kill& kill) { if_live(&LiveAttempt::kill, kill.cause); },
+      },
+      action.what);
+}
+
+void ClusterExecutor::start(AttemptId id, const action::Start& start) {
+  next_poll_of_attempts_ = {};  // The head tells of a group only once its status is asked for.
+  const Study& study = plan_.study();
+  AttemptSpec spec{.trial = id.trial,
+                   .attempt = id.number,
+                   .seed = seed_of_trial(study, id.trial),
+                   .folder = trial_folder(folder_, id.trial),
+                   .start = start_from(start.state),
+                   .metric = study.metric};
+  const auto refuse = [&](const std::exception& error) {
+    refused_starts_.emplace_back(
+        event::OfAttempt{id, event::Exited{Failure{error.what(), Failure::Kind::final}}});
+  };
+  try {
+    const bool is_new = live_
+                            .try_emplace(id.trial, cluster_, study, start, std::move(spec),
+                                         service_.handle<ReportService>(), warm_)
+                            .second;
+    invariant(is_new, "a trial has one attempt at a time");
+  } catch (const Infeasible& error) {  // GPUs have been set aside since the study began.
+    refuse(error);
+  } catch (const InvalidInput& error) {  // Its config does not go into a variable.
+    refuse(error);
+  }
+}
+
+TrialStart ClusterExecutor::start_from(const action::Restore& state) const {
+  return {state.config, state.iteration,
+          state.checkpoint ? checkpoints_.loaded(*state.checkpoint) : CheckpointParts()};
+}
+
+void ClusterExecutor::close() {
+  end_warm_groups();
+  if (!abandoned_) checkpoints_.drain();
+}
+
+}  // namespace corral::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <vector>
+
+#include "actors/job.h"
+#include "actors/service.h"
+#include "study/run/executor.h"
+#include "study/run/live_attempt.h"
+#include "study/run/run_observer.h"
+#include "study/run/search_worker.h"
+#include "study/store/checkpoint_store.h"
+#include "tuning/plan/plan.h"
+
+namespace corral::detail {
+
+/// Runs a Plan's attempts as actors of a Cluster, and keeps their checkpoints in the study's
+/// folder. Destruction kills the attempts that are left.
+class ClusterExecutor final : public Executor {
+ public:
+  ClusterExecutor(const Plan& plan, const Cluster& cluster, const std::filesystem::path& folder,
+                  RunObserver& observer);
+
+  /// Throws DiskFull if an attempt has failed and the study's disk is full.
+  std::vector<Event> wait() override;
+  Seconds now() override;
+  void carry_out(const Effects& effects) override;
+  void close() override;
+
+ private:
+  using Events = std::vector<Event>;
+
+  void pass_on_warm_groups();
+  void end_warm_groups();
+  void poll_attempts(Events& events);
+  void poll_attempt(int trial, Events& events);
+  void handle_reports(Events& events);
+  Events requests_to_stop();
+
+  void carry_out(const Action& action);
+  void start(AttemptId id, const action::Start& start);
+  TrialStart start_from(const action::Restore& state) const;
+
+  const Plan& plan_;
+  const Cluster& cluster_;
+  std::filesystem::path folder_;
+  RunObserver& observer_;
+
+  bool in_a_job_ = current_job().has_value();
+  TimePoint clock_read_at_ = Clock::now();
+  Seconds elapsed_{};
+  TimePoint next_poll_of_attempts_;
+  TimePoint next_poll_of_folder_;
+  bool abandoned_ = false;
+
+  ReportService reports_;
+  Service service_;
+  CheckpointStore checkpoints_;
+  SearchWorker search_;
+  std::map<int, LiveAttempt> live_;  ///< By trial.
+  std::vector<WarmGroup> warm_;
+  Events refused_starts_;
+};
+
+}  // namespace corral::detail

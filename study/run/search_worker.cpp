@@ -1,0 +1,33 @@
+#include "study/run/search_worker.h"
+
+#include <algorithm>
+
+#include "tuning/plan/from_study.h"
+
+namespace corral::detail {
+
+SearchWorker::SearchWorker(const Study& study, const std::function<void()>& on_answer)
+    : source_(make_config_source(study)) {
+  if (std::holds_alternative<Tpe>(study.search))
+    thread_.emplace([this](const Request& request) { return answer(request); }, on_answer);
+}
+
+void SearchWorker::apply(const Effects& effects) {
+  std::ranges::copy(effects.to_tell, std::back_inserter(next_.to_tell));
+  if (!thread_) answer({.to_tell = std::exchange(next_.to_tell, {})});
+  if (effects.ask) next_.trial = effects.ask;
+}
+
+std::optional<event::Suggested> SearchWorker::poll() {
+  if (!thread_) return next_.trial ? std::optional(answer(std::exchange(next_, {}))) : std::nullopt;
+  if (next_.trial) thread_->add(std::exchange(next_, {}));
+  std::vector<event::Suggested> answers = thread_->take();
+  return answers.empty() ? std::nullopt : std::optional(std::move(answers.front()));
+}
+
+event::Suggested SearchWorker::answer(const Request& request) {
+  for (const Observation& observation : request.to_tell) source_.tell(observation);
+  return {request.trial ? source_.ask(*request.trial) : std::nullopt};
+}
+
+}  // namespace corral::detail
