@@ -32,6 +32,7 @@ dependencies:
   - xxhash
   - re2
   - libutf8proc
+  - protozero
   - zlib
   # For the tests and scripts/lint.
   - gtest

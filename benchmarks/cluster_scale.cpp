@@ -8,8 +8,9 @@
 
 #include "runtime/files.h"
 #include "runtime/overloaded.h"
-#include "study/spec/validation.h"
+#include "scheduler/placement/allocator.h"
 #include "study/store/store.h"
+#include "tuning/plan/plan.h"
 
 namespace {
 
@@ -36,17 +37,18 @@ auto timed(Seconds& total, const Work& work) {
 class PlayedStudy {
  public:
   PlayedStudy(const Study& study, const Nodes& nodes)
-      : plan_(validated_spec(study), nodes), allocator_(nodes) {
+      : plan_(study, {}, nodes), configs_(make_config_source(study)), allocator_(nodes) {
     store_.begin({study}, nodes, {});
   }
 
   void run() {
-    decide([&] { return plan_.begin(); });
+    handle(event::Tick{});
     for (place(); !due_.empty(); place()) {
       const auto next = due_.extract(due_.begin());
       now_ = next.key();
-      next.mapped()();
-      decide([&] { return plan_.tick(now_); });
+      ++events_;
+      handle(next.mapped());
+      handle(event::Tick{now_});
     }
     if (plan_.state() != StudyState::finished) throw Error("the study has not finished");
   }
@@ -59,26 +61,26 @@ class PlayedStudy {
   }
 
  private:
-  void decide(const std::function<Effects()>& ask) {
-    const Effects decisions = timed(planning_, ask);
+  void handle(const Event& event) {
+    const Effects effects = timed(planning_, [&] { return plan_.on(event, now_); });
     const TimePoint start = Clock::now();
-    store_.add(decisions, plan_.trials());
+    store_.add(effects, plan_.trials());
     store_.commit();
     storing_ += Clock::now() - start;
-    for (const CheckpointRecord& save : decisions.to_write)
-      expect(0.1, [this, id = save.checkpoint] { return plan_.stored(id); });
-    for (const Action& action : decisions.actions) carry_out(action);
-  }
-
-  void expect(double seconds, const std::function<Effects()>& event) {
-    due_.emplace(now_ + Seconds(seconds), [this, event] {
-      ++events_;
-      decide(event);
+    for (const CheckpointRecord& record : effects.checkpoints.to_write)
+      expect(0.1, event::Stored{record.checkpoint});
+    for (const Action& action : effects.actions) carry_out(action);
+    const std::optional<Config> config = timed(planning_, [&] {
+      for (const Observation& observation : effects.to_tell) configs_.tell(observation);
+      return effects.ask ? configs_.ask(*effects.ask) : std::nullopt;
     });
+    if (effects.ask) expect(0, event::Suggested{config});
   }
 
-  void expect(double seconds, AttemptId id, const Event& event) {
-    expect(seconds, [this, id, event] { return plan_.on(id, event, now_); });
+  void expect(double seconds, const Event& event) { due_.emplace(now_ + Seconds(seconds), event); }
+
+  void expect(double seconds, AttemptId id, const decltype(event::OfAttempt::what)& what) {
+    expect(seconds, event::OfAttempt{id, what});
   }
 
   void expect_report(AttemptId id) {
@@ -88,9 +90,10 @@ class PlayedStudy {
 
   void carry_out(const Action& action) {
     const AttemptId id = action.attempt;
-    std::visit(Overloaded{[&](action::Start) {
+    std::visit(Overloaded{[&](action::Load load) { expect(0, event::Loaded{load.checkpoint}); },
+[&](const action::Start& start) {
                             requested_ = id;
-                            allocator_.submit(id.trial, plan_.request_of(id.trial));
+                            allocator_.submit(id.trial, start.resources);
                             may_place_ = true;
                           },
                           [&](action::Save) { expect(0.1, id, event::Saved{}); },
@@ -112,7 +115,7 @@ class PlayedStudy {
         continue;
       }
       expect(0, requested_,
-             event::Placed{numbers_of(lease->placement().gpus), lease->placement().node});
+             event::Placed{lease->placement()});
       expect_report(requested_);
       leases_.emplace(requested_.trial, std::move(*lease));
       most_at_once_ = std::max(most_at_once_, leases_.size());
@@ -122,10 +125,11 @@ class PlayedStudy {
   PrivateFolder folder_;
   Store store_{folder_.path(), Store::Opening::create};
   Plan plan_;
+  ConfigSource configs_;
   Allocator allocator_;
   Random random_{1};
   Seconds now_{};
-  std::multimap<Seconds, std::function<void()>> due_;
+  std::multimap<Seconds, Event> due_;
   AttemptId requested_;
   bool may_place_ = false;
   std::map<int, Lease> leases_;

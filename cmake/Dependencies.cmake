@@ -13,7 +13,7 @@ include(Libraries)
 # Ubuntu 22.04 has no package file for cppzmq.
 add_library(corral_header_libraries INTERFACE)
 target_compile_definitions(corral_header_libraries INTERFACE MSGPACK_NO_BOOST)
-foreach(header zmq.hpp msgpack.hpp nlohmann/json.hpp CLI/CLI.hpp)
+foreach(header zmq.hpp msgpack.hpp nlohmann/json.hpp CLI/CLI.hpp protozero/pbf_writer.hpp)
   string(MAKE_C_IDENTIFIER "CORRAL_DIR_OF_${header}" folder)
   find_path(${folder} ${header})
   if(NOT ${folder})

@@ -8,7 +8,7 @@ corral_layer(scheduler
     topology/pci_address.cpp topology/probe.cpp topology/smi_matrix.cpp topology/topology.cpp
     topology/topology_file.cpp topology/topology_json.cpp
   ON corral_runtime
-  USES PkgConfig::corral_hwloc ${CMAKE_DL_LIBS})
+  USES PkgConfig::corral_re2 PkgConfig::corral_hwloc ${CMAKE_DL_LIBS})
 
 set_source_files_properties(topology/cuda.cpp PROPERTIES
   COMPILE_DEFINITIONS CORRAL_CUDART_PATH="${CORRAL_CUDART}")

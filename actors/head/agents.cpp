@@ -71,7 +71,7 @@ class Agents::Process {
 
   void request_exit() const { ::shutdown(stdio_.get(), SHUT_WR); }
 
-  /// srun then has Slurm kill all of the step's processes.
+  /// The batch system then kills all that the agent has started.
   void cancel() const { child_->kill(SIGTERM); }
 
   std::string name;

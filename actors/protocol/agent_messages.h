@@ -70,7 +70,7 @@ struct Exported {
   RefId buffer = 0;
   std::string error;
 };
-/// Slurm has signalled that the job is about to end.
+/// The batch system has signalled that the job is about to end.
 struct Warned {};
 }  // namespace from_agent
 

@@ -1,5 +1,5 @@
-// An event file is a series of TFRecords, each holding one Event. Protocol Buffers would be a heavy
-// dependency for these few fields, whose numbers are those of TensorBoard's .proto files.
+// An event file is a series of TFRecords, each holding one Event. The numbers of the fields
+// are those of TensorBoard's .proto files.
 
 #include "app/export/tensorboard.h"
 
@@ -9,6 +9,7 @@
 #include <bit>
 
 #include <fmt/core.h>
+#include <protozero/pbf_writer.hpp>
 
 #include "corral/codec.h"
 #include "runtime/error.h"
@@ -28,24 +29,21 @@ std::string little_endian(T value) {
   return {bytes.begin(), bytes.end()};
 }
 
-std::string varint(std::uint64_t number) {
+/// One encoded field. A message is its fields, joined in any order.
+template <class T>
+std::string field(protozero::pbf_tag_type number, const T& value) {
   std::string bytes;
-  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
-  return bytes + static_cast<char>(number);
-}
-
-// One field of a message, for each of the four wire types.
-std::string field(unsigned number, std::int64_t value) {
-  return varint(number << 3U) + varint(value);
-}
-std::string field(unsigned number, double value) {
-  return varint((number << 3U) | 1U) + little_endian(value);
-}
-std::string field(unsigned number, float value) {
-  return varint((number << 3U) | 5U) + little_endian(value);
-}
-std::string field(unsigned number, const std::string& bytes) {
-  return varint((number << 3U) | 2U) + varint(bytes.size()) + bytes;
+  protozero::pbf_writer writer(bytes);
+  if constexpr (std::is_same_v<T, double>) {
+    writer.add_double(number, value);
+  } else if constexpr (std::is_same_v<T, float>) {
+    writer.add_float(number, value);
+  } else if constexpr (std::is_integral_v<T>) {
+    writer.add_int64(number, value);
+  } else {
+    writer.add_bytes(number, std::string(value));
+  }
+  return bytes;
 }
 
 /// CRC-32C, rotated and offset as TFRecord has it.

@@ -2,6 +2,7 @@
 #include <set>
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 
 #include "runtime/text.h"
 #include "scheduler/topology/topology_file.h"
@@ -14,19 +15,9 @@ using Words = std::vector<std::string_view>;
 /// Drops the codes that underline or colour text, with or without their escape byte, and turns the
 /// no-break spaces of web pages into plain ones.
 std::string without_decoration(std::string_view text) {
-  std::string plain;
-  while (!text.empty()) {
-    std::size_t length = 1;
-    const std::size_t code_end =
-        text.starts_with('[') ? text.find_first_not_of("0123456789;", 1) : 0;
-    if (code_end < text.size() && code_end > 0 && text[code_end] == 'm') {
-      length = code_end + 1;
-    } else if (text.starts_with("^[") || text.starts_with("\xC2\xA0")) {
-      length = 2;
-    }
-    plain += length > 1 || text.front() == '\x1b' ? ' ' : text.front();
-    text.remove_prefix(length);
-  }
+  static const RE2 decoration(R"(\x1b|\^\[|\[[0-9;]*m|\xC2\xA0)", RE2::Latin1);
+  std::string plain(text);
+  RE2::GlobalReplace(&plain, decoration, " ");
   return plain;
 }
 

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <ctime>
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
 #include "actors/job.h"
 #include "runtime/environment.h"
@@ -26,8 +26,7 @@ std::string default_stem(std::string name) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   ::localtime_r(&now, &local);
-  return fmt::format("corral-runs/{}-{}{:02}{:02}-{:02}{:02}{:02}", name, local.tm_year + 1900,
-                     local.tm_mon + 1, local.tm_mday, local.tm_hour, local.tm_min, local.tm_sec);
+  return fmt::format("corral-runs/{}-{:%Y%m%d-%H%M%S}", name, local);
 }
 
 bool has_work_left(const fs::path& folder) {

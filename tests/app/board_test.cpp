@@ -2,7 +2,6 @@
 
 #include "app/view/board_view.h"
 #include "runtime/text.h"
-#include "study/spec/validation.h"
 #include "support/fixtures.h"
 
 namespace corral::test {
@@ -14,13 +13,16 @@ using namespace detail;
 class Boards : public ::testing::Test {
  protected:
   Boards() {
-    plan.begin();
-    for (int id = 0; id < 4; ++id) plan.on({id, 1}, event::Placed{{id}}, 0s);
+    plan.on(event::Tick{}, 0s);
+    for (int id = 0; id < 4; ++id) {
+      plan.on(event::Suggested{Config()}, 0s);
+      plan.on(event::OfAttempt{{id, 1}, event::Placed{{.gpus = {nodes[0].gpus[id]}}}}, 0s);
+    }
   }
 
   void report_each_second(int trial, int seconds) {
     for (int i = 1; i <= seconds; ++i)
-      plan.on({trial, 1}, event::Reported{{{"score", trial}}}, Seconds(i));
+      plan.on(event::OfAttempt{{trial, 1}, event::Reported{{{"score", trial}}}}, Seconds(i));
   }
 
   Study study{.name = "\u6f22\u5b57 e\u0301\x1b[2J",
@@ -29,8 +31,8 @@ class Boards : public ::testing::Test {
               .trials = 4,
               .stop = {.iterations = 100}};
   Nodes nodes{simulated_node(4)};
-  Plan plan{validated_spec(study), nodes};
-  BoardMaker boards{study, nodes, plan};
+  Plan plan{study, {}, nodes};
+  BoardMaker boards{plan, nodes};
 };
 
 TEST_F(Boards, TimeLeftFollowsThePaceSoFar) {
@@ -42,7 +44,7 @@ TEST_F(Boards, TimeLeftFollowsThePaceSoFar) {
 }
 
 TEST_F(Boards, TrialsThatFailAtOnceAreNoProgress) {
-  for (int id = 1; id < 4; ++id) plan.on({id, 1}, event::Exited{Failure{"a bug"}}, 0s);
+  for (int id = 1; id < 4; ++id) plan.on(event::OfAttempt{{id, 1}, event::Exited{Failure{"a bug"}}}, 0s);
   report_each_second(0, 10);
   EXPECT_NEAR(boards.make(10s).left.value_or(0s).count(), 90, 0.01);
 }

@@ -4,289 +4,384 @@
 
 #include "runtime/error.h"
 #include "runtime/overloaded.h"
+#include "study/kinds/trial_kind.h"
 
 namespace corral::test {
 namespace {
 
 using namespace detail;
 
+/// Ends a run wherever it is, as a kill does.
+struct DriverKilled : std::exception {};
+
 void require(bool holds, const std::string& promise) {
   if (!holds) throw Error("broken: " + promise);
 }
 
+bool lets_train(const Action& action) {
+  return std::holds_alternative<action::Start>(action.what) ||
+         std::holds_alternative<action::Continue>(action.what) ||
+         std::holds_alternative<action::Restore>(action.what);
+}
+
+bool share_a_gpu(const TrialRecord& one, const TrialRecord& other) {
+  return one.node == other.node && std::ranges::find_first_of(one.gpus, other.gpus) != one.gpus.end();
+}
+
 }  // namespace
 
-Simulation::Simulation(PlanSpec spec, Nodes nodes, Faults faults, Step step)
-    : spec_(std::move(spec)),
+Simulation::Simulation(Study study, Nodes nodes, Faults faults, Step step)
+    : study_(std::move(study)),
       nodes_(std::move(nodes)),
-      faults_(faults),
+      faults_(std::move(faults)),
       step_(std::move(step)),
-      random_(spec_.seed) {
+      random_(study_.seed) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) nodes_[i].name = std::to_string(i);
 }
 
 const std::vector<TrialRecord>& Simulation::run() {
-  start_driver();
-  for (int events = 0;
-       plan_->state() != StudyState::finished && plan_->state() != StudyState::exhausted;
-       ++events) {
-    require(events < 1'000'000, "every study ends");
-    if (plan_->state() != StudyState::running || happens(faults_.driver_killed)) {
-      start_driver();
-    } else if (happens(faults_.interrupted)) {
-      apply(plan_->wind_up(StudyState::interrupted, now_));
-    } else if (faults_.trial_stopped > 0 && happens(faults_.trial_stopped)) {
-      stop(static_cast<int>(random_.index(spec_.trials)));
-    } else if (faults_.node_lost > 0 && happens(faults_.node_lost)) {
-      lose(1 + random_.index(nodes_.size() - 1));
-    } else {
-      advance();
+  RunObserver nobody;
+  for (StudyState state{}; state != StudyState::finished && state != StudyState::exhausted;) {
+    start_driver();
+    try {
+      Runner(driver_->plan, *this, *this, nobody).run(/*retry_failed=*/false);
+      state = driver_->plan.state();
+    } catch (const DriverKilled&) {
+      state = StudyState::died;
     }
   }
   for (std::size_t i = 0; i < nodes_.size(); ++i)
-    require(allocator_->node(i).idle_gpus() == nodes_[i].gpus, "all GPUs are free at the end");
-  std::set<CheckpointId> recorded;
-  for (const TrialRecord& trial : store_.trials) {
-    require(trial.finished(), "the store has every trial finished");
-    for (const CheckpointRecord& save : trial.checkpoints) recorded.insert(save.checkpoint);
-  }
-  require(
-      std::ranges::equal(recorded, disk_, {}, {}, [](const auto& entry) { return entry.first; }),
-      "the disk holds just the checkpoints that the store knows");
-  return store_.trials;
+    require(driver_->allocator.node(i).idle_gpus() == nodes_[i].gpus, "all GPUs are free at the end");
+  if (sqlite_) records_ = sqlite_->records();
+  require(std::ranges::all_of(records_.trials, &TrialRecord::finished),
+          "the store has every trial finished");
+  require(std::ranges::equal(recorded_checkpoints(), disk_, {}, {},
+                             [](const auto& entry) { return entry.first; }),
+          "the disk holds just the checkpoints that the store knows");
+  return records_.trials;
 }
 
 void Simulation::start_driver() {
-  requested_.reset();
-  running_.clear();
-  due_.clear();
-  memory_.clear();
-  homes_.clear();
-  lost_.clear();
-  writes_.clear();
-  now_ = {};
-  stopped_.clear();
-  allocator_ = std::make_unique<Allocator>(nodes_);
-  plan_ = std::make_unique<Plan>(spec_, nodes_, store_);
-  apply(plan_->reopen(/*retry_failed=*/false));
-  for (const ReportRecord& report : standing_reports_) plan_->recall(report);
-  apply(plan_->begin());
+  if (uses_sqlite) {
+    const bool resumes = folder_.has_value();
+    if (!resumes) folder_.emplace();
+    sqlite_.emplace(folder_->path(), resumes ? Store::Opening::resume : Store::Opening::create);
+    if (resumes) records_ = sqlite_->records();
+    sqlite_->begin({study_}, nodes_, records_.trials);
+  }
+  const std::set<CheckpointId> recorded = recorded_checkpoints();
+  std::erase_if(disk_, [&](const auto& entry) { return !recorded.contains(entry.first); });
+  driver_.reset(new Driver{.allocator = Allocator(nodes_),  // NOLINT: Driver cannot be moved.
+                           .plan = Plan(study_, kind_of(study_).abilities(), nodes_, records_),
+                           .configs = make_config_source(study_),
+                           .trials = records_.trials});
 }
 
-void Simulation::stop(int trial) {
-  if (trial < std::ssize(plan_->trials())) stopped_.insert(trial);
-  apply(plan_->stop(trial, now_));
+std::set<CheckpointId> Simulation::recorded_checkpoints() const {
+  std::set<CheckpointId> recorded;
+  for (const TrialRecord& trial : records_.trials) {
+    for (const CheckpointRecord& record : trial.checkpoints) recorded.insert(record.checkpoint);
+  }
+  return recorded;
 }
 
-void Simulation::lose(std::size_t node) {
-  lost_.insert(node);
-  allocator_->lose(node);
-  for (const auto& entry : running_) {
-    if (entry.second.lease.node() != node) continue;
-    std::erase_if(due_, [&](const auto& due) { return due.second.first == entry.second.id; });
-    expect(entry.second.id, event::Exited{Failure{"lost", Failure::Kind::node_lost}});
+// The executor.
+
+/// As in a real run, a batch is gathered before the Plan sees any of it, so its later events may
+/// be outdated by what the Plan makes of the earlier ones.
+Simulation::Events Simulation::wait() {
+  require(++batches_ < 1'000'000, "every study ends");
+  Driver& driver = *driver_;
+  driver.loaded.clear();
+  std::erase_if(driver.memory, [&](const auto& entry) {
+    return disk_.contains(entry.first) || !driver.plan.needs_soon(entry.first);
+  });
+  Events events;
+  add_faults(events);
+  place(events);
+  if (!driver.writes.empty() && (driver.due.empty() || happens(0.3))) {
+    events.push_back(write_next());
+  } else if (events.empty() && driver.due.empty()) {
+    require(!driver.attempts.empty() && study_.timeout.iteration, "the study is never stuck");
+    driver.now += Seconds(1);
+  } else if (!driver.due.empty() && (events.empty() || happens(0.3))) {
+    const Seconds until = driver.due.begin()->first + Seconds(0.05);
+    while (!driver.due.empty() && driver.due.begin()->first < until) take_due(events);
+  }
+  events.emplace_back(event::Tick{driver.now});
+  return events;
+}
+
+void Simulation::add_faults(Events& events) {
+  Driver& driver = *driver_;
+  if (happens(faults_.interrupted)) events.emplace_back(event::WindUp{});
+  if (happens(faults_.trial_stopped)) {
+    const int trial = static_cast<int>(random_.index(study_.trials));
+    if (trial < std::ssize(driver.plan.trials())) driver.stopped.insert(trial);
+    events.emplace(events.begin(), event::StopTrial{trial});
+  }
+  if (!happens(faults_.node_lost)) return;
+  const std::size_t node = 1 + random_.index(nodes_.size() - 1);
+  driver.lost_nodes.insert(node);
+  driver.allocator.lose(node);
+  for (const auto& [trial, ranks] : driver.attempts) {
+    if (ranks.lease && ranks.lease->node() == node)
+      expect_exit(ranks.id, Failure{"lost", Failure::Kind::node_lost});
   }
 }
 
-bool Simulation::went_with_its_node(CheckpointId id) const {
-  return homes_.contains(id) && lost_.contains(homes_.at(id));
-}
-
-void Simulation::write_next() {
-  const auto [id, model] = writes_.front();
-  writes_.pop_front();
-  if (went_with_its_node(id)) {
-    ++checkpoints_lost;
-    apply(plan_->lost(id));
-    apply(plan_->tick(now_));
+void Simulation::place(Events& events) {
+  Driver& driver = *driver_;
+  std::vector<Allocator::Decision> decisions = driver.allocator.decide();
+  if (!driver.unplaced || decisions.empty()) return;
+  Ranks& ranks = driver.attempts.at(*driver.unplaced);
+  auto* lease = std::get_if<Lease>(&decisions[0].outcome);
+  if (lease == nullptr) {
+    events.emplace_back(event::OfAttempt{ranks.id, event::Waiting{"busy"}});
     return;
   }
-  disk_[id] = model;
-  homes_.erase(id);
-  apply(plan_->stored(id));
-}
-
-void Simulation::advance() {
-  place();
-  if (!writes_.empty() && (due_.empty() || happens(0.3))) {
-    write_next();
-  } else if (due_.empty()) {
-    require(!running_.empty() && spec_.timeout.iteration, "the study is never stuck");
-    apply(plan_->tick(now_ += Seconds(1)));
+  const Placement placement = lease->placement();
+  ranks.lease = std::move(*lease);
+  driver.unplaced.reset();
+  most_at_once = std::max(most_at_once, driver.attempts.size());
+  events.emplace_back(event::OfAttempt{ranks.id, event::Placed{placement}});
+  if (fails_at_once(ranks.id.trial, numbers_of(placement.gpus))) {
+    expect_exit(ranks.id, Failure{"failed"});
   } else {
-    auto next = due_.extract(due_.begin());
-    now_ = std::max(now_, next.key());
-    auto [id, event] = std::move(next.mapped());
-    const bool exits = std::holds_alternative<event::Exited>(event);
-    if (!exits && happens(faults_.freeze)) return;
-    deliver(id, happens(faults_.death) ? event::Exited{Failure{"killed"}} : std::move(event));
-    apply(plan_->tick(now_));
-  }
-}
-
-void Simulation::place() {
-  for (auto decisions = allocator_->decide(); requested_ && !decisions.empty();
-       decisions = allocator_->decide()) {
-    auto [id, model] = *requested_;
-    auto* lease = std::get_if<Lease>(&decisions[0].outcome);
-    if (lease == nullptr) {
-      apply(plan_->on(id, event::Waiting{"busy"}, now_));
-      continue;
-    }
-    const std::vector<int> gpus = numbers_of(lease->placement().gpus);
-    const std::string node = lease->placement().node;
-    for (const TrialRecord& other : store_.trials) {
-      require(other.state != TrialState::running || other.node != node ||
-                  std::ranges::find_first_of(gpus, other.gpus) == gpus.end(),
-              "no GPU is overbooked");
-    }
-    const std::vector<GpuId> ids = lease->placement().gpu_ids();
-    requested_.reset();
-    running_.emplace(id.trial, Ranks{id, std::move(*lease), std::move(model)});
-    most_at_once = std::max(most_at_once, running_.size());
-    expect(id, fails_at_once(id.trial, gpus) ? Event(event::Exited{Failure{"failed"}})
-                                             : event::Reported{});
-    apply(plan_->on(id, event::Placed{gpus, node, ids}, now_));
+    expect(ranks.id, event::Reported{});
   }
 }
 
 bool Simulation::fails_at_once(int trial, const std::vector<int>& gpus) const {
-  return Random(spec_.seed).branch("bad").branch(trial).unit() < faults_.bad_config ||
+  return Random(study_.seed).branch("bad").branch(trial).unit() < faults_.bad_config ||
          std::ranges::find_first_of(gpus, faults_.faulty_gpus) != gpus.end();
 }
 
-void Simulation::expect(AttemptId id, Event event) {
-  const double seconds =
-      std::holds_alternative<event::Reported>(event) ? 1 + random_.unit() : random_.unit() / 10;
-  due_.emplace(now_ + Seconds(seconds), std::pair(id, std::move(event)));
+bool Simulation::went_with_its_node(CheckpointId id) const {
+  return driver_->homes.contains(id) && driver_->lost_nodes.contains(driver_->homes.at(id));
 }
 
-void Simulation::deliver(AttemptId id, Event event) {
-  const TrialRecord& trial = plan_->trials()[id.trial];
-  auto* reported = std::get_if<event::Reported>(&event);
-  if (reported != nullptr && running_.at(id.trial).model.steps == loop_length) {
-    require(++running_.at(id.trial).model.returns == 1, "no final state is trained or restored");
-    event = event::Returned{};
+Event Simulation::write_next() {
+  const auto [id, model] = driver_->writes.front();
+  driver_->writes.pop_front();
+  if (went_with_its_node(id)) {
+    ++checkpoints_lost;
+    return event::Lost{id};
+  }
+  disk_[id] = model;
+  driver_->homes.erase(id);
+  return event::Stored{id};
+}
+
+void Simulation::take_due(Events& events) {
+  auto next = driver_->due.extract(driver_->due.begin());
+  driver_->now = std::max(driver_->now, next.key());
+  Event& event = next.mapped();
+  if (auto* of_attempt = std::get_if<event::OfAttempt>(&event)) {
+    const bool exits = std::holds_alternative<event::Exited>(of_attempt->what);
+    if (!exits && happens(faults_.freeze)) return;
+    if (happens(faults_.death)) of_attempt->what = event::Exited{Failure{"killed"}};
+    play(*of_attempt);
+  }
+  // A load waits as event::Lost, and its outcome is settled now.
+  if (const auto* read = std::get_if<event::Lost>(&event))
+    event = load(read->checkpoint, read->loaded_for.value_or(0));
+  events.push_back(std::move(event));
+}
+
+/// Does what the ranks have done by the time of the event, and fills the event in.
+void Simulation::play(event::OfAttempt& event) {
+  Driver& driver = *driver_;
+  const TrialRecord& trial = driver.plan.trials()[event.attempt.trial];
+  Ranks& ranks = driver.attempts.at(trial.id);
+  auto* reported = std::get_if<event::Reported>(&event.what);
+  if (reported != nullptr && ranks.model.steps == loop_length) {
+    require(++ranks.model.returns == 1, "no final state is trained or restored");
+    event.what = event::Returned{};
   } else if (reported != nullptr) {
-    Model& model = running_.at(id.trial).model;
-    require(!spec_.can_save || model.steps == trial.iterations,
+    require(!driver.plan.abilities().checkpoints || ranks.model.steps == trial.iterations,
             "the records count the model's steps");
-    ++model.steps;
+    ++ranks.model.steps;
     reported->metrics =
-        step_ ? step_(id.trial, trial.config, model) : Metrics{{"score", random_.unit()}};
-  } else if (std::holds_alternative<event::Saved>(event)) {
-    const CheckpointId checkpoint = plan_->next_checkpoint(id.trial);
-    memory_[checkpoint] = running_.at(id.trial).model;
-    homes_[checkpoint] = running_.at(id.trial).lease.node();
-  } else if (auto ranks = running_.extract(id.trial)) {
-    allocator_->release(std::move(ranks.mapped().lease),
-                        std::get<event::Exited>(event).failure.has_value());
+        step_ ? step_(trial.id, trial.config, ranks.model) : Metrics{{"score", random_.unit()}};
+  } else if (const auto* exited = std::get_if<event::Exited>(&event.what)) {
+    if (ranks.lease) driver.allocator.release(std::move(*ranks.lease), exited->failure.has_value());
+    driver.attempts.erase(trial.id);
+  } else if (ranks.lease) {
+    driver.memory[ranks.saving] = ranks.model;
+    driver.homes[ranks.saving] = ranks.lease->node();
   }
-  apply(plan_->on(id, event, now_));
 }
 
-void Simulation::apply(const Effects& decisions) {
-  commit(decisions);
-  for (const CheckpointRecord& save : decisions.to_write) {
-    require(memory_.contains(save.checkpoint), "only what is in memory is written");
-    writes_.emplace_back(save.checkpoint, memory_.at(save.checkpoint));
+Event Simulation::load(CheckpointId id, int trial) {
+  Driver& driver = *driver_;
+  const event::Lost lost{id, trial};
+  if (went_with_its_node(id)) return lost;
+  if (driver.memory.contains(id)) {
+    driver.loaded[id] = driver.memory.at(id);
+    return event::Loaded{id};
   }
-  for (const CheckpointId& id : decisions.to_delete) {
-    std::erase_if(writes_, [&](const auto& write) { return write.first == id; });
+  if (disk_.contains(id) && happens(faults_.damage)) disk_.erase(id);
+  if (!disk_.contains(id)) return lost;
+  driver.loaded[id] = disk_.at(id);
+  return event::Loaded{id};
+}
+
+void Simulation::carry_out(const Effects& effects) {
+  Driver& driver = *driver_;
+  require(driver.uncommitted.empty(), "nothing is acted on before it is stored");
+  for (const CheckpointRecord& record : effects.checkpoints.to_write) {
+    require(driver.memory.contains(record.checkpoint), "only what is in memory is written");
+    driver.writes.emplace_back(record.checkpoint, driver.memory.at(record.checkpoint));
+  }
+  for (const CheckpointId& id : effects.checkpoints.to_delete) {
+    std::erase_if(driver.writes, [&](const auto& write) { return write.first == id; });
     disk_.erase(id);
   }
-  std::erase_if(memory_, [&](const auto& entry) {
-    return disk_.contains(entry.first) || !plan_->checkpoints().is_wanted_at_hand(entry.first);
-  });
-  for (const GpuId& gpu : decisions.to_set_aside) {
+  for (const GpuId& gpu : effects.to_set_aside) {
     set_aside.insert(gpu.uuid);
     // Other histories count on all of their GPUs.
     if (!faults_.faulty_gpus.empty())
-      allocator_->node(0).set_aside({gpu.uuid, GpuFault::Kind::faulty, "is faulty"});
+      driver.allocator.node(0).set_aside({gpu.uuid, GpuFault::Kind::faulty, "is faulty"});
   }
-  for (const Action& action : decisions.actions) carry_out(action);
-}
-
-/// As the store does, it takes only what the decisions name.
-void Simulation::commit(const Effects& decisions) {
-  store_.trials.resize(plan_->trials().size());
-  for (const int id : decisions.changed_trials) {
-    TrialRecord& stored = store_.trials[id];
-    TrialRecord changed = plan_->trials()[id];
-    const bool is_refunded =
-        stored.state == TrialState::failed && changed.free_retries > stored.free_retries;
-    require(!stored.finished() || is_refunded ||
-                (changed.state == stored.state && changed.position() == stored.position()),
-            "a finished trial runs again only if its failure is put down to a GPU");
-    changed.checkpoints = std::move(stored.checkpoints);
-    changed.closing_as.reset();
-    stored = std::move(changed);
-  }
-  for (const int id : decisions.changed_checkpoints) {
-    store_.trials[id].checkpoints = plan_->trials()[id].checkpoints;
-    std::erase_if(store_.trials[id].checkpoints, std::not_fn(&CheckpointRecord::durable));
-  }
-  for (const CheckpointId& back : decisions.rewinds) {
-    std::erase_if(standing_reports_, [&](const ReportRecord& report) {
-      return report.position.trial == back.trial && report.position > back;
-    });
-  }
-  if (decisions.report) standing_reports_.push_back(reports.emplace_back(*decisions.report));
-  exploits.insert(exploits.end(), decisions.exploits.begin(), decisions.exploits.end());
-  store_.exploits = static_cast<int>(exploits.size());
+  for (const Action& action : effects.actions) carry_out(action);
+  for (const Observation& observation : effects.to_tell) driver.configs.tell(observation);
+  if (effects.ask) driver.due.emplace(driver.now, event::Suggested{driver.configs.ask(*effects.ask)});
 }
 
 void Simulation::carry_out(const Action& action) {
+  Driver& driver = *driver_;
   const AttemptId id = action.attempt;
-  const bool trains_on = std::holds_alternative<action::Start>(action.what) ||
-                         std::holds_alternative<action::Continue>(action.what) ||
-                         std::holds_alternative<action::Restore>(action.what);
-  require(!trains_on || !stopped_.contains(id.trial),
-          "a trial that the user stopped trains no more");
-  if (running_.contains(id.trial) && lost_.contains(running_.at(id.trial).lease.node())) {
-    if (std::holds_alternative<action::Restore>(action.what)) starting_model(id.trial);
-    return;  // Its exit is due already.
-  }
-  const auto end = [&](std::optional<Failure> failure) {
-    if (requested_ && requested_->first == id) {
-      allocator_->withdraw(id.trial);
-      requested_.reset();
-    }
-    std::erase_if(due_, [&](const auto& entry) { return entry.second.first == id; });
-    expect(id, event::Exited{std::move(failure)});
+  const auto model_of = [&](const action::Restore& state) {
+    return state.checkpoint ? driver.loaded.at(*state.checkpoint) : Model();
   };
-  std::visit(Overloaded{[&](action::Start) {
-                          require(!running_.contains(id.trial) && !requested_,
-                                  "no trial runs twice at once");
-                          requested_ = {id, starting_model(id.trial)};
-                          allocator_->submit(id.trial, plan_->request_of(id.trial),
-                                             {.avoided = plan_->gpus_avoided_by(id.trial)});
+  if (const auto* load = std::get_if<action::Load>(&action.what)) {
+    const CheckpointId wanted = load->checkpoint;
+    require(driver.memory.contains(wanted) || disk_.contains(wanted) ||
+                !driver.plan.needs_soon(wanted),
+            "a checkpoint that is needed is kept");
+    driver.due.emplace(driver.now + Seconds(random_.unit() / 10), event::Lost{wanted, id.trial});
+    return;
+  }
+  if (const auto* start = std::get_if<action::Start>(&action.what)) {
+    require(!driver.unplaced, "one request is open at a time");
+    require(driver.attempts.emplace(id.trial, Ranks{id, model_of(start->state)}).second,
+            "no trial runs twice at once");
+    driver.unplaced = id.trial;
+    driver.allocator.submit(id.trial, start->resources, {.avoided = start->avoided_gpus});
+    return;
+  }
+  const auto found = driver.attempts.find(id.trial);
+  if (found == driver.attempts.end() || found->second.id != id) return;
+  Ranks& ranks = found->second;
+  if (ranks.lease && driver.lost_nodes.contains(ranks.lease->node())) return;  // Its exit is due.
+  std::visit(Overloaded{[&](const action::Kill& kill) { expect_exit(id, kill.cause); },
+                        [&](action::Save save) {
+                          ranks.saving = save.checkpoint;
+                          expect(id, event::Saved{});
                         },
-                        [&](const action::Kill& kill) { end(kill.cause); },
-                        [&](action::Terminate) { end(std::nullopt); },
-                        [&](action::Leave) { end(std::nullopt); },
-                        [&](action::Save) { expect(id, event::Saved{}); },
                         [&](action::Continue) { expect(id, event::Reported{}); },
-                        [&](action::Restore) {
-                          running_.at(id.trial).model = starting_model(id.trial);
+                        [&](const action::Restore& state) {
+                          ranks.model = model_of(state);
                           expect(id, event::Reported{});
-                        }},
+                        },
+                        [&](const auto& /*leave_or_terminate*/) { expect_exit(id, std::nullopt); }},
              action.what);
 }
 
-Model Simulation::starting_model(int trial) {
-  for (apply(plan_->go_back(trial)); !plan_->trials()[trial].checkpoints.empty();
-       apply(plan_->go_back(trial))) {
-    const CheckpointId id = plan_->trials()[trial].checkpoints.back().checkpoint;
-    if (!went_with_its_node(id)) {
-      if (memory_.contains(id)) return memory_.at(id);
-      require(disk_.contains(id), "a checkpoint that is needed is kept");
-      if (!happens(faults_.damage)) return disk_.at(id);
-      disk_.erase(id);
-    }
-    apply(plan_->lost(id));
+void Simulation::expect(AttemptId id, AttemptEvent what) {
+  const double seconds =
+      std::holds_alternative<event::Reported>(what) ? 1 + random_.unit() : random_.unit() / 10;
+  driver_->due.emplace(driver_->now + Seconds(seconds), event::OfAttempt{id, std::move(what)});
+}
+
+/// Nothing else comes of the attempt.
+void Simulation::expect_exit(AttemptId id, std::optional<Failure> failure) {
+  if (driver_->unplaced == id.trial) {
+    driver_->allocator.withdraw(id.trial);
+    driver_->unplaced.reset();
   }
-  return {};
+  std::erase_if(driver_->due, [&](const auto& entry) {
+    const auto* event = std::get_if<event::OfAttempt>(&entry.second);
+    return event != nullptr && event->attempt == id;
+  });
+  expect(id, event::Exited{std::move(failure)});
+}
+
+// The record store. As the real one does, it takes only what the effects name.
+
+void Simulation::each_report(const std::function<void(const ReportRecord&)>& take) {
+  if (!sqlite_) {
+    std::ranges::for_each(standing_reports_, take);
+    return;
+  }
+  auto expected = standing_reports_.begin();
+  sqlite_->each_report([&](const ReportRecord& report) {
+    require(expected != standing_reports_.end() && report.position == expected->position &&
+                report.config == expected->config,
+            "the store gives each standing report back, with its config");
+    ++expected;
+    take(report);
+  });
+  require(expected == standing_reports_.end(), "the store loses no report");
+}
+
+void Simulation::add(const Effects& effects, const std::vector<TrialRecord>& trials) {
+  if (sqlite_) sqlite_->add(effects, trials);
+  std::vector<TrialRecord>& added = driver_->trials;
+  added.resize(trials.size());
+  for (const int id : effects.changed_trials) {
+    TrialRecord& before = added[id];
+    TrialRecord after = trials[id];
+    const bool is_refunded =
+        before.state == TrialState::failed && after.free_retries > before.free_retries;
+    require(!before.finished() || is_refunded ||
+                (after.state == before.state && after.position() == before.position()),
+            "a finished trial runs again only if its failure is put down to a GPU");
+    after.checkpoints = std::move(before.checkpoints);
+    after.closing_as.reset();
+    before = std::move(after);
+  }
+  for (const int id : effects.checkpoints.changed_trials) {
+    added[id].checkpoints = trials[id].checkpoints;
+    std::erase_if(added[id].checkpoints, std::not_fn(&CheckpointRecord::durable));
+  }
+  if (const auto placed = effects.placed) {
+    for (const TrialRecord& other : added) {
+      require(other.id == *placed || other.state != TrialState::running ||
+                  !share_a_gpu(added[*placed], other),
+              "no GPU is overbooked");
+    }
+  }
+  for (const Action& action : effects.actions) {
+    require(!lets_train(action) || !driver_->stopped.contains(action.attempt.trial),
+            "a trial that the user stopped trains no more");
+  }
+  driver_->uncommitted.push_back(effects);
+}
+
+void Simulation::commit() {
+  if (happens(faults_.driver_killed)) throw DriverKilled();
+  if (sqlite_) sqlite_->commit();
+  records_.trials.resize(driver_->trials.size());
+  for (const Effects& effects : std::exchange(driver_->uncommitted, {})) {
+    for (const auto* changed : {&effects.changed_trials, &effects.checkpoints.changed_trials}) {
+      for (const int id : *changed) records_.trials[id] = driver_->trials[id];
+    }
+    for (const CheckpointId& back : effects.rewinds) {
+      std::erase_if(standing_reports_, [&](const ReportRecord& report) {
+        return report.position.trial == back.trial && report.position > back;
+      });
+    }
+    if (effects.report) standing_reports_.push_back(reports.emplace_back(*effects.report));
+    exploits.insert(exploits.end(), effects.exploits.begin(), effects.exploits.end());
+  }
+  records_.exploits = static_cast<int>(exploits.size());
+  if (happens(faults_.driver_killed / 4)) throw DriverKilled();  // With nothing carried out.
+}
+
+void Simulation::end(StudyState state) {
+  if (sqlite_) sqlite_->end(state);
 }
 
 }  // namespace corral::test

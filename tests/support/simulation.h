@@ -6,8 +6,10 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/files.h"
 #include "scheduler/placement/allocator.h"
-#include "tuning/plan/plan.h"
+#include "study/run/runner.h"
+#include "study/store/store.h"
 
 namespace corral::test {
 
@@ -33,22 +35,26 @@ struct Model {
 
 using Step = std::function<Metrics(int trial, const Config& config, Model& model)>;
 
-/// A Plan and an Allocator, with ranks, a disk and a store played in memory and on a false clock.
-/// The study is resumed until it finishes. Throws Error when a promise of the Plan's is broken.
-class Simulation {
+/// Runs a study with the real Runner, Plan and Allocator. The ranks and the checkpoints' disk are
+/// played in memory, on a false clock. The study is resumed until it finishes. Throws Error when a
+/// promise of the Plan's or the Runner's is broken.
+class Simulation final : detail::Executor, detail::RecordStore {
  public:
   /// By default each step scores at random.
-  Simulation(detail::PlanSpec spec, detail::Nodes nodes, Faults faults = {}, Step step = {});
-  Simulation(detail::PlanSpec spec, int gpus, Faults faults = {}, Step step = {})
-      : Simulation(std::move(spec), {detail::simulated_node(gpus)}, faults, std::move(step)) {}
+  Simulation(Study study, detail::Nodes nodes, Faults faults = {}, Step step = {});
+  Simulation(Study study, int gpus, Faults faults = {}, Step step = {})
+      : Simulation(std::move(study), {detail::simulated_node(gpus)}, std::move(faults),
+                   std::move(step)) {}
 
+  /// Returns the trials as they are stored in the end.
   const std::vector<detail::TrialRecord>& run();
 
   /// What the disk holds as this checkpoint.
   const Model& on_disk(detail::CheckpointId id) const { return disk_.at(id); }
 
-  /// If set, the trainable returns after this many steps. Set it before `run`.
-  std::optional<std::int64_t> loop_length;
+  // Set these before `run`.
+  std::optional<std::int64_t> loop_length;  ///< The trainable returns after this many steps.
+  bool uses_sqlite = false;  ///< The records go to the real Store too, and are resumed from it.
 
   std::size_t most_at_once = 0;
   std::size_t checkpoints_lost = 0;
@@ -59,47 +65,73 @@ class Simulation {
  private:
   struct Ranks {
     detail::AttemptId id;
-    detail::Lease lease;
     Model model;
+    std::optional<detail::Lease> lease{};
+    detail::CheckpointId saving{};
   };
 
-  void start_driver();
-  void advance();
-  void stop(int trial);
-  void lose(std::size_t node);
-  bool went_with_its_node(detail::CheckpointId id) const;
-  void write_next();
-  void place();
-  bool fails_at_once(int trial, const std::vector<int>& gpus) const;
-  void apply(const detail::Effects& decisions);
-  void commit(const detail::Effects& decisions);
-  void carry_out(const detail::Action& action);
-  void expect(detail::AttemptId id, detail::Event event);
-  void deliver(detail::AttemptId id, detail::Event event);
-  Model starting_model(int trial);
-  bool happens(double chance) { return random_.unit() < chance; }
+  /// All that dies with the driver.
+  struct Driver {
+    detail::Allocator allocator;
+    detail::Plan plan;
+    detail::ConfigSource configs;
+    detail::Seconds now{};
+    std::map<int, Ranks> attempts{};
+    std::optional<int> unplaced{};
+    std::set<int> stopped{};
+    std::set<std::size_t> lost_nodes{};
+    std::multimap<detail::Seconds, detail::Event> due{};
+    std::map<detail::CheckpointId, Model> memory{};
+    std::map<detail::CheckpointId, Model> loaded{};
+    std::map<detail::CheckpointId, std::size_t> homes{};  ///< The node of each one in memory.
+    std::deque<std::pair<detail::CheckpointId, Model>> writes{};
 
-  detail::PlanSpec spec_;
+    // What has been added to the store, and not yet committed.
+    std::vector<detail::TrialRecord> trials{};
+    std::vector<detail::Effects> uncommitted{};
+  };
+
+  using Events = std::vector<detail::Event>;
+  using AttemptEvent = decltype(detail::event::OfAttempt::what);
+
+  void start_driver();
+  std::set<detail::CheckpointId> recorded_checkpoints() const;
+
+  Events wait() override;
+  detail::Seconds now() override { return driver_->now; }
+  void carry_out(const detail::Effects& effects) override;
+  void close() override {}
+  void add_faults(Events& events);
+  void place(Events& events);
+  detail::Event write_next();
+  void take_due(Events& events);
+  void play(detail::event::OfAttempt& event);
+  detail::Event load(detail::CheckpointId id, int trial);
+  void carry_out(const detail::Action& action);
+  void expect(detail::AttemptId id, AttemptEvent what);
+  void expect_exit(detail::AttemptId id, std::optional<detail::Failure> failure);
+  bool fails_at_once(int trial, const std::vector<int>& gpus) const;
+  bool went_with_its_node(detail::CheckpointId id) const;
+  bool happens(double chance) { return chance > 0 && random_.unit() < chance; }
+
+  void each_report(const std::function<void(const detail::ReportRecord&)>& take) override;
+  void add(const detail::Effects& effects, const std::vector<detail::TrialRecord>& trials) override;
+  void commit() override;
+  void end(StudyState state) override;
+
+  Study study_;
   detail::Nodes nodes_;
   Faults faults_;
   Step step_;
   detail::Random random_;
-  detail::Records store_;
+  int batches_ = 0;
+
+  detail::Records records_;
   std::vector<detail::ReportRecord> standing_reports_;
   std::map<detail::CheckpointId, Model> disk_;
-
-  // These die with the driver.
-  std::unique_ptr<detail::Allocator> allocator_;
-  std::unique_ptr<detail::Plan> plan_;
-  detail::Seconds now_{};
-  std::optional<std::pair<detail::AttemptId, Model>> requested_;
-  std::map<int, Ranks> running_;
-  std::set<int> stopped_;
-  std::multimap<detail::Seconds, std::pair<detail::AttemptId, detail::Event>> due_;
-  std::map<detail::CheckpointId, Model> memory_;
-  std::map<detail::CheckpointId, std::size_t> homes_;
-  std::set<std::size_t> lost_;
-  std::deque<std::pair<detail::CheckpointId, Model>> writes_;
+  std::optional<detail::PrivateFolder> folder_;
+  std::optional<detail::Store> sqlite_;
+  std::unique_ptr<Driver> driver_;
 };
 
 }  // namespace corral::test

@@ -6,8 +6,8 @@ namespace {
 
 using namespace detail;
 
-PlanSpec study_without_retries(std::uint64_t seed, int gpus) {
-  return {.objective = {"score"},
+Study study_without_retries(std::uint64_t seed, int gpus) {
+  return {.metric = "score",
           .trials = 60,
           .seed = seed,
           .resources = {.gpus = gpus},
@@ -44,9 +44,9 @@ TEST(GpuSuspects, BadConfigsSetNoGpuAsideAndAreSeldomRunTwice) {
 TEST(GpuSuspects, RandomKillsSetNoGpuAside) {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    PlanSpec spec = study_without_retries(seed, 1);
-    spec.max_failures = static_cast<int>(seed % 2) * 10;
-    Simulation simulation(spec, 8, {.death = 0.02});
+    Study study = study_without_retries(seed, 1);
+    study.max_failures = static_cast<int>(seed % 2) * 10;
+    Simulation simulation(study, 8, {.death = 0.02});
     simulation.run();
     EXPECT_THAT(simulation.set_aside, IsEmpty());
   }

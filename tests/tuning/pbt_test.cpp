@@ -80,8 +80,9 @@ TEST(Pbt, MutationStaysInsideTheDomain) {
   EXPECT_EQ(perturb(Choice{{"only"}}, "only", 1.2), Value("only"));
 }
 
-PlanSpec pbt_spec(int members, const Pbt& options, std::int64_t iterations) {
-  return {.objective = {"score", Mode::max},
+Study pbt_study(int members, const Pbt& options, std::int64_t iterations) {
+  return {.metric = "score",
+.mode = Mode::max,
           .trials = members,
           .resources = {.gpus = 1},
           .space = {{"lr", Uniform{0.1, 1}}},
@@ -91,9 +92,9 @@ PlanSpec pbt_spec(int members, const Pbt& options, std::int64_t iterations) {
 
 /// The configs that exploits have made of the donors', in a population of 8.
 std::vector<std::pair<Config, Config>> mutations(const Space& space, const Pbt& options) {
-  PlanSpec spec = pbt_spec(8, options, 30);
-  spec.space = space;
-  Simulation simulation(spec, 8);
+  Study study = pbt_study(8, options, 30);
+  study.space = space;
+  Simulation simulation(study, 8);
   simulation.run();
   std::vector<std::pair<Config, Config>> pairs;
   for (const Exploit& exploit : simulation.exploits)
@@ -141,18 +142,18 @@ TEST(Pbt, AMutatedChoiceBringsItsOwnParameters) {
 }
 
 TEST(Pbt, NobodyIsReplacedDuringTheBurnIn) {
-  Simulation simulation(pbt_spec(4, {.burn_in = 6}, 12), 4);
+  Simulation simulation(pbt_study(4, {.burn_in = 6}, 12), 4);
   simulation.run();
   ASSERT_THAT(simulation.exploits, Not(IsEmpty()));
   for (const Exploit& exploit : simulation.exploits) EXPECT_GE(exploit.iteration, 6);
 }
 
 TEST(Pbt, EveryCloneRestoresTheVeryStateThatEarnedTheDonorsScore) {
-  PlanSpec spec = pbt_spec(8, {}, 12);
-  spec.checkpoint = {.every = 3, .keep = 1};
+  Study study = pbt_study(8, {}, 12);
+  study.checkpoint = {.every = 3, .keep = 1};
   Random random(1);
   // The score is the state, and no two are alike.
-  Simulation simulation(spec, 2, {}, [&](int, const Config&, Model& model) {
+  Simulation simulation(study, 2, {}, [&](int, const Config&, Model& model) {
     const double before = model.weights.empty() ? 0 : model.weights[0];
     model.weights = {random.unit()};
     return Metrics{{"before", before}, {"score", model.weights[0]}};
@@ -168,7 +169,7 @@ TEST(Pbt, EveryCloneRestoresTheVeryStateThatEarnedTheDonorsScore) {
 }
 
 TEST(SynchronousPbt, AllOutsideTheTopFifthCopyFromItAtTheSameIterationOnAnyNode) {
-  const PlanSpec spec = pbt_spec(10,
+  const Study study = pbt_study(10,
                                  {.interval = 2,
                                   .synchronous = true,
                                   .donor_fraction = 0.2,
@@ -179,7 +180,7 @@ TEST(SynchronousPbt, AllOutsideTheTopFifthCopyFromItAtTheSameIterationOnAnyNode)
   std::vector<std::vector<Config>> outcomes;
   for (const int gpus : {10, 3}) {
     Simulation simulation(
-        spec, gpus, {}, [](int trial, const Config&, Model&) { return Metrics{{"score", trial}}; });
+        study, gpus, {}, [](int trial, const Config&, Model&) { return Metrics{{"score", trial}}; });
     std::vector<Config>& configs = outcomes.emplace_back();
     for (const TrialRecord& trial : simulation.run()) {
       configs.push_back(trial.config);
@@ -197,9 +198,9 @@ TEST(SynchronousPbt, AllOutsideTheTopFifthCopyFromItAtTheSameIterationOnAnyNode)
 TEST(SynchronousPbt, FinishesWhenMembersFailForGood) {
   int with_both = 0;
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
-    PlanSpec spec = pbt_spec(6, {.synchronous = true}, 10);
-    spec.seed = seed;
-    Simulation simulation(spec, 4, {.death = 0.02});
+    Study study = pbt_study(6, {.synchronous = true}, 10);
+    study.seed = seed;
+    Simulation simulation(study, 4, {.death = 0.02});
     const std::vector<TrialRecord> trials = simulation.run();
     const auto failed = std::ranges::count(trials, TrialState::failed, &TrialRecord::state);
     EXPECT_EQ(std::ranges::count(trials, TrialState::completed, &TrialRecord::state), 6 - failed);
@@ -211,19 +212,19 @@ TEST(SynchronousPbt, FinishesWhenMembersFailForGood) {
 /// Figure 2 of Jaderberg et al. 2017: maximise 1.2 - (x^2 + y^2), by climbing 1.2 - (h0 x^2 + h1
 /// y^2).
 double best_of_toy_problem(const PolicyChoice& policy, std::uint64_t seed) {
-  PlanSpec spec = pbt_spec(2, {}, 200);
-  spec.seed = seed;
-  spec.policy = policy;
-  spec.space = {{"h0", Uniform{0, 1}}, {"h1", Uniform{0, 1}}};
-  spec.initial = {{{"h0", 1}, {"h1", 0}}, {{"h0", 0}, {"h1", 1}}};
-  Simulation simulation(spec, 2, {}, [](int, const Config& config, Model& model) {
+  Study study = pbt_study(2, {}, 200);
+  study.seed = seed;
+  study.policy = policy;
+  study.space = {{"h0", Uniform{0, 1}}, {"h1", Uniform{0, 1}}};
+  study.initial = {{{"h0", 1}, {"h1", 0}}, {{"h0", 0}, {"h1", 1}}};
+  Simulation simulation(study, 2, {}, [](int, const Config& config, Model& model) {
     std::vector<double>& theta = model.weights;
     theta.resize(2, 0.9);
     theta[0] -= 0.05 * 2 * config.get<double>("h0") * theta[0];
     theta[1] -= 0.05 * 2 * config.get<double>("h1") * theta[1];
     return Metrics{{"score", 1.2 - (theta[0] * theta[0]) - (theta[1] * theta[1])}};
   });
-  return spec.objective.best(simulation.run())->metrics.at("score");
+  return objective_of(study).best(simulation.run())->metrics.at("score");
 }
 
 TEST(Pbt, ReachesTheOptimumOfThePapersToyProblemWhichTheSameWorkersAloneDoNot) {

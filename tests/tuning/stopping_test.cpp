@@ -9,17 +9,18 @@ namespace {
 using namespace detail;
 using Iterations = std::vector<std::int64_t>;
 
-PlanSpec spec_of(const PolicyChoice& policy, std::int64_t iterations) {
-  return {.objective = {"score", Mode::max},
+Study study_of(const PolicyChoice& policy, std::int64_t iterations) {
+  return {.metric = "score",
+.mode = Mode::max,
           .resources = {.gpus = 1},
           .policy = policy,
           .stop = {.iterations = iterations}};
 }
 
 /// How far each trial comes, one after another, if it always scores the same.
-Iterations reach(PlanSpec spec, const std::vector<double>& scores, Faults faults = {}) {
-  spec.trials = static_cast<int>(scores.size());
-  Simulation simulation(spec, 1, faults, [&](int trial, const Config&, Model& model) {
+Iterations reach(Study study, const std::vector<double>& scores, Faults faults = {}) {
+  study.trials = static_cast<int>(scores.size());
+  Simulation simulation(study, 1, faults, [&](int trial, const Config&, Model& model) {
     return Metrics{{"score", scores[trial]}, {"frames", 300 * model.steps}};
   });
   Iterations iterations;
@@ -28,9 +29,9 @@ Iterations reach(PlanSpec spec, const std::vector<double>& scores, Faults faults
 }
 
 /// The one trial of a study that scores `curve`.
-TrialRecord trial_on(PlanSpec spec, const std::vector<double>& curve, const StopRules& stop) {
-  spec.stop = stop;
-  return Simulation(spec, 1, {},
+TrialRecord trial_on(Study study, const std::vector<double>& curve, const StopRules& stop) {
+  study.stop = stop;
+  return Simulation(study, 1, {},
                     [&](int, const Config&, Model& model) {
                       return Metrics{{"score", curve.at(model.steps - 1)}};
                     })
@@ -40,12 +41,12 @@ TrialRecord trial_on(PlanSpec spec, const std::vector<double>& curve, const Stop
 
 TEST(Asha, ATrialGoesOnIfItIsInTheTopShareOfThoseSoFar) {
   // At 5 arrivals, two pass with a reduction of 2. The fifth is third at the second rung.
-  EXPECT_THAT(reach(spec_of(Asha{.reduction = 2}, 8), {0.5, 0.6, 0.4, 0.1, 0.55, 0.6}),
+  EXPECT_THAT(reach(study_of(Asha{.reduction = 2}, 8), {0.5, 0.6, 0.4, 0.1, 0.55, 0.6}),
               ElementsAre(8, 8, 1, 1, 2, 8));
 }
 
 TEST(Asha, RungsLieAtExactPowers) {
-  EXPECT_THAT(reach(spec_of(Asha{.first_rung = 243, .reduction = 3}, 300), {1, 0}),
+  EXPECT_THAT(reach(study_of(Asha{.first_rung = 243, .reduction = 3}, 300), {1, 0}),
               ElementsAre(300, 243));
 }
 
@@ -57,7 +58,7 @@ TEST(Asha, ANanTrialIsStoppedAtItsFirstRungInEveryOrderOfArrival) {
     do {
       std::vector<double> scores;
       for (const int place : order) scores.push_back(place == 0 ? NAN : place / 10.0);
-      const Iterations iterations = reach(spec_of(policy, 9), scores);
+      const Iterations iterations = reach(study_of(policy, 9), scores);
       EXPECT_EQ(iterations[std::ranges::find(order, 0) - order.begin()], 2);
       EXPECT_EQ(iterations[std::ranges::find(order, 3) - order.begin()], 9);
     } while (std::ranges::next_permutation(order).found);
@@ -66,61 +67,61 @@ TEST(Asha, ANanTrialIsStoppedAtItsFirstRungInEveryOrderOfArrival) {
 
 TEST(Asha, PromotionGoesBackForAnEarlyTrialAndNeverFavoursOneForComingFirst) {
   // The first is the worst. The second is promoted only once a third has come.
-  EXPECT_THAT(reach(spec_of(Asha{.reduction = 3, .promote = true}, 9),
+  EXPECT_THAT(reach(study_of(Asha{.reduction = 3, .promote = true}, 9),
                     {0.1, 0.9, 0.2, 0.3, 0.8, 0.4, 0.5, 0.6, 0.7}),
               ElementsAre(1, 9, 1, 1, 3, 1, 1, 1, 3));
 }
 
 TEST(Asha, ItsRungsSurviveKillsOfTheDriver) {
   const std::vector scores{0.5, 0.6, 0.4, 0.1, 0.55, 0.6, 0.2, 0.7};
-  PlanSpec spec = spec_of(Asha{.reduction = 2}, 8);
-  spec.can_save = false;
-  for (spec.seed = 0; spec.seed < 20; ++spec.seed)
-    EXPECT_EQ(reach(spec, scores, {.driver_killed = 0.03}), reach(spec, scores));
+  Study study = study_of(Asha{.reduction = 2}, 8);
+  study.command = {"train"};
+  for (study.seed = 0; study.seed < 20; ++study.seed)
+    EXPECT_EQ(reach(study, scores, {.driver_killed = 0.03}), reach(study, scores));
 }
 
 TEST(Median, StopsATrialWhoseBestIsBelowTheMedianOfTheOthers) {
-  EXPECT_THAT(reach(spec_of(Median{.burn_in = 2}, 5), {0.5, 0.1, 0.9, 0.4, 0.6}),
+  EXPECT_THAT(reach(study_of(Median{.burn_in = 2}, 5), {0.5, 0.1, 0.9, 0.4, 0.6}),
               ElementsAre(5, 5, 5, 2, 5));
 }
 
 TEST(Unit, RungsIntervalsAndStopsCountAReportedValue) {
-  PlanSpec spec = spec_of(Asha{.first_rung = 1000}, 0);
-  spec.objective.unit = "frames";
-  spec.stop = {.steps = 2000};
-  EXPECT_THAT(reach(spec, {1, 0}), ElementsAre(7, 4));
+  Study study = study_of(Asha{.first_rung = 1000}, 0);
+  study.unit = "frames";
+  study.stop = {.steps = 2000};
+  EXPECT_THAT(reach(study, {1, 0}), ElementsAre(7, 4));
 
-  spec.policy = Pbt{.interval = 1000, .synchronous = true};
-  spec.trials = 2;
-  Simulation simulation(spec, 2, {}, [](int trial, const Config&, Model& model) {
+  study.policy = Pbt{.interval = 1000, .synchronous = true};
+  study.trials = 2;
+  Simulation simulation(study, 2, {}, [](int trial, const Config&, Model& model) {
     return Metrics{{"score", trial}, {"frames", 300 * model.steps}};
   });
   simulation.run();
   ASSERT_EQ(simulation.exploits.size(), 1);
   EXPECT_EQ(simulation.exploits[0].iteration, 4);
 
-  spec.objective.unit = "frame";
-  EXPECT_THAT(Simulation(spec, 2).run().at(0).failure.value_or(Failure()).message,
+  study.unit = "frame";
+  EXPECT_THAT(Simulation(study, 2).run().at(0).failure.value_or(Failure()).message,
               HasSubstr("has no 'frame', which is the study's unit"));
 }
 
 TEST(StopRules, ATargetAPlateauOrTheTimeCompletesATrial) {
-  const PlanSpec spec = spec_of(Fifo(), 0);
+  const Study study = study_of(Fifo(), 0);
   const std::vector curve{0.1, 0.5, 0.8, 0.805, 0.7, 0.81, 0.6, 0.6, 0.6, 0.6};
-  EXPECT_EQ(trial_on(spec, curve, {.target = 0.8}).iterations, 3);
-  EXPECT_EQ(trial_on(spec, curve, {.plateau = Plateau{3}}).iterations, 9);
-  EXPECT_EQ(trial_on(spec, curve, {.plateau = Plateau{3, 0.05}}).iterations, 6);
-  const TrialRecord timed = trial_on(spec, curve, {.time = 5s});
+  EXPECT_EQ(trial_on(study, curve, {.target = 0.8}).iterations, 3);
+  EXPECT_EQ(trial_on(study, curve, {.plateau = Plateau{3}}).iterations, 9);
+  EXPECT_EQ(trial_on(study, curve, {.plateau = Plateau{3, 0.05}}).iterations, 6);
+  const TrialRecord timed = trial_on(study, curve, {.time = 5s});
   EXPECT_EQ(timed.state, TrialState::completed);
   EXPECT_NEAR(timed.run_time.count(), 6, 1.2) << "an iteration takes 1 to 2 s";
 }
 
 TEST(Score, IsThatOfTheLastReportThatHasTheMetric) {
-  const PlanSpec spec = spec_of(Fifo(), 3);
-  Simulation simulation(spec, 1, {}, [](int, const Config&, Model& model) {
+  const Study study = study_of(Fifo(), 3);
+  Simulation simulation(study, 1, {}, [](int, const Config&, Model& model) {
     return Metrics{{model.steps < 3 ? "score" : "test", model.steps}};
   });
-  EXPECT_EQ(spec.objective.score(simulation.run().at(0)).cost, -2);
+  EXPECT_EQ(objective_of(study).score(simulation.run().at(0)).cost, -2);
 }
 
 TEST(Plan, ASearcherThatLearnsIsAskedOnlyWhenThereIsRoom) {
@@ -134,11 +135,11 @@ TEST(Plan, ASearcherThatLearnsIsAskedOnlyWhenThereIsRoom) {
     }
     std::set<int> completed;
   };
-  PlanSpec spec = spec_of(Fifo(), 3);
-  spec.trials = 6;
-  spec.search =
+  Study study = study_of(Fifo(), 3);
+  study.trials = 6;
+  study.search =
       Custom<Searcher>{"spy", [](const AlgorithmContext&) { return std::make_unique<Spy>(); }};
-  EXPECT_EQ(Simulation(spec, 2).run().size(), 6);
+  EXPECT_EQ(Simulation(study, 2).run().size(), 6);
 }
 
 }  // namespace
