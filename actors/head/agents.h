@@ -21,7 +21,7 @@ struct AgentOptions {
   std::filesystem::path shared;
 };
 
-/// The head's side of its agents: an srun for each, and the trunk that they dial.
+/// The head's side of its agents: a process that starts each, and the NodeConnection that each makes.
 class Agents {
  public:
   struct Handlers {

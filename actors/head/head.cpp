@@ -34,7 +34,7 @@ Head::Head(const HeadOptions& options)
                }),
       supervisor_(
           loop_, nodes_, refs_,
-          {.notify = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
+          {.send_to_peer = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
            .send_to_node = [this](std::size_t node,
                                   const NodeCommand& command) { send_to_node(node, command); }}) {
   if (agents_) {

@@ -14,7 +14,7 @@
 /// They meet through srun. The agent makes a key pair, and prints the public half after kGreeting.
 /// The head lets that key in, and sends an Invitation down the agent's stdin: its size, a newline
 /// and its bytes. So no secret key ever leaves the process that made it. All the rest goes over the
-/// trunk, until the end of its stdin tells the agent to leave.
+/// NodeConnection, until the end of its stdin tells the agent to leave.
 
 namespace corral::detail {
 

@@ -10,6 +10,7 @@
 #include "study/kinds/command/placeholders.h"
 #include "study/kinds/trial_kind.h"
 #include "study/spec/algorithm_settings.h"
+#include "tuning/plan/stop_rules.h"
 
 namespace corral::detail {
 namespace {
