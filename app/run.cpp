@@ -38,9 +38,10 @@ class ProgressAndTensorBoard final : public Progress {
     try {
       tensorboard_.flush();
     } catch (const std::exception&) {
-      warn("cannot write TensorBoard's files, so they will have gaps; the study's own records are "
-           "whole",
-           std::nullopt);
+      warn(
+          "cannot write TensorBoard's files, so they will have gaps; the study's own records are "
+          "whole",
+          std::nullopt);
     }
   }
 

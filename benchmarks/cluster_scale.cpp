@@ -91,7 +91,7 @@ class PlayedStudy {
   void carry_out(const Action& action) {
     const AttemptId id = action.attempt;
     std::visit(Overloaded{[&](action::Load load) { expect(0, event::Loaded{load.checkpoint}); },
-[&](const action::Start& start) {
+                          [&](const action::Start& start) {
                             requested_ = id;
                             allocator_.submit(id.trial, start.resources);
                             may_place_ = true;
@@ -114,8 +114,7 @@ class PlayedStudy {
         expect(0, requested_, event::Waiting{"finds no room"});
         continue;
       }
-      expect(0, requested_,
-             event::Placed{lease->placement()});
+      expect(0, requested_, event::Placed{lease->placement()});
       expect_report(requested_);
       leases_.emplace(requested_.trial, std::move(*lease));
       most_at_once_ = std::max(most_at_once_, leases_.size());

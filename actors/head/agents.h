@@ -21,7 +21,8 @@ struct AgentOptions {
   std::filesystem::path shared;
 };
 
-/// The head's side of its agents: a process that starts each, and the NodeConnection that each makes.
+/// The head's side of its agents: a process that starts each, and the NodeConnection that each
+/// makes.
 class Agents {
  public:
   struct Handlers {

@@ -133,13 +133,13 @@ fs::path TrialRuns::empty_folder() const {
 }
 
 void TrialRuns::run_to_end(const Study& study, Store& store, Records earlier) {
-  const Progress::Listener listener{
-      .warning =
-          [this](const std::string& text) {
-            if (std::ranges::count(warnings_, text) == 0) warnings_.push_back(text);
-          },
-      .waiting = [this](const std::string& text) { announce(text); },
-      .interrupted = [] { throw RunInterrupted(); }};
+  const Progress::Listener listener{.warning =
+                                        [this](const std::string& text) {
+                                          if (std::ranges::count(warnings_, text) == 0)
+                                            warnings_.push_back(text);
+                                        },
+                                    .waiting = [this](const std::string& text) { announce(text); },
+                                    .interrupted = [] { throw RunInterrupted(); }};
   run_on(cluster_, store, {{study, cluster_options_, this_program()[0]}, std::move(earlier)},
          [&](const Plan& plan, const Nodes& nodes, const fs::path& folder) {
            auto progress = std::make_unique<Progress>(plan, nodes, folder, /*quiet=*/true);

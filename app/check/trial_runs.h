@@ -21,7 +21,8 @@ struct TrialRun {
   bool saved_state = false;  ///< Whether the checkpoint that it was restored from held anything.
 };
 
-/// Thrown when a signal or the batch job's warning ends a run. The ranks are killed, and save nothing.
+/// Thrown when a signal or the batch job's warning ends a run. The ranks are killed, and save
+/// nothing.
 class RunInterrupted : public Error {
  public:
   RunInterrupted() : Error("interrupted") {}

@@ -7,9 +7,9 @@
 
 #include <array>
 #include <bit>
+#include <protozero/pbf_writer.hpp>
 
 #include <fmt/core.h>
-#include <protozero/pbf_writer.hpp>
 
 #include "corral/codec.h"
 #include "runtime/error.h"

@@ -16,7 +16,8 @@ class Headroom {
   Headroom() = default;
   explicit Headroom(const Nodes& nodes) : gpus_(count_gpus(nodes)), cpus_(0) {
     for (const Topology& node : nodes)
-      cpus_ = cpus_ && node.cpu_capacity ? std::optional(*cpus_ + *node.cpu_capacity) : std::nullopt;
+      cpus_ =
+          cpus_ && node.cpu_capacity ? std::optional(*cpus_ + *node.cpu_capacity) : std::nullopt;
   }
 
   bool fits(const Resources& request) const {

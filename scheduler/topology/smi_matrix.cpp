@@ -1,8 +1,9 @@
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <set>
 
 #include <fmt/core.h>
-#include <re2/re2.h>
 
 #include "runtime/text.h"
 #include "scheduler/topology/topology_file.h"

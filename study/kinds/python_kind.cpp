@@ -5,8 +5,8 @@
 #include "runtime/environment.h"
 #include "runtime/error.h"
 #include "runtime/process/launcher.h"
-#include "study/kinds/command/invocation.h"
 #include "runtime/text.h"
+#include "study/kinds/command/invocation.h"
 #include "study/kinds/command/placeholders.h"
 #include "study/kinds/native_kind.h"
 

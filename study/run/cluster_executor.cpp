@@ -55,7 +55,8 @@ std::vector<Event> ClusterExecutor::wait() {
   Events events = std::exchange(refused_starts_, {});
   if (auto suggested = search_.poll()) events.emplace_back(std::move(*suggested));
   if (events.empty())
-    service_.poll(std::clamp<Seconds>(next_poll_of_attempts_ - Clock::now(), {}, kAttemptPollPeriod));
+    service_.poll(
+        std::clamp<Seconds>(next_poll_of_attempts_ - Clock::now(), {}, kAttemptPollPeriod));
   if (Interrupt::count() > 1) {
     abandoned_ = true;
     live_.clear();

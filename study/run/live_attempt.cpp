@@ -75,7 +75,8 @@ std::optional<event::OfAttempt> LiveAttempt::poll() {
   }
   if (phase_ <= Phase::dismissed) notice_returns();
   if (phase_ == Phase::warm) return {{id(), event::Exited{}}};
-  if (status.phase == GroupStatus::Phase::ended) return {{id(), event::Exited{final_failure(status)}}};
+  if (status.phase == GroupStatus::Phase::ended)
+    return {{id(), event::Exited{final_failure(status)}}};
   enforce_grace();
   return std::nullopt;
 }
@@ -83,7 +84,8 @@ std::optional<event::OfAttempt> LiveAttempt::poll() {
 void LiveAttempt::enforce_grace() {
   if (phase_ == Phase::ending || Clock::now() <= must_leave_by_) return;
   overstayed_ = true;
-  // Ranks that do not wait at reports have not heard of their dismissal, so they get a signal first.
+  // Ranks that do not wait at reports have not heard of their dismissal, so they get a signal
+  // first.
   if (phase_ == Phase::dismissed && !kind_.abilities().waits_at_reports) {
     terminate();
   } else {
@@ -91,7 +93,8 @@ void LiveAttempt::enforce_grace() {
   }
 }
 
-/// Whatever was seen first, such as a silence, a lost node or a faulty GPU is likely to be its cause.
+/// Whatever was seen first, such as a silence, a lost node or a faulty GPU is likely to be its
+/// cause.
 std::optional<Failure> LiveAttempt::final_failure(const GroupStatus& status) const {
   if (!failure_) return std::nullopt;
   if (!status.node_loss.empty()) return Failure{status.node_loss, Failure::Kind::node_lost};

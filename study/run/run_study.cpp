@@ -44,7 +44,8 @@ Algorithms algorithms_of(const Study& study) {
 }
 
 /// A requeued job is nobody's decision to change the study, so it keeps the stored settings.
-StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options, const MakeObserver& observe) {
+StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options,
+                     const MakeObserver& observe) {
   ResumeOptions how{
       .cluster = options.cluster, .quiet = options.quiet, .registered = algorithms_of(study)};
   if (folder.content() == FolderClaim::Content::resubmitted) how.study = study;

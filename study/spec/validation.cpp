@@ -20,7 +20,7 @@ void validate_timeouts(const Timeouts& timeout) {
        {std::pair("iteration", timeout.iteration), std::pair("trial", timeout.trial),
         std::pair("study", timeout.study)}) {
     require_key(!limit || *limit > Seconds(), std::string("timeout.") + name,
-            "must be above 0; leave it out for no limit");
+                "must be above 0; leave it out for no limit");
   }
   require_key(timeout.grace >= Seconds(), "timeout.grace", "must be 0 or more");
 }
@@ -39,41 +39,43 @@ void validate_env(const Study& study) {
 void validate_gpus_parameter(const Study& study) {
   const std::string& name = study.gpus_parameter;
   const auto found = study.space.find(name);
-  require_key(
-      found != study.space.end(), "resources.gpus",
-      fmt::format("the space has no parameter '{}'; {}", name, suggest(name, keys_of(study.space))));
+  require_key(found != study.space.end(), "resources.gpus",
+              fmt::format("the space has no parameter '{}'; {}", name,
+                          suggest(name, keys_of(study.space))));
   require_key(found->second.when.empty(), "resources.gpus",
-          fmt::format("every trial needs '{}', so it cannot have a 'when'", name));
+              fmt::format("every trial needs '{}', so it cannot have a 'when'", name));
   const auto is_count = [](const Value& value) {
     const auto* count = value.get_if<std::int64_t>();
     return count != nullptr && *count >= 0 && std::in_range<int>(*count);
   };
-  require_key(std::ranges::all_of(possible_gpu_counts(study), is_count), "resources.gpus",
-          fmt::format("'{}' must take only whole numbers from 0 up, as in {{choice: [1, 2, 4]}}",
-                      name));
+  require_key(
+      std::ranges::all_of(possible_gpu_counts(study), is_count), "resources.gpus",
+      fmt::format("'{}' must take only whole numbers from 0 up, as in {{choice: [1, 2, 4]}}",
+                  name));
 }
 
 template <class Interface, class Choice>
 void validate_custom_name(const std::string& key, const Choice& choice) {
   const auto* custom = std::get_if<Custom<Interface>>(&choice);
   require_key(custom == nullptr || (!custom->name.empty() && !is_built_in(custom->name)), key,
-          "give yours a name of its own");
+              "give yours a name of its own");
 }
 
 }  // namespace
 
 void validate(const Study& study) {
-  require_key(!study.trainable.empty() || !study.command.empty() || !study.python.empty(), "trainable",
-          "missing; name the trainable that the program registers, or give python or a command");
+  require_key(
+      !study.trainable.empty() || !study.command.empty() || !study.python.empty(), "trainable",
+      "missing; name the trainable that the program registers, or give python or a command");
   require_key(!study.metric.empty(), "metric",
-          "missing; name the reported value to optimise, such as loss");
+              "missing; name the reported value to optimise, such as loss");
   require_key(study.trials >= 1 && study.trials <= kMaxTrials, "trials",
-          fmt::format("must be from 1 to {}", kMaxTrials));
+              fmt::format("must be from 1 to {}", kMaxTrials));
   require_key(study.max_concurrent.value_or(1) >= 1, "max_concurrent",
-          "must be 1 or more; leave it out to run as many as fit");
+              "must be 1 or more; leave it out to run as many as fit");
   validate(study.stop);
   require_key(study.checkpoint.every.value_or(0) >= 0, "checkpoint.every",
-          "must be 0 (only the last) or more");
+              "must be 0 (only the last) or more");
   require_key(study.checkpoint.keep >= 1, "checkpoint.keep", "must be 1 or more");
   require_key(study.max_failures >= 0, "max_failures", "must be 0 or more");
   require_key(study.give_up_after >= 0, "give_up_after", "must be 0 (never) or more");

@@ -87,7 +87,8 @@ std::optional<std::string> dev_shm_warning(const Topology& node) {
 
 std::vector<std::string> warnings_about(const Study& study, const Nodes& nodes) {
   std::vector<std::string> warnings = warnings_about_each(study, nodes);
-  if (auto warning = job_usage_warning(is_allocation(nodes))) warnings.push_back(std::move(*warning));
+  if (auto warning = job_usage_warning(is_allocation(nodes)))
+    warnings.push_back(std::move(*warning));
   if (std::holds_alternative<Pbt>(study.policy) && study.trials < 2)
     warnings.emplace_back("PBT needs two trials or more to clone any");
   warn_of_space(study, warnings);

@@ -162,15 +162,15 @@ void get_reports(Database& database, const std::function<void(const ReportRecord
   database.each("SELECT id, config FROM trials", {}, [&](const Config& row) {
     configs.try_emplace({row.get<int>("id"), 0}, json_in(row, "config"));
   });
-  database.each(
-      "SELECT * FROM reports WHERE NOT superseded ORDER BY rowid", {}, [&](const Config& row) {
-        const CheckpointId position{row.get<int>("trial"), row.get<int>("origin"),
-                                    row.get<std::int64_t>("iteration")};
-        take({.attempt = row.get<int>("attempt"),
-              .position = position,
-              .metrics = metrics_in(json_in(row, "metrics")),
-              .config = configs[{position.trial, position.exploit}]});
-      });
+  database.each("SELECT * FROM reports WHERE NOT superseded ORDER BY rowid", {},
+                [&](const Config& row) {
+                  const CheckpointId position{row.get<int>("trial"), row.get<int>("origin"),
+                                              row.get<std::int64_t>("iteration")};
+                  take({.attempt = row.get<int>("attempt"),
+                        .position = position,
+                        .metrics = metrics_in(json_in(row, "metrics")),
+                        .config = configs[{position.trial, position.exploit}]});
+                });
 }
 
 std::vector<Stretch> get_schedule(Database& database, int exploit) {

@@ -44,7 +44,8 @@ TEST_F(Boards, TimeLeftFollowsThePaceSoFar) {
 }
 
 TEST_F(Boards, TrialsThatFailAtOnceAreNoProgress) {
-  for (int id = 1; id < 4; ++id) plan.on(event::OfAttempt{{id, 1}, event::Exited{Failure{"a bug"}}}, 0s);
+  for (int id = 1; id < 4; ++id)
+    plan.on(event::OfAttempt{{id, 1}, event::Exited{Failure{"a bug"}}}, 0s);
   report_each_second(0, 10);
   EXPECT_NEAR(boards.make(10s).left.value_or(0s).count(), 90, 0.01);
 }

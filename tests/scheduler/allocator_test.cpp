@@ -110,7 +110,8 @@ TEST(Allocator, AGroupDoesNotMixModelsUnlessAllowed) {
     node.gpus[small].memory_bytes = 16 * kGiB;
   }
   EXPECT_THAT(Harness(node).gpus_for({.gpus = 2}), ElementsAre(1, 3));
-  EXPECT_THAT(error_of<Infeasible>([&] { Harness(node).ask({.gpus = 3}); }), HasSubstr("mix_models"));
+  EXPECT_THAT(error_of<Infeasible>([&] { Harness(node).ask({.gpus = 3}); }),
+              HasSubstr("mix_models"));
   EXPECT_EQ(Harness(node).gpus_for({.gpus = 3, .mix_models = true}).size(), 3);
 
   Harness harness(node);

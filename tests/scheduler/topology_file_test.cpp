@@ -66,35 +66,36 @@ std::string name_of_file(const ::testing::TestParamInfo<KnownNode>& test) {
 }
 
 // Made-up nodes, whose best groups are not runs of consecutive GPUs.
-INSTANTIATE_TEST_SUITE_P(
-    Own, KnownTopology,
-    ::testing::Values(
-        KnownNode{"ring.txt", "NV1:4 NV2:4 SYS:20", "--------", "07 12 34 56", "0127 3456"},
-        KnownNode{"interleaved-with-nics.txt", "NV4:2 SYS:4", "0202", "02 13", "0123"},
-        KnownNode{"nvlink-pairs.xml", "NV2:2 PHB:4", "0000", "03 12", "0123"}),
-    name_of_file);
+INSTANTIATE_TEST_SUITE_P(Own, KnownTopology,
+                         ::testing::Values(KnownNode{"ring.txt", "NV1:4 NV2:4 SYS:20", "--------",
+                                                     "07 12 34 56", "0127 3456"},
+                                           KnownNode{"interleaved-with-nics.txt", "NV4:2 SYS:4",
+                                                     "0202", "02 13", "0123"},
+                                           KnownNode{"nvlink-pairs.xml", "NV2:2 PHB:4", "0000",
+                                                     "03 12", "0123"}),
+                         name_of_file);
 
 // Real nodes. Where partitions tie, corral takes the one with the lowest numbers.
 INSTANTIATE_TEST_SUITE_P(
     Shared, KnownTopology,
     ::testing::Values(
         KnownNode{"nvidiaDGX2.xml", "NV6:120", "0000000011111111", "01 23 45 67 89 ab cd ef",
-                 "0123 4567 89ab cdef"},
+                  "0123 4567 89ab cdef"},
         KnownNode{"power8gpudistances.xml", "NV2:2 SYS:4", "0011", "01 23", "0123"},
         KnownNode{"turin-4gpu-nvml.xml", "NV6:6", "1267", "01 23", "0123"},
         KnownNode{"coral-lassen.xml", "PIX:2 SYS:4", "0088", "01 23", "0123"},
         KnownNode{"g4dnmetal.xml", "NODE:8 PHB:4 SYS:16", "00001111", "01 23 45 67", "0123 4567"},
         KnownNode{"p3dn.24xl-topo.xml", "PHB:28", "--------", "01 23 45 67", "0123 4567"},
         KnownNode{"p4d.24xl-topo.xml", "NODE:8 PHB:4 SYS:16", "00001111", "01 23 45 67",
-                 "0123 4567"},
+                  "0123 4567"},
         KnownNode{"p5.48xl-topo.xml", "NODE:12 SYS:16", "00001111", "01 23 45 67", "0123 4567"},
         KnownNode{"topo-dgx1-v100.txt", "NV1:8 NV2:8 SYS:12", "--------", "03 12 47 56",
-                 "0123 4567"},
+                  "0123 4567"},
         KnownNode{"topo-8xh100-nvswitch.txt", "NV18:28", "00001111", "01 23 45 67", "0123 4567"},
         KnownNode{"topo-8x4090-pcie.txt", "NODE:12 PHB:4 SYS:12", "00000011", "01 23 45 67",
-                 "0123 4567"},
-        KnownNode{"topo-8xa6000-bridged-pairs.txt", "NODE:8 NV4:4 SYS:16", "00001111", "01 23 45 67",
-                 "0123 4567"},
+                  "0123 4567"},
+        KnownNode{"topo-8xa6000-bridged-pairs.txt", "NODE:8 NV4:4 SYS:16", "00001111",
+                  "01 23 45 67", "0123 4567"},
         KnownNode{"topo-4xh100-nics.txt", "NV6:6", "3175", "01 23", "0123"}),
     name_of_file);
 

@@ -25,7 +25,8 @@ bool lets_train(const Action& action) {
 }
 
 bool share_a_gpu(const TrialRecord& one, const TrialRecord& other) {
-  return one.node == other.node && std::ranges::find_first_of(one.gpus, other.gpus) != one.gpus.end();
+  return one.node == other.node &&
+         std::ranges::find_first_of(one.gpus, other.gpus) != one.gpus.end();
 }
 
 }  // namespace
@@ -51,7 +52,8 @@ const std::vector<TrialRecord>& Simulation::run() {
     }
   }
   for (std::size_t i = 0; i < nodes_.size(); ++i)
-    require(driver_->allocator.node(i).idle_gpus() == nodes_[i].gpus, "all GPUs are free at the end");
+    require(driver_->allocator.node(i).idle_gpus() == nodes_[i].gpus,
+            "all GPUs are free at the end");
   if (sqlite_) records_ = sqlite_->records();
   require(std::ranges::all_of(records_.trials, &TrialRecord::finished),
           "the store has every trial finished");
@@ -246,7 +248,8 @@ void Simulation::carry_out(const Effects& effects) {
   }
   for (const Action& action : effects.actions) carry_out(action);
   for (const Observation& observation : effects.to_tell) driver.configs.tell(observation);
-  if (effects.ask) driver.due.emplace(driver.now, event::Suggested{driver.configs.ask(*effects.ask)});
+  if (effects.ask)
+    driver.due.emplace(driver.now, event::Suggested{driver.configs.ask(*effects.ask)});
 }
 
 void Simulation::carry_out(const Action& action) {
@@ -257,9 +260,9 @@ void Simulation::carry_out(const Action& action) {
   };
   if (const auto* load = std::get_if<action::Load>(&action.what)) {
     const CheckpointId wanted = load->checkpoint;
-    require(driver.memory.contains(wanted) || disk_.contains(wanted) ||
-                !driver.plan.needs_soon(wanted),
-            "a checkpoint that is needed is kept");
+    require(
+        driver.memory.contains(wanted) || disk_.contains(wanted) || !driver.plan.needs_soon(wanted),
+        "a checkpoint that is needed is kept");
     driver.due.emplace(driver.now + Seconds(random_.unit() / 10), event::Lost{wanted, id.trial});
     return;
   }

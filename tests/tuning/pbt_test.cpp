@@ -82,7 +82,7 @@ TEST(Pbt, MutationStaysInsideTheDomain) {
 
 Study pbt_study(int members, const Pbt& options, std::int64_t iterations) {
   return {.metric = "score",
-.mode = Mode::max,
+          .mode = Mode::max,
           .trials = members,
           .resources = {.gpus = 1},
           .space = {{"lr", Uniform{0.1, 1}}},
@@ -170,17 +170,18 @@ TEST(Pbt, EveryCloneRestoresTheVeryStateThatEarnedTheDonorsScore) {
 
 TEST(SynchronousPbt, AllOutsideTheTopFifthCopyFromItAtTheSameIterationOnAnyNode) {
   const Study study = pbt_study(10,
-                                 {.interval = 2,
-                                  .synchronous = true,
-                                  .donor_fraction = 0.2,
-                                  .replaced_fraction = 0.8,
-                                  .resample_probability = 0,
-                                  .factors = Uniform{0.5, 2}},
-                                 6);
+                                {.interval = 2,
+                                 .synchronous = true,
+                                 .donor_fraction = 0.2,
+                                 .replaced_fraction = 0.8,
+                                 .resample_probability = 0,
+                                 .factors = Uniform{0.5, 2}},
+                                6);
   std::vector<std::vector<Config>> outcomes;
   for (const int gpus : {10, 3}) {
-    Simulation simulation(
-        study, gpus, {}, [](int trial, const Config&, Model&) { return Metrics{{"score", trial}}; });
+    Simulation simulation(study, gpus, {}, [](int trial, const Config&, Model&) {
+      return Metrics{{"score", trial}};
+    });
     std::vector<Config>& configs = outcomes.emplace_back();
     for (const TrialRecord& trial : simulation.run()) {
       configs.push_back(trial.config);

@@ -108,9 +108,7 @@ TEST(Search, NoSearcherRepeatsAConfigOfAFiniteSpaceAndEachSaysWhenNoneIsLeft) {
   }
 }
 
-TEST(Search, ASpaceOfConstantsIsRepeated) {
-  EXPECT_EQ(draws({{"x", Value(1)}}, {}, 5).size(), 5);
-}
+TEST(Search, ASpaceOfConstantsIsRepeated) { EXPECT_EQ(draws({{"x", Value(1)}}, {}, 5).size(), 5); }
 
 TEST(Tpe, FindsTheBranchAndItsOptimumFarBetterThanChance) {
   const Space space{{"kind", Choice{{"a", "b", "c"}}},

@@ -11,7 +11,7 @@ using Iterations = std::vector<std::int64_t>;
 
 Study study_of(const PolicyChoice& policy, std::int64_t iterations) {
   return {.metric = "score",
-.mode = Mode::max,
+          .mode = Mode::max,
           .resources = {.gpus = 1},
           .policy = policy,
           .stop = {.iterations = iterations}};

@@ -118,7 +118,8 @@ std::vector<bool> CheckpointLedger::needed_checkpoints(const TrialRecord& trial)
                            trial.checkpoints[i - 1].place == Place::writing;
     return latest.durable() || is_queued;
   };
-  // A checkpoint that is still being written cannot replace one on disk, so each sort keeps its own.
+  // A checkpoint that is still being written cannot replace one on disk, so each sort keeps its
+  // own.
   for (const bool durable : {true, false}) {
     std::vector<std::size_t> kind;
     for (std::size_t i = 0; i < needed.size(); ++i) {

@@ -50,7 +50,8 @@ Effects Plan::reopen(bool retry_failed) {
     trial.failure.reset();
     queue(trial, trial.held ? Line::held : Line::first);
     rewind(trial);
-    if (abilities_.checkpoints && !trial.metrics.empty() && is_met(study_.stop, objective_, trial)) {
+    if (abilities_.checkpoints && !trial.metrics.empty() &&
+        is_met(study_.stop, objective_, trial)) {
       finish(trial, TrialState::completed);  // The resume has changed the stop rules.
     } else if (!trial.held) {
       ready.push_back(trial.id);
@@ -153,7 +154,8 @@ void Plan::handle(const event::Stored& stored) {
 void Plan::handle(const event::Loaded& loaded) {
   for (const int id : trials_in({Phase::loading, Phase::restoring})) {
     AttemptState& attempt = live_.at(id);
-    if (attempt.checkpoint == loaded.checkpoint) train_from(trials_[id], attempt, loaded.checkpoint);
+    if (attempt.checkpoint == loaded.checkpoint)
+      train_from(trials_[id], attempt, loaded.checkpoint);
   }
 }
 
@@ -311,7 +313,8 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
   const double previous_step = trial.step;
   advance(trial, reported.metrics, objective_, study_.stop);
   suspects_.advanced(trial.id, attempt.gpus, trial.iterations);
-  effects_.report = {attempt.number, trial.position(), trial.metrics, reported.worked, trial.config};
+  effects_.report = {attempt.number, trial.position(), trial.metrics, reported.worked,
+                     trial.config};
   attempt.report = {.trial = trial.id,
                     .iteration = trial.iterations,
                     .step = trial.step,
@@ -509,10 +512,16 @@ void Plan::train_from(TrialRecord& trial, AttemptState& attempt,
 /// Ends the attempt as soon as that loses no work. It may end at once, which erases `attempt`.
 void Plan::ask_to_leave(TrialRecord& trial, AttemptState& attempt, TrialState state) {
   switch (attempt.phase) {
-    case Phase::loading: handle(trial, attempt, event::Exited{Failure()}); break;
-    case Phase::requested: kill(trial, attempt, Failure()); break;
+    case Phase::loading:
+      handle(trial, attempt, event::Exited{Failure()});
+      break;
+    case Phase::requested:
+      kill(trial, attempt, Failure());
+      break;
     case Phase::held:
-    case Phase::restoring: leave(trial, attempt, state); break;
+    case Phase::restoring:
+      leave(trial, attempt, state);
+      break;
     case Phase::training:
     case Phase::saving:
       if (abilities_.waits_at_reports) {
@@ -524,7 +533,8 @@ void Plan::ask_to_leave(TrialRecord& trial, AttemptState& attempt, TrialState st
       effects_.changed_trials.insert(trial.id);
       act(trial, attempt, action::Terminate{});
       break;
-    default: break;  // It is on its way out already.
+    default:
+      break;  // It is on its way out already.
   }
 }
 
@@ -557,7 +567,8 @@ std::vector<int> Plan::trials_in(std::initializer_list<Phase> phases) const {
 
 void Plan::wake_held_trials() {
   if (winding_up_) return;
-  // While an earlier choice waits for GPUs the policy is not asked, as it would know less than later.
+  // While an earlier choice waits for GPUs the policy is not asked, as it would know less than
+  // later.
   while (queue_.front(Line::held) && !queue_.front(Line::first) &&
          (at_rest() || has_room() || !trials_in({Phase::held}).empty())) {
     const std::vector<Wakeup> woken = policy_->wake(policy_view(at_rest()));
@@ -570,7 +581,8 @@ void Plan::wake_held_trials() {
     TrialRecord& trial = trials_[*id];
     queue_.remove(trial);
     effects_.changed_trials.insert(*id);
-    if (const auto live = live_.find(*id); live != live_.end() && live->second.phase == Phase::held) {
+    if (const auto live = live_.find(*id);
+        live != live_.end() && live->second.phase == Phase::held) {
       leave(trial, live->second, TrialState::stopped);
     } else {
       close(trial, TrialState::stopped);
@@ -739,9 +751,10 @@ void Plan::finish(TrialRecord& trial, TrialState state) {
 
 void Plan::tell_searcher(const TrialRecord& trial) {
   const TrialState unfinished = trial.held ? TrialState::paused : TrialState::pending;
-  effects_.to_tell.push_back({trial.id, trial.config,
-                              trial.closing_as.value_or(trial.finished() ? trial.state : unfinished),
-                              objective_.score(trial).cost, trial.step, trial.metrics});
+  effects_.to_tell.push_back(
+      {trial.id, trial.config,
+       trial.closing_as.value_or(trial.finished() ? trial.state : unfinished),
+       objective_.score(trial).cost, trial.step, trial.metrics});
 }
 
 void Plan::add(CheckpointEffects more) {
