@@ -158,7 +158,7 @@ def _seed_workers(loader: Any, rank: int, seeds: PassSeeds) -> None:
 
 
 def _is_foreign_iterator(attribute: Any) -> bool:
-    """Whether it is an iterator that a subclass made itself, which only its constructor can redo."""
+    """Whether a subclass made this iterator itself, which only its constructor can redo."""
     return isinstance(attribute, Iterator) and not isinstance(attribute, _BaseDataLoaderIter)
 
 

@@ -74,7 +74,7 @@ class ProcessGroup:
             torch.cuda.empty_cache()
 
     def leave(self) -> None:
-        """Keeps the groups alive through shutdown, since destroying one can wait for a dead rank."""
+        """Keeps the groups alive through shutdown, as destroying one can wait for a dead rank."""
         self._kept = list(c10d._world.pg_map)
         for file in self._files:
             file.unlink(missing_ok=True)
@@ -107,7 +107,7 @@ class ProcessGroup:
         self.is_customised |= not is_default
 
     def _backend_for(self, asked: str | None) -> str:
-        """The backend to use. Without GPUs Gloo replaces NCCL, so that scripts run when simulated."""
+        """Without GPUs, Gloo replaces NCCL, so that scripts run when simulated."""
         trial = self._trial
         assert trial is not None
         if asked is None:

@@ -58,7 +58,7 @@ class SharedImport:
             on_hazard(hazard)
 
     def take_objects(self) -> list[Any]:
-        """Returns the objects that the import made, and drops them so that they can be finalised."""
+        """Returns the objects that the import made, and drops them so they can be finalised."""
         objects, self._objects = self._objects, []
         return objects
 

@@ -15,7 +15,7 @@ _NOTE_AFTER_SECONDS = 3
 
 
 class Shutdown:
-    """A rank's shutdown. Make it in the launcher or in a fresh rank, before the user's code runs."""
+    """A rank's shutdown. Make it in the launcher or a fresh rank, before the user's code runs."""
 
     def __init__(self) -> None:
         self._writers: list[Any] = []

@@ -142,7 +142,7 @@ def nested(things, draw):
 
 
 class Scenario:
-    """One set-up. It trains through its own references, so it sees only what is restored in place."""
+    """One set-up. It trains through its own references, and sees only in-place restores."""
 
     def __init__(self, seed, device):
         self._draw = draw = random.Random(seed)
