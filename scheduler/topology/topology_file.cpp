@@ -12,13 +12,16 @@ namespace corral::detail {
 Topology read_topology_file(const std::filesystem::path& path) {
   try {
     const std::string text = read_input_file(path, "topology file", kMaxTopologyFileBytes);
-    if (const std::size_t at = std::min(find_invalid_utf8(text), text.find('\0'));
-        at != std::string::npos) {
+    if (const std::size_t at = find_invalid_utf8(text); at != std::string::npos) {
       throw TopologySyntaxError(
           line_at(text, at),
           fmt::format("the byte 0x{:02X} is not UTF-8 text, so this file is in UTF-16 or another "
                       "encoding, or is binary data; save it as UTF-8",
                       static_cast<unsigned char>(text[at])));
+    }
+    if (const std::size_t at = text.find('\0'); at != std::string::npos) {
+      throw TopologySyntaxError(line_at(text, at),
+                                "this is binary data, or text in UTF-16; save it as UTF-8");
     }
     return parse_topology(normalized_text(text));
   } catch (const TopologySyntaxError& error) {

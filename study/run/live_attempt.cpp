@@ -67,18 +67,18 @@ std::optional<event::OfAttempt> LiveAttempt::poll() {
   if (phase_ == Phase::requested && status.phase != GroupStatus::Phase::waiting) begin();
   if (!placement_ && status.placement) {
     placement_ = status.placement;
-    return {{id(), event::Placed{*status.placement}}};
+    return happened(event::Placed{*status.placement});
   }
   if (status.phase == GroupStatus::Phase::waiting) {
     if (std::exchange(waiting_for_, status.detail) == status.detail) return std::nullopt;
-    return {{id(), event::Waiting{status.detail}}};
+    return happened(event::Waiting{status.detail});
   }
   if (phase_ <= Phase::dismissed) notice_returns();
-  if (phase_ == Phase::warm) return {{id(), event::Exited{}}};
-  if (status.phase == GroupStatus::Phase::ended)
-    return {{id(), event::Exited{final_failure(status)}}};
-  enforce_grace();
-  return std::nullopt;
+  if (phase_ != Phase::warm && status.phase != GroupStatus::Phase::ended) {
+    enforce_grace();
+    return std::nullopt;
+  }
+  return happened(event::Exited{final_failure(status)});
 }
 
 void LiveAttempt::enforce_grace() {
@@ -182,10 +182,10 @@ std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply
   if (replies_.size() < hosts_.reporting_ranks) return std::nullopt;
   if (report == nullptr) {
     const auto is_empty = [](const CheckpointPart& part) { return part.entries.empty(); };
-    return {{id(), event::Saved{std::ranges::all_of(parts_, is_empty)}}};
+    return happened(event::Saved{std::ranges::all_of(parts_, is_empty)});
   }
-  if (!report_.is_new) return {{id(), event::Returned{std::move(report_.metrics)}}};
-  return {{id(), event::Reported{std::move(report_.metrics), report_.last, report_.worked}}};
+  if (!report_.is_new) return happened(event::Returned{std::move(report_.metrics)});
+  return happened(event::Reported{std::move(report_.metrics), report_.last, report_.worked});
 }
 
 void LiveAttempt::answer(const Verdict& verdict) {

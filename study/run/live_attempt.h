@@ -75,6 +75,10 @@ class LiveAttempt {
     warm,           ///< All ranks have returned, and can serve another attempt.
   };
 
+  std::optional<event::OfAttempt> happened(auto what) const {
+    return std::make_optional<event::OfAttempt>(id(), std::move(what));
+  }
+
   void begin();
   void notice_returns();
   void enforce_grace();

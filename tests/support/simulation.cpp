@@ -57,9 +57,13 @@ const std::vector<TrialRecord>& Simulation::run() {
   if (sqlite_) records_ = sqlite_->records();
   require(std::ranges::all_of(records_.trials, &TrialRecord::finished),
           "the store has every trial finished");
-  require(std::ranges::equal(recorded_checkpoints(), disk_, {}, {},
-                             [](const auto& entry) { return entry.first; }),
-          "the disk holds just the checkpoints that the store knows");
+  const std::set<CheckpointId> recorded = recorded_checkpoints();
+  for (const CheckpointId& id : damaged_) {
+    if (!recorded.contains(id)) disk_.erase(id);  // A real run leaves it under another name.
+  }
+  require(
+      std::ranges::equal(recorded, disk_, {}, {}, [](const auto& entry) { return entry.first; }),
+      "the disk holds just the checkpoints that the store knows");
   return records_.trials;
 }
 
@@ -101,14 +105,16 @@ Simulation::Events Simulation::wait() {
   Events events;
   add_faults(events);
   place(events);
-  if (!driver.writes.empty() && (driver.due.empty() || happens(0.3))) {
+  const bool is_slow = happens(faults_.slow_driver);
+  if (!driver.writes.empty() && (driver.due.empty() || happens(0.3)))
     events.push_back(write_next());
-  } else if (events.empty() && driver.due.empty()) {
+  if (!driver.due.empty() && (events.empty() || is_slow)) {
+    const Seconds until = driver.due.begin()->first + Seconds(0.2);
+    take_due(events);
+    while (is_slow && !driver.due.empty() && driver.due.begin()->first < until) take_due(events);
+  } else if (events.empty()) {
     require(!driver.attempts.empty() && study_.timeout.iteration, "the study is never stuck");
     driver.now += Seconds(1);
-  } else if (!driver.due.empty() && (events.empty() || happens(0.3))) {
-    const Seconds until = driver.due.begin()->first + Seconds(0.05);
-    while (!driver.due.empty() && driver.due.begin()->first < until) take_due(events);
   }
   events.emplace_back(event::Tick{driver.now});
   return events;
@@ -210,6 +216,7 @@ void Simulation::play(event::OfAttempt& event) {
     if (ranks.lease) driver.allocator.release(std::move(*ranks.lease), exited->failure.has_value());
     driver.attempts.erase(trial.id);
   } else if (ranks.lease) {
+    if (damaged_.erase(ranks.saving) > 0) disk_.erase(ranks.saving);
     driver.memory[ranks.saving] = ranks.model;
     driver.homes[ranks.saving] = ranks.lease->node();
   }
@@ -223,8 +230,8 @@ Event Simulation::load(CheckpointId id, int trial) {
     driver.loaded[id] = driver.memory.at(id);
     return event::Loaded{id};
   }
-  if (disk_.contains(id) && happens(faults_.damage)) disk_.erase(id);
-  if (!disk_.contains(id)) return lost;
+  if (happens(faults_.damage)) damaged_.insert(id);
+  if (damaged_.contains(id) || !disk_.contains(id)) return lost;
   driver.loaded[id] = disk_.at(id);
   return event::Loaded{id};
 }

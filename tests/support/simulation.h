@@ -20,6 +20,7 @@ struct Faults {
   double driver_killed = 0;
   double interrupted = 0;
   double trial_stopped = 0;
+  double slow_driver = 0;          ///< Several events pile up, and come in one batch.
   double damage = 0;               ///< For each checkpoint that is read from the disk.
   double node_lost = 0;            ///< Never the first. The others are back for the next driver.
   double bad_config = 0;           ///< For each trial. It then fails at once, on any GPU.
@@ -129,6 +130,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
   detail::Records records_;
   std::vector<detail::ReportRecord> standing_reports_;
   std::map<detail::CheckpointId, Model> disk_;
+  std::set<detail::CheckpointId> damaged_;  ///< Those on the disk that cannot be read.
   std::optional<detail::PrivateFolder> folder_;
   std::optional<detail::Store> sqlite_;
   std::unique_ptr<Driver> driver_;

@@ -11,7 +11,8 @@ Study study_without_retries(std::uint64_t seed, int gpus) {
           .trials = 60,
           .seed = seed,
           .resources = {.gpus = gpus},
-          .stop = {.iterations = 4}};
+          .stop = {.iterations = 4},
+          .give_up_after = 0};
 }
 
 std::ptrdiff_t count_in(const std::vector<TrialRecord>& trials, TrialState state) {

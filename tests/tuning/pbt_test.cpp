@@ -1,3 +1,5 @@
+#include "tuning/policy/pbt.h"
+
 #include <cmath>
 
 #include "support/fixtures.h"

@@ -9,7 +9,7 @@ namespace {
 using namespace detail;
 
 /// A history on the real store takes far longer than one in memory.
-constexpr int kSeedsForEachOnSqlite = 25;
+constexpr int kSeedsForEachOnSqlite = 50;
 
 Study study_of(int trials, int gpus) {
   return {.metric = "score",
@@ -185,8 +185,12 @@ Study random_study(Random& random) {
 }
 
 TEST(Plan, EveryTrialEndsWhateverDiesAndWhenever) {
-  const Faults faults{
-      .death = 0.03, .freeze = 0.01, .driver_killed = 0.01, .interrupted = 0.01, .damage = 0.05};
+  const Faults faults{.death = 0.03,
+                      .freeze = 0.01,
+                      .driver_killed = 0.01,
+                      .interrupted = 0.01,
+                      .slow_driver = 0.3,
+                      .damage = 0.05};
   for (std::uint64_t seed = 0; seed < 3000; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
@@ -210,7 +214,8 @@ TEST(Plan, EveryTrialEndsWhateverDiesAndWhenever) {
 }
 
 TEST(Plan, LostNodesCostNoRetryAndNoFinalCheckpoint) {
-  const Faults faults{.driver_killed = 0.005, .interrupted = 0.005, .node_lost = 0.05};
+  const Faults faults{
+      .driver_killed = 0.005, .interrupted = 0.005, .slow_driver = 0.3, .node_lost = 0.05};
   std::size_t losses = 0;
   for (std::uint64_t seed = 0; seed < 2000; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -237,6 +242,7 @@ TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
                       .driver_killed = 0.02,
                       .interrupted = 0.01,
                       .trial_stopped = 0.005,
+                      .slow_driver = 0.3,
                       .damage = 0.05,
                       .node_lost = 0.03};
   std::map<bool, int> final_states;  // By whether the last report had a checkpoint too.
@@ -281,7 +287,8 @@ TEST(Plan, AnyTrialCanBeStoppedAtAnyMoment) {
                       .freeze = 0.01,
                       .driver_killed = 0.005,
                       .interrupted = 0.005,
-                      .trial_stopped = 0.05};
+                      .trial_stopped = 0.05,
+                      .slow_driver = 0.3};
   for (std::uint64_t seed = 0; seed < 2000; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
