@@ -159,7 +159,7 @@ void GpuWatch::poll_locks() {
   loop_.after(kLockPollPeriod, [this] { poll_locks(); });
 }
 
-void GpuWatch::publish(Watched& watched) {
+void GpuWatch::publish(Watched& watched) const {
   const std::string reason = why_busy(watched.gpu, watched.locked, mps_, busy_bytes_);
   if (std::exchange(watched.reason, reason) != reason) handlers_.on_busy(watched.gpu.uuid, reason);
 }

@@ -52,7 +52,7 @@ class GpuWatch {
   void on_sample(const Packet& packet);
   void on_fault(const GpuFault& fault);
   void poll_locks();
-  void publish(Watched& watched);
+  void publish(Watched& watched) const;
 
   EventLoop& loop_;
   GpuLocks locks_;

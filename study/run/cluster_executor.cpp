@@ -202,19 +202,19 @@ void ClusterExecutor::carry_out(const Action& action) {
 void ClusterExecutor::start(AttemptId id, const action::Start& start) {
   next_poll_of_attempts_ = {};  // The head tells of a group only once its status is asked for.
   const Study& study = plan_.study();
-  AttemptSpec spec{.trial = id.trial,
-                   .attempt = id.number,
-                   .seed = seed_of_trial(study, id.trial),
-                   .folder = trial_folder(folder_, id.trial),
-                   .start = start_from(start.state),
-                   .metric = study.metric};
+  const AttemptSpec spec{.trial = id.trial,
+                         .attempt = id.number,
+                         .seed = seed_of_trial(study, id.trial),
+                         .folder = trial_folder(folder_, id.trial),
+                         .start = start_from(start.state),
+                         .metric = study.metric};
   const auto refuse = [&](const std::exception& error) {
     refused_starts_.emplace_back(
         event::OfAttempt{id, event::Exited{Failure{error.what(), Failure::Kind::final}}});
   };
   try {
     const bool is_new = live_
-                            .try_emplace(id.trial, cluster_, study, start, std::move(spec),
+                            .try_emplace(id.trial, cluster_, study, start, spec,
                                          service_.handle<ReportService>(), warm_)
                             .second;
     invariant(is_new, "a trial has one attempt at a time");

@@ -104,11 +104,8 @@ std::optional<Failure> LiveAttempt::final_failure(const GroupStatus& status) con
                  Failure::Kind::hardware};
 }
 
-/// Ends the group when every rank has returned, or at the first that has not and never will.
-void LiveAttempt::notice_returns() {
-  // A rank that crashes closes its sockets before it is gone, so a peer may be seen to fail first.
-  constexpr Seconds kWaitForFirstCause{0.5};
-  const std::vector<std::size_t> ready = wait(runs_, 0);
+/// What went wrong on those of the `ready` ranks that have failed, the likeliest cause first.
+std::vector<Symptom> LiveAttempt::symptoms_of(const std::vector<std::size_t>& ready) {
   std::vector<Symptom> symptoms;
   std::optional<Symptom> death;
   for (const std::size_t index : ready) {
@@ -133,7 +130,15 @@ void LiveAttempt::notice_returns() {
     }
   }
   if (death) symptoms.push_back(*death);  // It ends every call, so what has been thrown came first.
-  if (!symptoms.empty()) {
+  return symptoms;
+}
+
+/// Ends the group when every rank has returned, or at the first that has not and never will.
+void LiveAttempt::notice_returns() {
+  // A rank that crashes closes its sockets before it is gone, so a peer may be seen to fail first.
+  constexpr Seconds kWaitForFirstCause{0.5};
+  const std::vector<std::size_t> ready = wait(runs_, 0);
+  if (const std::vector<Symptom> symptoms = symptoms_of(ready); !symptoms.empty()) {
     auto cause = std::ranges::find_if_not(symptoms, &Symptom::is_echo);
     if (cause == symptoms.end()) {
       echo_counts_at_ = std::min(echo_counts_at_, deadline_after(kWaitForFirstCause));

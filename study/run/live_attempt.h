@@ -80,6 +80,7 @@ class LiveAttempt {
   }
 
   void begin();
+  std::vector<Symptom> symptoms_of(const std::vector<std::size_t>& ready);
   void notice_returns();
   void enforce_grace();
   std::optional<Failure> final_failure(const GroupStatus& status) const;

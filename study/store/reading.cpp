@@ -27,7 +27,7 @@ fs::path checkpoint_of(const TrialRecord& trial, const Objective& objective,
   if (scored != nullptr && is_on_disk(*scored))
     return checkpoint_folder(folder, scored->checkpoint);
   const auto latest =
-      std::find_if(trial.checkpoints.rbegin(), trial.checkpoints.rend(), is_on_disk);
+      std::ranges::find_if(trial.checkpoints.rbegin(), trial.checkpoints.rend(), is_on_disk);
   return latest == trial.checkpoints.rend() ? fs::path()
                                             : checkpoint_folder(folder, latest->checkpoint);
 }

@@ -50,7 +50,7 @@ class UnreliableDisk final : public detail::FileSystem {
   void rename(const fs::path& from, const fs::path& to) override {
     before_step();
     if (exists(to)) throw std::logic_error("a rename would replace " + to.string());
-    const std::size_t moved = find(from).value();
+    const std::size_t moved = inode_of(from);
     at(from.parent_path()).now.names.erase(from.filename());
     at(to.parent_path()).now.names[to.filename()] = moved;
   }
@@ -69,7 +69,10 @@ class UnreliableDisk final : public detail::FileSystem {
     std::vector<Lost> cases{{}};
     for (std::size_t inode = 0; inode < inodes_.size(); ++inode) {
       if (inodes_[inode].now == inodes_[inode].synced) continue;
-      for (std::size_t i = cases.size(); i-- > 0;) cases.emplace_back(Lost(cases[i])).insert(inode);
+      for (std::size_t i = cases.size(); i-- > 0;) {
+        cases.push_back(cases[i]);
+        cases.back().insert(inode);
+      }
     }
     std::set<FolderContents> outcomes;
     for (const Lost& lost : cases) outcomes.insert(read(folder, lost));
@@ -105,7 +108,12 @@ class UnreliableDisk final : public detail::FileSystem {
     return inode;
   }
 
-  Inode& at(const fs::path& path) { return inodes_[find(path).value()]; }
+  std::size_t inode_of(const fs::path& path) {
+    if (const auto inode = find(path)) return *inode;
+    throw std::logic_error("there is no " + path.string());
+  }
+
+  Inode& at(const fs::path& path) { return inodes_[inode_of(path)]; }
 
   Inode& create(const fs::path& path) {
     before_step();

@@ -224,14 +224,13 @@ void Simulation::play(event::OfAttempt& event) {
 
 Event Simulation::load(CheckpointId id, int trial) {
   Driver& driver = *driver_;
-  const event::Lost lost{id, trial};
-  if (went_with_its_node(id)) return lost;
+  if (went_with_its_node(id)) return event::Lost{id, trial};
   if (driver.memory.contains(id)) {
     driver.loaded[id] = driver.memory.at(id);
     return event::Loaded{id};
   }
   if (happens(faults_.damage)) damaged_.insert(id);
-  if (damaged_.contains(id) || !disk_.contains(id)) return lost;
+  if (damaged_.contains(id) || !disk_.contains(id)) return event::Lost{id, trial};
   driver.loaded[id] = disk_.at(id);
   return event::Loaded{id};
 }
@@ -383,7 +382,8 @@ void Simulation::commit() {
         return report.position.trial == back.trial && report.position > back;
       });
     }
-    if (effects.report) standing_reports_.push_back(reports.emplace_back(*effects.report));
+    if (const auto& report = effects.report)
+      standing_reports_.push_back(reports.emplace_back(*report));
     exploits.insert(exploits.end(), effects.exploits.begin(), effects.exploits.end());
   }
   records_.exploits = static_cast<int>(exploits.size());

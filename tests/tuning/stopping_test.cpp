@@ -18,7 +18,7 @@ Study study_of(const PolicyChoice& policy, std::int64_t iterations) {
 }
 
 /// How far each trial comes, one after another, if it always scores the same.
-Iterations reach(Study study, const std::vector<double>& scores, Faults faults = {}) {
+Iterations reach(Study study, const std::vector<double>& scores, const Faults& faults = {}) {
   study.trials = static_cast<int>(scores.size());
   Simulation simulation(study, 1, faults, [&](int trial, const Config&, Model& model) {
     return Metrics{{"score", scores[trial]}, {"frames", 300 * model.steps}};

@@ -6,8 +6,35 @@
 #include <utility>
 
 namespace corral::detail {
+namespace {
 
 using Place = CheckpointRecord::Place;
+
+/// Whether the trial's checkpoint of this index is its last report's, and is no longer worth
+/// keeping.
+bool is_replaced_by_final_state(const TrialRecord& trial, std::size_t index) {
+  const std::vector<CheckpointRecord>& all = trial.checkpoints;
+  if (!all.back().checkpoint.after_report || all[index].checkpoint != trial.position())
+    return false;
+  // A write that is still queued behind another is skipped, as it would only be deleted again.
+  const bool is_queued =
+      index > 0 && all[index].place == Place::writing && all[index - 1].place == Place::writing;
+  return all.back().durable() || is_queued;
+}
+
+/// The indexes of the trial's checkpoints that are durable, or else of those that are being
+/// written.
+std::vector<std::size_t> candidates_to_keep(const TrialRecord& trial, bool durable) {
+  std::vector<std::size_t> indexes;
+  for (std::size_t i = 0; i < trial.checkpoints.size(); ++i) {
+    const CheckpointRecord& record = trial.checkpoints[i];
+    const bool is_of_sort = durable ? record.durable() : record.place == Place::writing;
+    if (is_of_sort && !is_replaced_by_final_state(trial, i)) indexes.push_back(i);
+  }
+  return indexes;
+}
+
+}  // namespace
 
 CheckpointLedger::CheckpointLedger(std::span<const TrialRecord> trials, Objective objective,
                                    int keep)
@@ -109,38 +136,24 @@ std::vector<bool> CheckpointLedger::needed_checkpoints(const TrialRecord& trial)
   const auto cost_at = [&](std::size_t i) {
     return objective_.cost(trial.checkpoints[i].state.metrics);
   };
-  const auto is_replaced = [&](std::size_t i) {
-    const CheckpointRecord& latest = trial.checkpoints.back();
-    if (!latest.checkpoint.after_report || trial.checkpoints[i].checkpoint != trial.position())
-      return false;
-    // A write that is still queued behind another is skipped, as it would only be deleted again.
-    const bool is_queued = i > 0 && trial.checkpoints[i].place == Place::writing &&
-                           trial.checkpoints[i - 1].place == Place::writing;
-    return latest.durable() || is_queued;
-  };
   // A checkpoint that is still being written cannot replace one on disk, so each sort keeps its
   // own.
   for (const bool durable : {true, false}) {
-    std::vector<std::size_t> kind;
-    for (std::size_t i = 0; i < needed.size(); ++i) {
-      if (is_replaced(i)) continue;
-      if (durable ? trial.checkpoints[i].durable() : trial.checkpoints[i].place == Place::writing)
-        kind.push_back(i);
-    }
-    if (kind.empty()) continue;
-    for (const std::size_t i : kind | std::views::reverse | std::views::take(keep_))
+    const std::vector<std::size_t> candidates = candidates_to_keep(trial, durable);
+    if (candidates.empty()) continue;
+    for (const std::size_t i : candidates | std::views::reverse | std::views::take(keep_))
       needed[i] = true;
-    const std::size_t best = std::ranges::min(kind | std::views::reverse, {}, cost_at);
+    const std::size_t best = std::ranges::min(candidates | std::views::reverse, {}, cost_at);
     // Of several with the same cost, the trial's peak is kept, as its score may refer to that one.
-    const auto peak = std::ranges::find_if(kind, [&](std::size_t i) {
+    const auto peak = std::ranges::find_if(candidates, [&](std::size_t i) {
       return trial.peak && trial.checkpoints[i].checkpoint ==
                                CheckpointId{trial.id, trial.peak->exploit, trial.peak->iteration};
     });
-    const bool is_judged = objective_.judge_by == JudgeBy::best && peak != kind.end();
+    const bool is_judged = objective_.judge_by == JudgeBy::best && peak != candidates.end();
     if (std::isfinite(cost_at(best))) needed[is_judged ? *peak : best] = true;
     // The oldest write is kept. Otherwise a trial that saves faster than the disk can write would
     // cancel each write before it ends.
-    if (!durable) needed[kind.front()] = true;
+    if (!durable) needed[candidates.front()] = true;
   }
   return needed;
 }

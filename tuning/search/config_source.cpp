@@ -10,8 +10,7 @@
 #include "runtime/text.h"
 #include "tuning/search/tpe.h"
 
-namespace corral {
-namespace detail {
+namespace corral::detail {
 namespace {
 
 constexpr int kMostDraws = 64;
@@ -191,6 +190,4 @@ bool ConfigSource::is_untried(const Config& config) const {
   return !tried_.contains(key_of(config, mixed_choices_));
 }
 
-}  // namespace detail
-
-}  // namespace corral
+}  // namespace corral::detail

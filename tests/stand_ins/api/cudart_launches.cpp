@@ -38,6 +38,7 @@ struct Configuration {
 };
 
 /// A stack, because the arguments of one launch may make another.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): dim3's constructor only lacks noexcept.
 thread_local std::array<Configuration, 8> configurations;
 thread_local std::size_t depth = 0;
 

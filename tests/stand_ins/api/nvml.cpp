@@ -60,7 +60,7 @@ nvmlMemory_v2_t memory_of(const Gpu& gpu, nvmlDevice_t device) {
   return {nvmlMemory_v2, total, kReservedBytes, total - kReservedBytes - used, used};
 }
 
-bool goes_to_peer(const Gpu& gpu, unsigned link) { return link < gpu.peer_links; }
+bool goes_to_peer(const Gpu& gpu, unsigned link) { return std::cmp_less(link, gpu.peer_links); }
 
 bool is_up(const Gpu& gpu, unsigned link) { return link < gpu.peer_links + gpu.switch_links; }
 
@@ -162,7 +162,7 @@ nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t, unsigned* count) {
 nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index,
                                                  nvmlDevice_t* slice) {
   return about(device, [&](const Gpu& gpu) {
-    if (index >= gpu.slices) return NVML_ERROR_NOT_FOUND;
+    if (std::cmp_greater_equal(index, gpu.slices)) return NVML_ERROR_NOT_FOUND;
     return give(slice, handle_of(device->index, static_cast<int>(index)));
   });
 }

@@ -201,7 +201,7 @@ class TwinKernel::Call {
     c10::Stack host;
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       if (generator_ && op_.schema().arguments()[i].name() == "generator") {
-        host.emplace_back(*std::exchange(generator_, std::nullopt));
+        host.emplace_back(std::exchange(generator_, std::nullopt));
       } else if (arguments_[i].isDevice()) {
         host.emplace_back(c10::Device(c10::kCPU));
       } else {
