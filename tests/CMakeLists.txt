@@ -8,6 +8,7 @@ add_subdirectory(stand_ins)
 
 add_library(test_support STATIC support/fixtures.cpp support/process.cpp support/records.cpp
   support/simulation.cpp)
+set_source_files_properties(support/simulation.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC corral::corral GTest::gmock PRIVATE stand_in_node)
 set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_DEFINITIONS

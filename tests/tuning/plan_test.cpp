@@ -8,6 +8,12 @@ namespace {
 
 using namespace detail;
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr std::uint64_t kSeeds = 500;  // Each takes ten times as long.
+#else
+constexpr std::uint64_t kSeeds = 3000;
+#endif
+
 /// A history on the real store takes far longer than one in memory.
 constexpr int kSeedsForEachOnSqlite = 50;
 
@@ -191,7 +197,7 @@ TEST(Plan, EveryTrialEndsWhateverDiesAndWhenever) {
                       .interrupted = 0.01,
                       .slow_driver = 0.3,
                       .damage = 0.05};
-  for (std::uint64_t seed = 0; seed < 3000; ++seed) {
+  for (std::uint64_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
     const Study study = random_study(random);
@@ -217,7 +223,7 @@ TEST(Plan, LostNodesCostNoRetryAndNoFinalCheckpoint) {
   const Faults faults{
       .driver_killed = 0.005, .interrupted = 0.005, .slow_driver = 0.3, .node_lost = 0.05};
   std::size_t losses = 0;
-  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+  for (std::uint64_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
     const Study study = random_study(random);
@@ -233,7 +239,7 @@ TEST(Plan, LostNodesCostNoRetryAndNoFinalCheckpoint) {
       ASSERT_EQ(trial.current_checkpoint() != nullptr, study.command.empty());
     }
   }
-  EXPECT_GT(losses, 100);
+  EXPECT_GT(losses, kSeeds / 20);
 }
 
 TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
@@ -246,7 +252,7 @@ TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
                       .damage = 0.05,
                       .node_lost = 0.03};
   std::map<bool, int> final_states;  // By whether the last report had a checkpoint too.
-  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+  for (std::uint64_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
     Study study = random_study(random);
@@ -272,8 +278,8 @@ TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
       }
     }
   }
-  EXPECT_GT(final_states[false], 500);
-  EXPECT_GT(final_states[true], 500);
+  EXPECT_GT(final_states[false], kSeeds / 4);
+  EXPECT_GT(final_states[true], kSeeds / 4);
 }
 
 TEST(Plan, KeepsEveryGpuOfSixtyFourNodesBusy) {
@@ -289,7 +295,7 @@ TEST(Plan, AnyTrialCanBeStoppedAtAnyMoment) {
                       .interrupted = 0.005,
                       .trial_stopped = 0.05,
                       .slow_driver = 0.3};
-  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+  for (std::uint64_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
     const Study study = random_study(random);
