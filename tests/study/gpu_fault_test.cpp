@@ -28,7 +28,7 @@ void waits_to_use_its_gpu(Trial& trial) {
   if (detail::try_first_gpu()) throw std::runtime_error("it does not work");
 }
 
-/// Fails on GPU 0. Trials on other GPUs wait until five have failed, so GPU 0 gets each new trial.
+/// Fails on GPU 0. Trials on other GPUs wait for four failures, which make it a suspect.
 void fails_on_gpu_zero(Trial& trial) {
   const std::filesystem::path failures = trial.folder() / "../../failures";
   std::filesystem::create_directories(failures);
@@ -36,7 +36,7 @@ void fails_on_gpu_zero(Trial& trial) {
     std::filesystem::create_directory(failures / std::to_string(trial.id()));
     throw std::runtime_error("the loss is not finite");
   }
-  eventually([&] { return names_in(failures).size() >= 5; });
+  eventually([&] { return names_in(failures).size() >= 4; });
   trial.report({{"score", 1}});
 }
 
