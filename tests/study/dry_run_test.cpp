@@ -102,10 +102,11 @@ TEST_F(DryRunTest, AGpuStudyWithoutGpusGivesCudasReasonAndPointsToSimulate) {
   const Outcome outcome = run_corral({"run", study_file("counts"), "--out", path("out")},
                                      {{"CUDA_VISIBLE_DEVICES", "-1"}});
   EXPECT_EQ(outcome.status, 3);
-  EXPECT_THAT(
-      outcome.err,
-      AllOf(HasSubstr("needs 1 GPU, and this node has 0"), HasSubstr("--simulate"),
-            ::testing::AnyOf(HasSubstr("cudaGetDeviceCount gave error"), HasSubstr("libcudart"))));
+  EXPECT_THAT(outcome.err,
+              AllOf(HasSubstr("needs 1 GPU, and this node has 0"), HasSubstr("--simulate"),
+                    ::testing::AnyOf(HasSubstr("cudaGetDeviceCount gave error"),
+                                     HasSubstr("cuInit gave error"),
+                                     HasSubstr("(libcuda) was not found"))));
   EXPECT_FALSE(std::filesystem::exists(path("out")));
 }
 
