@@ -38,11 +38,15 @@ std::pair<SharedBytes, Attachments> open(const Ref& buffer) {
 /// A store that is full of this process's own arguments holds it back, as a full window does.
 RefId allocate(Endpoint& endpoint, std::size_t size_bytes, Fd& memory) {
   constexpr Seconds kTimeout{30};
+  const auto ask = [&] {
+    return endpoint.head().ask<answer::Created>(request::Allocate{size_bytes}, &memory).ref;
+  };
   while (true) {
     try {
-      return endpoint.head().ask<answer::Created>(request::Allocate{size_bytes}, &memory).ref;
+      return ask();
     } catch (const Error&) {
-      if (!endpoint.finish_a_call_with_refs(deadline_after(kTimeout))) throw;
+      // Another thread may have finished the last such call since the refusal, and so made room.
+      if (!endpoint.finish_a_call_with_refs(deadline_after(kTimeout))) return ask();
     }
   }
 }
