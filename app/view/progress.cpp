@@ -71,9 +71,8 @@ void Progress::happened(const Event& event, const Effects& effects) {
   if (const auto* stop = std::get_if<event::StopTrial>(&event);
       stop != nullptr && asked_to_stop_.insert(stop->trial).second)
     display_.say(fmt::format("trial {} is asked to stop", stop->trial));
-  if (const auto* lost = std::get_if<event::Lost>(&event);
-      lost != nullptr && lost->loaded_for && !effects.checkpoints.changed_trials.empty())
-    fell_back(plan_.trials()[*lost->loaded_for], lost->why);
+  for (const int trial : effects.set_back)
+    fell_back(plan_.trials()[trial], std::get<event::Lost>(event).why);
   if (const auto* of_attempt = std::get_if<event::OfAttempt>(&event))
     attempt_changed(*of_attempt, effects);
   for (const Exploit& exploit : effects.exploits) exploited(exploit);
@@ -103,10 +102,15 @@ void Progress::attempt_changed(const event::OfAttempt& event, const Effects& eff
 }
 
 void Progress::fell_back(const TrialRecord& trial, const std::string& why) {
-  warn(why + (trial.checkpoints.empty()
-                  ? "; there is none before it, so the trial starts over"
-                  : fmt::format("; going back to iteration {}", trial.iterations)),
-       trial.id);
+  if (trial.finished() || trial.state == TrialState::running) {
+    warn(why, trial.id);  // It may never need a checkpoint again.
+  } else if (trial.checkpoints.empty()) {
+    warn(why + "; there is none before it, so the trial starts over", trial.id);
+  } else {
+    warn(fmt::format("{}; going back to iteration {}", why,
+                     trial.checkpoints.back().state.iterations),
+         trial.id);
+  }
 }
 
 void Progress::warn(const std::string& warning, std::optional<int> trial) {

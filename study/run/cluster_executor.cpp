@@ -187,7 +187,7 @@ void ClusterExecutor::carry_out(const Action& action) {
   };
   std::visit(
       Overloaded{
-          [&](const action::Load& load) { checkpoints_.load(load, id.trial); },
+          [&](const action::Load& load) { checkpoints_.load(load); },
           [&](const action::Start& request) { start(id, request); },
           [&](const action::Restore& state) { if_live(&LiveAttempt::answer, start_from(state)); },
           [&](action::Continue) { if_live(&LiveAttempt::answer, verdict::Continue{}); },

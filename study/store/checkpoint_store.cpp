@@ -25,6 +25,10 @@ std::uint64_t size_of(const CheckpointParts& parts) {
   return total_bytes;
 }
 
+std::string why_lost(const ObjectLost& error) {
+  return fmt::format("its checkpoint had not reached the disk when {}", error.what());
+}
+
 }  // namespace
 
 CheckpointStore::CheckpointStore(fs::path study, Endpoint& endpoint, std::uint64_t cache_bytes,
@@ -72,9 +76,9 @@ void CheckpointStore::apply(const CheckpointEffects& effects) {
   }
 }
 
-void CheckpointStore::load(const action::Load& load, int trial) {
+void CheckpointStore::load(const action::Load& load) {
   if (!loading_.insert(load.checkpoint).second) return;  // One event answers all who wait for it.
-  Read job{load.checkpoint, trial, CheckpointParts(load.empty ? 1 : 0)};
+  Read job{load.checkpoint, CheckpointParts(load.empty ? 1 : 0)};
   if (const CheckpointParts* parts = in_memory(load.checkpoint)) job.parts = *parts;
   reader_.add(std::move(job));
 }
@@ -92,7 +96,7 @@ std::vector<Event> CheckpointStore::take_events() {
   for (Read& done : reader_.take()) {
     loading_.erase(done.id);
     if (done.error) {
-      events.emplace_back(event::Lost{done.id, done.trial, std::move(*done.error)});
+      events.emplace_back(event::Lost{done.id, std::move(*done.error)});
     } else {
       loaded_[done.id] = std::move(done.parts);
       events.emplace_back(event::Loaded{done.id});
@@ -133,8 +137,8 @@ std::optional<Event> CheckpointStore::write(const Write& job) const {
   try {
     write_checkpoint(checkpoint_folder(study_, id), job.record, job.parts);
     return event::Stored{id};
-  } catch (const ObjectLost&) {
-    return event::Lost{id};
+  } catch (const ObjectLost& error) {
+    return event::Lost{id, why_lost(error)};
   }
 }
 
@@ -146,7 +150,7 @@ CheckpointStore::Read CheckpointStore::read(Read job) const {
     }
     if (job.parts.empty()) job.parts = read_checkpoint(folder, endpoint_);
   } catch (const ObjectLost& error) {
-    job.error = fmt::format("its checkpoint had not reached the disk when {}", error.what());
+    job.error = why_lost(error);
   } catch (const DamagedCheckpoint& error) {
     // It is not deleted, as the fault may be the file system's, and may pass.
     std::error_code ignored;

@@ -31,7 +31,7 @@ class CheckpointStore {
   void apply(const CheckpointEffects& effects);
 
   /// Ends in event::Loaded or event::Lost. A damaged checkpoint's folder is set aside.
-  void load(const action::Load& load, int trial);
+  void load(const action::Load& load);
 
   /// The writes and loads that have ended since the last call. Throws what made one fail, if that
   /// was not the loss of its checkpoint.
@@ -58,7 +58,6 @@ class CheckpointStore {
   };
   struct Read {
     CheckpointId id;
-    int trial = 0;
     CheckpointParts parts;  ///< Empty until it is in memory.
     std::optional<std::string> error{};
   };

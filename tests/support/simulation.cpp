@@ -192,8 +192,7 @@ void Simulation::take_due(Events& events) {
     play(*of_attempt);
   }
   // A load waits as event::Lost, and its outcome is settled now.
-  if (const auto* read = std::get_if<event::Lost>(&event))
-    event = load(read->checkpoint, read->loaded_for.value_or(0));
+  if (const auto* read = std::get_if<event::Lost>(&event)) event = load(read->checkpoint);
   events.push_back(std::move(event));
 }
 
@@ -222,15 +221,15 @@ void Simulation::play(event::OfAttempt& event) {
   }
 }
 
-Event Simulation::load(CheckpointId id, int trial) {
+Event Simulation::load(CheckpointId id) {
   Driver& driver = *driver_;
-  if (went_with_its_node(id)) return event::Lost{id, trial};
+  if (went_with_its_node(id)) return event::Lost{id};
   if (driver.memory.contains(id)) {
     driver.loaded[id] = driver.memory.at(id);
     return event::Loaded{id};
   }
   if (happens(faults_.damage)) damaged_.insert(id);
-  if (damaged_.contains(id) || !disk_.contains(id)) return event::Lost{id, trial};
+  if (damaged_.contains(id) || !disk_.contains(id)) return event::Lost{id};
   driver.loaded[id] = disk_.at(id);
   return event::Loaded{id};
 }
@@ -269,7 +268,7 @@ void Simulation::carry_out(const Action& action) {
     require(
         driver.memory.contains(wanted) || disk_.contains(wanted) || !driver.plan.needs_soon(wanted),
         "a checkpoint that is needed is kept");
-    driver.due.emplace(driver.now + Seconds(random_.unit() / 10), event::Lost{wanted, id.trial});
+    driver.due.emplace(driver.now + Seconds(random_.unit() / 10), event::Lost{wanted});
     return;
   }
   if (const auto* start = std::get_if<action::Start>(&action.what)) {

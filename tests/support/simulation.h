@@ -107,7 +107,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
   detail::Event write_next();
   void take_due(Events& events);
   void play(detail::event::OfAttempt& event);
-  detail::Event load(detail::CheckpointId id, int trial);
+  detail::Event load(detail::CheckpointId id);
   void carry_out(const detail::Action& action);
   void expect(detail::AttemptId id, AttemptEvent what);
   void expect_exit(detail::AttemptId id, std::optional<detail::Failure> failure);

@@ -101,6 +101,18 @@ TEST(Plan, ATrialIsNotCompleteUntilItsLastCheckpointIsOnDisk) {
   EXPECT_EQ(trial.plan.state(), StudyState::finished);
 }
 
+TEST(Plan, ATrialIsSetBackByTheLossOfItsLatestCheckpointEvenIfNoLoadWaitsForIt) {
+  Study study = study_of(1, 1);
+  study.checkpoint = {.every = 1, .keep = 2};
+  OneTrial trial(study);
+  trial.report(1);
+  const CheckpointId earlier = trial.on(event::Saved{}).checkpoints.to_write.at(0).checkpoint;
+  trial.report(2);
+  const CheckpointId latest = trial.on(event::Saved{}).checkpoints.to_write.at(0).checkpoint;
+  EXPECT_THAT(trial.plan.on(event::Lost{earlier}, 0s).set_back, IsEmpty());
+  EXPECT_THAT(trial.plan.on(event::Lost{latest}, 0s).set_back, ElementsAre(0));
+}
+
 TEST(Plan, TheFinalStateReplacesTheLastReportsCheckpointOnlyOnceItIsOnDisk) {
   Study study = study_of(1, 1);
   study.checkpoint = {.every = 1, .keep = 2};

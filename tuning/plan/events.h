@@ -64,7 +64,6 @@ struct Loaded {
 /// The checkpoint cannot be read, or its node was lost before it reached the disk.
 struct Lost {
   CheckpointId checkpoint;
-  std::optional<int> loaded_for{};  ///< The trial, if this answers an action::Load.
   std::string why{};
 };
 /// Answers `Effects::ask`. There is no config if the space is exhausted.
@@ -164,6 +163,7 @@ struct Effects {
   std::set<int> changed_trials;
   std::optional<int> placed;  ///< The trial whose attempt has begun.
   std::vector<AttemptId> ended;
+  std::vector<int> set_back;  ///< Unfinished trials whose latest checkpoint has been lost.
 
   /// Trials have gone back to these positions. What they did afterwards is superseded.
   std::vector<CheckpointId> rewinds;

@@ -160,13 +160,15 @@ void Plan::handle(const event::Loaded& loaded) {
 }
 
 void Plan::handle(const event::Lost& lost) {
-  std::vector<int> closing;
   for (const TrialRecord& trial : trials_) {
-    if (trial.closing_as && trial.checkpoints.back().checkpoint == lost.checkpoint)
-      closing.push_back(trial.id);
+    if (!trial.finished() && !trial.checkpoints.empty() &&
+        trial.checkpoints.back().checkpoint == lost.checkpoint)
+      effects_.set_back.push_back(trial.id);
   }
   add(ledger_.forget(trials_, lost.checkpoint));
-  for (const int id : closing) undo_closing(trials_[id]);
+  for (const int id : effects_.set_back) {
+    if (trials_[id].closing_as) undo_closing(trials_[id]);
+  }
   for (const int id : trials_in({Phase::loading, Phase::restoring})) {
     if (live_.at(id).checkpoint == lost.checkpoint) load(trials_[id], live_.at(id));
   }
