@@ -136,10 +136,13 @@ void Progress::winding_up(StudyState why) {
                     count_of(study_.give_up_after, "trial")));
     return;
   }
-  if (why == StudyState::died) return;
   const char* const consequence = plan_.abilities().waits_at_reports
                                       ? "trials checkpoint at their next report, and stop"
                                       : "trials are sent SIGTERM";
+  if (why == StudyState::died) {
+    display_.say(fmt::format("the study cannot go on: {}", consequence));
+    return;
+  }
   if (cause_ == event::WindUp::Cause::job_warning) {
     display_.say(fmt::format("{}: {}", kJobWarning, consequence));
     return;
@@ -198,7 +201,7 @@ void Progress::exited(const TrialRecord& trial, const event::Exited& exit) {
   }
   const std::string& error = trial.failure->message;
   const Failure::Kind kind = trial.failure->kind;
-  if (!trial.finished() && (kind == Failure::Kind::node_lost || kind == Failure::Kind::hardware)) {
+  if (!trial.finished() && kind != Failure::Kind::ordinary) {
     display_.mention(fmt::format("trial {} will run again, at no cost to its retries: {}", trial.id,
                                  gist_of(error)));
     return;

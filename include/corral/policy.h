@@ -136,7 +136,8 @@ class Policy {
   virtual Ruling judge(const Report& report, const Trials& trials) = 0;
 
   /// Returns the held trials that may go on. It is called whenever some trial is held and one could
-  /// run. Waking a trial that is not held is an error.
+  /// run. Waking a trial that is not held is an error. If any is to be replaced by a clone, all of
+  /// them wait until the donors' checkpoints are on the disk.
   virtual std::vector<Wakeup> wake(const Trials& /*trials*/) { return {}; }
 
   /// Must return true if the policy ever yields, holds, saves or clones. A study of command trials

@@ -162,7 +162,7 @@ ClusterExecutor::Events ClusterExecutor::requests_to_stop() {
   }
   for (const auto& [node, how] : job.lost_nodes) observer_.warn(how, std::nullopt);
   if (job.lost_nodes.size() == nodes_of(cluster_).size())
-    events.emplace_back(event::WindUp{Cause::all_nodes_lost});
+    events.emplace_back(event::WindUp{Cause::fault, "every node of the job has been lost"});
 
   if (Clock::now() < next_poll_of_folder_) return events;
   next_poll_of_folder_ = deadline_after(kFolderPollPeriod);

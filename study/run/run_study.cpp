@@ -139,7 +139,7 @@ void run_on(const Cluster& cluster, Store& store, RunRequest request, const Make
   const std::unique_ptr<RunObserver> observer = observe(plan, nodes, store.folder());
   ClusterExecutor executor(plan, cluster, store.folder(), *observer);
   Runner(plan, executor, store, *observer).run(request.retry_failed);
-  if (plan.state() == StudyState::died) throw Error("every node of the job has been lost");
+  if (plan.state() == StudyState::died) throw Error(plan.fault());
 }
 
 StudyResult run_study(const Study& study, const RunOptions& options, const MakeObserver& observe) {

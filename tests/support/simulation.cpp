@@ -47,6 +47,7 @@ const std::vector<TrialRecord>& Simulation::run() {
     try {
       Runner(driver_->plan, *this, *this, nobody).run(/*retry_failed=*/false);
       state = driver_->plan.state();
+      halts += state == StudyState::died ? 1 : 0;
     } catch (const DriverKilled&) {
       state = StudyState::died;
     }
@@ -123,6 +124,7 @@ Simulation::Events Simulation::wait() {
 void Simulation::add_faults(Events& events) {
   Driver& driver = *driver_;
   if (happens(faults_.interrupted)) events.emplace_back(event::WindUp{});
+  if (happens(faults_.machine_broken)) driver.machine_is_broken = true;
   if (happens(faults_.trial_stopped)) {
     const int trial = static_cast<int>(random_.index(study_.trials));
     if (trial < std::ssize(driver.plan.trials())) driver.stopped.insert(trial);
@@ -189,6 +191,8 @@ void Simulation::take_due(Events& events) {
     const bool exits = std::holds_alternative<event::Exited>(of_attempt->what);
     if (!exits && happens(faults_.freeze)) return;
     if (happens(faults_.death)) of_attempt->what = event::Exited{Failure{"killed"}};
+    if (driver_->machine_is_broken || happens(faults_.machine_fault))
+      of_attempt->what = event::Exited{Failure{"cannot fork", Failure::Kind::machine}};
     play(*of_attempt);
   }
   // A load waits as event::Lost, and its outcome is settled now.
@@ -228,6 +232,7 @@ Event Simulation::load(CheckpointId id) {
     driver.loaded[id] = driver.memory.at(id);
     return event::Loaded{id};
   }
+  if (happens(faults_.unreadable)) return event::WindUp{event::WindUp::Cause::fault, "unreadable"};
   if (happens(faults_.damage)) damaged_.insert(id);
   if (damaged_.contains(id) || !disk_.contains(id)) return event::Lost{id};
   driver.loaded[id] = disk_.at(id);

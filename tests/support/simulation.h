@@ -20,8 +20,11 @@ struct Faults {
   double driver_killed = 0;
   double interrupted = 0;
   double trial_stopped = 0;
-  double slow_driver = 0;          ///< Several events pile up, and come in one batch.
-  double damage = 0;               ///< For each checkpoint that is read from the disk.
+  double slow_driver = 0;  ///< Several events pile up, and come in one batch.
+  double damage = 0;       ///< For each checkpoint that is read from the disk.
+  double unreadable = 0;   ///< Likewise. The checkpoint is whole, and the next driver can read it.
+  double machine_fault = 0;        ///< Ends an attempt.
+  double machine_broken = 0;       ///< Ends every attempt, until the next driver.
   double node_lost = 0;            ///< Never the first. The others are back for the next driver.
   double bad_config = 0;           ///< For each trial. It then fails at once, on any GPU.
   std::vector<int> faulty_gpus{};  ///< Every attempt on one of these fails at once.
@@ -59,6 +62,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
 
   std::size_t most_at_once = 0;
   std::size_t checkpoints_lost = 0;
+  std::size_t halts = 0;            ///< Runs that a fault has stopped.
   std::set<std::string> set_aside;  ///< The UUIDs of the GPUs that the Plan has found faulty.
   std::vector<detail::ReportRecord> reports;
   std::vector<detail::Exploit> exploits;
@@ -79,6 +83,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
     detail::Seconds now{};
     std::map<int, Ranks> attempts{};
     std::optional<int> unplaced{};
+    bool machine_is_broken = false;
     std::set<int> stopped{};
     std::set<std::size_t> lost_nodes{};
     std::multimap<detail::Seconds, detail::Event> due{};

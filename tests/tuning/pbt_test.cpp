@@ -198,6 +198,71 @@ TEST(SynchronousPbt, AllOutsideTheTopFifthCopyFromItAtTheSameIterationOnAnyNode)
   EXPECT_EQ(outcomes[0], outcomes[1]);
 }
 
+/// Each trial's config and score at the end. A score sums the rates that its weights trained with.
+std::vector<std::pair<Config, Metrics>> outcome_of(const Study& study, int gpus,
+                                                   const Faults& faults, bool uses_sqlite = false) {
+  Simulation simulation(study, gpus, faults, [](int, const Config& config, Model& model) {
+    model.weights.resize(1);
+    return Metrics{{"score", model.weights[0] += config.get<double>("lr")}};
+  });
+  simulation.uses_sqlite = uses_sqlite;
+  std::vector<std::pair<Config, Metrics>> outcome;
+  for (const TrialRecord& trial : simulation.run())
+    outcome.emplace_back(trial.config, trial.metrics);
+  return outcome;
+}
+
+TEST(SynchronousPbt, GivesTheSameResultWhateverDiesAndWhenever) {
+  const Faults faults{.death = 0.01,
+                      .driver_killed = 0.02,
+                      .interrupted = 0.005,
+                      .slow_driver = 0.3,
+                      .unreadable = 0.02,
+                      .machine_fault = 0.01};
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    Study study =
+        pbt_study(2 + static_cast<int>(random.index(5)),
+                  {.interval = static_cast<double>(1 + random.index(3)), .synchronous = true}, 8);
+    study.seed = seed;
+    study.max_failures = 1000;
+    if (random.index(4) > 0) study.checkpoint.every = random.index(5);
+    const int gpus = 1 + static_cast<int>(random.index(6));
+    ASSERT_EQ(outcome_of(study, gpus, faults, seed % 50 == 0), outcome_of(study, 8, {}));
+  }
+}
+
+/// Has trial 1 clone trial 0 at its second report. Trial 0 saves at each report, and waits.
+class ClonesOnce final : public Policy {
+ public:
+  Ruling judge(const Report& report, const Trials& trials) override {
+    if (report.trial == 0) return {Ruling::Next::hold};
+    if (report.iteration != 2 || trials.last_exploit(1) > 0) return {};
+    return {.clone = Clone{0, {{"lr", 7.0}}}};
+  }
+  bool uses_checkpoints() const override { return true; }
+};
+
+TEST(Resuming, AnExploitThatAKillHasUndoneIsDecidedAgain) {
+  Study study = pbt_study(2, {}, 4);
+  study.policy = Custom<Policy>{"once", [](auto&&...) { return std::make_unique<ClonesOnce>(); }};
+  // Trial 1's own checkpoint of that report has reached the disk, and then its exploit is lost.
+  std::vector<TrialRecord> trials = population({0.9, 0.1});
+  for (TrialRecord& trial : trials) {
+    trial.cleared = trial.step = 2;
+    trial.checkpoints = {{trial.position(), trial, CheckpointRecord::Place::disk}};
+  }
+  trials[1].exploit = 1;
+  Plan plan(study, {}, {simulated_node(2)}, {trials, 1});
+  plan.reopen(/*retry_failed=*/false);
+  for (const int id : {0, 1}) plan.recall({1, {id, 0, 2}, trials[id].metrics});
+
+  EXPECT_EQ(plan.on(event::Tick{}, 0s).exploits.size(), 1);
+  EXPECT_EQ(plan.trials()[1].config.get<double>("lr"), 7);
+  EXPECT_FALSE(plan.trials()[0].held) << "a ruling that stands is not asked for again";
+}
+
 TEST(SynchronousPbt, FinishesWhenMembersFailForGood) {
   int with_both = 0;
   for (std::uint64_t seed = 0; seed < 20; ++seed) {

@@ -254,6 +254,26 @@ TEST(Plan, LostNodesCostNoRetryAndNoFinalCheckpoint) {
   EXPECT_GT(losses, kSeeds / 20);
 }
 
+TEST(Plan, FaultsOfTheMachineCostNoRetryAndStopAStudyThatCanThenBeResumed) {
+  const Faults faults{
+      .slow_driver = 0.3, .unreadable = 0.1, .machine_fault = 0.03, .machine_broken = 0.005};
+  std::size_t halts = 0;
+  for (std::uint64_t seed = 0; seed < kSeeds / 3; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    Simulation simulation(random_study(random), 4, faults);
+    simulation.uses_sqlite = seed % kSeedsForEachOnSqlite == 0;
+    std::vector<TrialRecord> trials;
+    ASSERT_NO_THROW(trials = simulation.run());
+    halts += simulation.halts;
+    for (const TrialRecord& trial : trials) {
+      ASSERT_EQ(trial.failures, 0);
+      ASSERT_NE(trial.state, TrialState::failed);
+    }
+  }
+  EXPECT_GT(halts, kSeeds / 20);
+}
+
 TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
   const Faults faults{.death = 0.03,
                       .freeze = 0.01,

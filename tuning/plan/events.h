@@ -76,9 +76,10 @@ struct StopTrial {
 };
 /// Nothing more is to start, and every trial is to save and leave at its next report.
 struct WindUp {
-  enum class Cause : std::uint8_t { signal, stop_command, job_warning, all_nodes_lost };
+  enum class Cause : std::uint8_t { signal, stop_command, job_warning, fault };
 
   Cause cause = Cause::signal;
+  std::string fault{};  ///< Why the study cannot go on, if that is the cause.
 };
 /// Every attempt has been killed, and no checkpoint is waited for.
 struct Abandon {};

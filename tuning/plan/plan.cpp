@@ -1,6 +1,7 @@
 #include "tuning/plan/plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include <fmt/core.h>
@@ -69,12 +70,19 @@ void Plan::recall(const ReportRecord& stored) {
   double& step = recalled_steps_[position.trial];
   const double previous =
       std::exchange(step, objective_.step(position.iteration, stored.metrics).value_or(step));
-  policy_->observe({position.trial, position.iteration, step, previous,
-                    objective_.cost(stored.metrics), false, stored.config, stored.metrics});
+  const Report report{
+      position.trial, position.iteration, step,          previous, objective_.cost(stored.metrics),
+      false,          stored.config,      stored.metrics};
+  policy_->observe(report);
+  const TrialRecord& trial = trials_[position.trial];
+  if (abilities_.checkpoints && !trial.finished() && !trial.held && position == trial.position() &&
+      step > trial.cleared)
+    unjudged_.push_back(report);
 }
 
 Effects Plan::on(const Event& event, Seconds now) {
   now_ = now;
+  repeat_undone_rulings();
   std::visit([this](const auto& happened) { this->handle(happened); }, event);
   wake_held_trials();
   request_next();
@@ -200,8 +208,11 @@ void Plan::handle(const event::StopTrial& stop) {
 }
 
 void Plan::handle(const event::WindUp& wind_up) {
-  const bool died = wind_up.cause == event::WindUp::Cause::all_nodes_lost;
-  begin_winding_up(died ? StudyState::died : StudyState::interrupted);
+  if (wind_up.cause == event::WindUp::Cause::fault) {
+    halt(wind_up.fault);
+  } else {
+    begin_winding_up(StudyState::interrupted);
+  }
 }
 
 void Plan::handle(const event::Abandon& /*abandon*/) {
@@ -230,6 +241,11 @@ void Plan::begin_winding_up(StudyState why) {
     persist(trials_[id]);           // It may never come to its next report.
     ask_to_leave(trials_[id], attempt, TrialState::paused);
   }
+}
+
+void Plan::halt(std::string fault) {
+  if (!winding_up_) fault_ = std::move(fault);
+  begin_winding_up(StudyState::died);
 }
 
 // Which trial runs next.
@@ -438,28 +454,28 @@ const Ruling& Plan::ask_policy(AttemptState& attempt) {
   using Next = Ruling::Next;
   Ruling& ruling = attempt.ruling.emplace();
   if (attempt.leaving_as) return ruling;
-  ruling = policy_->judge(attempt.report, policy_view(/*at_rest=*/false));
-  const bool pauses = ruling.next == Next::yield || ruling.next == Next::hold;
-  if ((pauses || ruling.save || ruling.clone) && !policy_->uses_checkpoints())
-    throw Error(
-        "the policy pauses, saves or clones a trial, so its uses_checkpoints() must be true");
+  ruling = ruling_on(attempt.report);
   if (ruling.next == Next::stop) {
     attempt.leaving_as = TrialState::stopped;
-    ruling.clone.reset();
   } else if (winding_up_ || (ruling.next == Next::yield && someone_waits())) {
     attempt.leaving_as = TrialState::paused;
   }
   return ruling;
 }
 
+Ruling Plan::ruling_on(const Report& report) {
+  using Next = Ruling::Next;
+  Ruling ruling = policy_->judge(report, policy_view(/*at_rest=*/false));
+  const bool pauses = ruling.next == Next::yield || ruling.next == Next::hold;
+  if ((pauses || ruling.save || ruling.clone) && !policy_->uses_checkpoints())
+    throw Error(
+        "the policy pauses, saves or clones a trial, so its uses_checkpoints() must be true");
+  if (ruling.next == Next::stop) ruling.clone.reset();
+  return ruling;
+}
+
 void Plan::follow_ruling(TrialRecord& trial, AttemptState& attempt) {
-  const Ruling ruling = attempt.ruling.value_or(Ruling());
-  if (ruling.clone) clone(trial, *ruling.clone);
-  if (ruling.next < Ruling::Next::hold) trial.cleared = std::max(trial.cleared, trial.step);
-  if (ruling.next == Ruling::Next::hold) {
-    queue(trial, Line::held);
-    tell_searcher(trial);
-  }
+  record_ruling(trial, attempt.ruling.value_or(Ruling()));
   if (trial.held && !attempt.leaving_as && !winding_up_) {
     attempt.take_step(typeid(AttemptState::Hold));
   } else {
@@ -565,17 +581,29 @@ std::vector<int> Plan::trials_in(std::initializer_list<Phase> phases) const {
   return found;
 }
 
-// Trials that the policy holds.
+// Trials that wait for the policy.
+
+/// A resume may take a trial back to the checkpoint of the very report at which it was replaced by
+/// a clone. The trial will not make that report again, so the policy is asked about the stored one.
+void Plan::repeat_undone_rulings() {
+  for (const Report& report : std::exchange(unjudged_, {})) {
+    TrialRecord& trial = trials_[report.trial];
+    const Ruling ruling = ruling_on(report);
+    record_ruling(trial, ruling);
+    if (ruling.next == Ruling::Next::stop) finish(trial, TrialState::stopped);
+  }
+}
 
 void Plan::wake_held_trials() {
-  if (winding_up_) return;
+  if (winding_up_ || !carry_out_wakeups()) return;
   // While an earlier choice waits for GPUs the policy is not asked, as it would know less than
   // later.
   while (queue_.front(Line::held) && !queue_.front(Line::first) &&
          (at_rest() || has_room() || !trials_in({Phase::held}).empty())) {
-    const std::vector<Wakeup> woken = policy_->wake(policy_view(at_rest()));
-    if (woken.empty()) break;
-    for (const Wakeup& wakeup : woken) wake(wakeup);
+    wakeups_ = policy_->wake(policy_view(at_rest()));
+    if (wakeups_.empty()) break;
+    for (const Wakeup& wakeup : wakeups_) check(wakeup);
+    if (!carry_out_wakeups()) return;
   }
   if (!at_rest()) return;
   // Nothing more can happen that would change the policy's mind.
@@ -592,9 +620,33 @@ void Plan::wake_held_trials() {
   }
 }
 
-void Plan::wake(const Wakeup& wakeup) {
+void Plan::check(const Wakeup& wakeup) const {
   if (wakeup.trial < 0 || wakeup.trial >= std::ssize(trials_) || !trials_[wakeup.trial].held)
     throw Error(fmt::format("the policy wakes trial {}, which it does not hold", wakeup.trial));
+  if (wakeup.clone) check(*wakeup.clone);
+}
+
+/// Returns false while a donor's checkpoint is not on the disk. Trials that are woken together must
+/// stay so after a kill: if one lost its exploit when the others had gone on, the round could not
+/// be decided again.
+bool Plan::carry_out_wakeups() {
+  bool are_durable = true;
+  for (Wakeup& wakeup : wakeups_) {
+    // The user may have stopped the donor meanwhile, or its checkpoint may have been lost.
+    if (wakeup.clone && !can_donate(wakeup.clone->source)) wakeup.clone.reset();
+    if (!wakeup.clone) continue;
+    const TrialRecord& donor = trials_[wakeup.clone->source];
+    persist(donor);
+    are_durable = are_durable && donor.checkpoints.back().durable();
+  }
+  if (!are_durable) return false;
+  for (const Wakeup& wakeup : std::exchange(wakeups_, {})) {
+    if (trials_[wakeup.trial].held) wake(wakeup);
+  }
+  return true;
+}
+
+void Plan::wake(const Wakeup& wakeup) {
   TrialRecord& trial = trials_[wakeup.trial];
   queue_.remove(trial);
   effects_.changed_trials.insert(trial.id);
@@ -618,9 +670,27 @@ bool Plan::at_rest() const {
 
 // A trial's record.
 
-void Plan::clone(TrialRecord& trial, const Clone& clone) {
-  if (!policy_view(/*at_rest=*/false).saved_cost(clone.source))
+void Plan::record_ruling(TrialRecord& trial, const Ruling& ruling) {
+  if (ruling.clone) clone(trial, *ruling.clone);
+  if (ruling.next < Ruling::Next::hold) trial.cleared = std::max(trial.cleared, trial.step);
+  if (ruling.next == Ruling::Next::hold) {
+    queue(trial, Line::held);
+    tell_searcher(trial);
+  }
+  effects_.changed_trials.insert(trial.id);
+}
+
+bool Plan::can_donate(int trial) const {
+  return policy_view(/*at_rest=*/false).saved_cost(trial).has_value();
+}
+
+void Plan::check(const Clone& clone) const {
+  if (!can_donate(clone.source))
     throw Error(fmt::format("the policy clones trial {}, which has no saved_cost()", clone.source));
+}
+
+void Plan::clone(TrialRecord& trial, const Clone& clone) {
+  check(clone);
   // The exploit outlives the driver only if the donor's checkpoint does.
   persist(trials_[clone.source]);
   CheckpointRecord copy = trials_[clone.source].checkpoints.back();
@@ -650,6 +720,8 @@ void Plan::rewind_to_checkpoint(TrialRecord& trial) {
   const CheckpointId before = trial.position();
   static_cast<TrainingState&>(trial) = std::move(earlier);
   if (trial.position() == before) return;
+  // The policy must decide again what an undone exploit decided, perhaps at this very report.
+  if (trial.exploit != before.exploit) trial.cleared = std::nextafter(trial.step, -HUGE_VAL);
   queue_.remove(trial);  // The report at which the policy held it has been undone.
   effects_.rewinds.push_back(trial.position());
   effects_.changed_trials.insert(trial.id);
@@ -664,6 +736,14 @@ void Plan::fail(TrialRecord& trial, const AttemptState& attempt, const Failure& 
   if (!is_free_of_charge(trial, attempt, failure)) ++trial.failures;
   persist(trial);
   trial.failure = failure;
+  if (failure.kind == Failure::Kind::machine) {
+    const bool persists = machine_faults_.persists(trial.id, trial.iterations);
+    retry(trial);
+    if (!persists) return;
+    halt(fmt::format("the machine has let trial {} down {} times in a row: {}", trial.id,
+                     MachineFaults::kMostInARow, failure.message));
+    return;
+  }
   if (failure.kind < Failure::Kind::final && trial.failures <= study_.max_failures) {
     retry(trial);
     return;
@@ -676,7 +756,7 @@ void Plan::fail(TrialRecord& trial, const AttemptState& attempt, const Failure& 
 bool Plan::is_free_of_charge(TrialRecord& trial, const AttemptState& attempt,
                              const Failure& failure) {
   using Kind = Failure::Kind;
-  if (failure.kind == Kind::node_lost) return true;
+  if (failure.kind == Kind::node_lost || failure.kind == Kind::machine) return true;
   bool blames_gpu = failure.kind == Kind::hardware;
   if (failure.kind == Kind::ordinary) {
     // Until its first report, a trial without checkpoints still has its previous attempt's count.

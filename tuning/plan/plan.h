@@ -10,6 +10,7 @@
 #include "tuning/plan/early_failures.h"
 #include "tuning/plan/from_study.h"
 #include "tuning/plan/gpu_suspects.h"
+#include "tuning/plan/machine_faults.h"
 
 namespace corral::detail {
 
@@ -42,6 +43,9 @@ class Plan {
 
   /// Why it starts no more trials, once that is so.
   std::optional<StudyState> winding_up() const { return winding_up_; }
+
+  /// Why the study cannot go on, if it winds up as `died`.
+  const std::string& fault() const { return fault_; }
 
   /// Whether the trial will be told to leave at its next report, whatever that holds.
   bool must_stop(int trial) const;
@@ -79,6 +83,7 @@ class Plan {
   void handle(const event::Abandon& abandon);
   void handle(const event::Tick& tick);
   void begin_winding_up(StudyState why);
+  void halt(std::string fault);
 
   // Which trial runs next.
   void request_next();
@@ -99,6 +104,7 @@ class Plan {
   bool checkpoint_is_due(const TrialRecord& trial, const AttemptState& attempt) const;
   void save(TrialRecord& trial, AttemptState& attempt, Purpose purpose);
   const Ruling& ask_policy(AttemptState& attempt);
+  Ruling ruling_on(const Report& report);
   void follow_ruling(TrialRecord& trial, AttemptState& attempt);
   void answer(TrialRecord& trial, AttemptState& attempt);
   void load(TrialRecord& trial, AttemptState& attempt);
@@ -109,12 +115,18 @@ class Plan {
   void act(const TrialRecord& trial, AttemptState& attempt, auto what);
   std::vector<int> trials_in(std::initializer_list<Phase> phases) const;
 
-  // Trials that the policy holds.
+  // Trials that wait for the policy.
+  void repeat_undone_rulings();
   void wake_held_trials();
+  void check(const Wakeup& wakeup) const;
+  bool carry_out_wakeups();
   void wake(const Wakeup& wakeup);
   bool at_rest() const;
 
   // A trial's record.
+  void record_ruling(TrialRecord& trial, const Ruling& ruling);
+  bool can_donate(int trial) const;
+  void check(const Clone& clone) const;
   void clone(TrialRecord& trial, const Clone& clone);
   void rewind(TrialRecord& trial);
   void rewind_to_checkpoint(TrialRecord& trial);
@@ -146,13 +158,17 @@ class Plan {
   std::optional<int> unplaced_;       ///< The live trial that has no resources yet.
   std::set<int> stopped_by_user_;     ///< These train no more, though they may still complete.
   std::map<int, double> recalled_steps_;
+  std::vector<Report> unjudged_;  ///< Reports of an earlier run whose rulings have been undone.
+  std::vector<Wakeup> wakeups_;   ///< The policy's latest, until their donors are on the disk.
   CheckpointLedger ledger_;
   EarlyFailures early_failures_;
   GpuSuspects suspects_;
+  MachineFaults machine_faults_;
 
   enum class Search : std::uint8_t { idle, asked, exhausted };
   Search search_ = Search::idle;
   std::optional<StudyState> winding_up_;
+  std::string fault_;
   bool abandoned_ = false;
 
   // Of the event that is being handled.

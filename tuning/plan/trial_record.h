@@ -71,6 +71,7 @@ struct Failure {
     ordinary,       ///< Costs one of the trial's retries.
     hardware,       ///< A GPU was found at fault: the trial runs again for free.
     node_lost,      ///< It runs again for free too.
+    machine,        ///< The machine let it down in some other way. That is free as well.
     final,          ///< Another try could not help.
     out_of_memory,  ///< As `final`, and the config is to blame.
   };

@@ -74,7 +74,8 @@ PbtPolicy::PbtPolicy(Pbt options, const Space& space, std::uint64_t seed)
 
 Ruling PbtPolicy::judge(const Report& report, const Trials& trials) {
   if (!report.crosses(options_.interval) || report.step < options_.burn_in) return {};
-  if (options_.synchronous) return {Ruling::Next::hold};
+  // A member that a resume has set back passes again the rounds that are decided already.
+  if (options_.synchronous) return {report.repeated ? Ruling::Next::go_on : Ruling::Next::hold};
   return {.next = Ruling::Next::yield,
           .save = true,
           .clone = exploit(report.trial, report.cost, trials)};
@@ -87,7 +88,7 @@ std::vector<Wakeup> PbtPolicy::wake(const Trials& trials) {
     if (trials.held(id)) rounds[std::floor(trials.step(id) / options_.interval)].push_back({id});
   }
   std::vector<Wakeup> earliest = std::move(rounds.begin()->second);
-  // Members that a resume has set back, or that joined late, catch up before anyone is cloned.
+  // Members that have lost a checkpoint, or that joined late, catch up before anyone is cloned.
   if (rounds.size() > 1) return earliest;
   for (Wakeup& member : earliest)
     member.clone =
