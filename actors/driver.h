@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,14 +45,35 @@ void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& 
 /// What has happened so far to the batch job that the cluster spans. Any thread may call this.
 JobEvents job_events(const Cluster& cluster);
 
+/// What a cluster has to say of itself.
+struct ClusterHealth {
+  std::string
+      failure;  ///< Why one of its threads has ended, if one has. It then does nothing more.
+  std::set<std::string> warnings;
+};
+
+ClusterHealth health_of(const Cluster& cluster);
+
+/// While this lives, a buffer that the store has no room for is a nameless file in `folder`.
+class Spilling {
+ public:
+  Spilling(const Cluster& cluster, const std::filesystem::path& folder);
+  Spilling(const Spilling&) = delete;
+  Spilling& operator=(const Spilling&) = delete;
+  ~Spilling();
+
+ private:
+  const Cluster& cluster_;
+};
+
 /// Removes the copies of buffers that earlier clusters have left in the shared folder.
 void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::path& shared);
 
 /// As SpawnOptions, in the types that the layers above already have.
 struct GroupOptions {
   Resources resources;
-  Program program;  ///< With an empty command, the running program.
-  std::filesystem::path logs;
+  Program program;             ///< With an empty command, the running program.
+  std::filesystem::path logs;  ///< The caller makes this folder.
   Environment env;
   std::vector<GpuId> avoided_gpus;  ///< The group gets these only if no others can serve.
 };

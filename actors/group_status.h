@@ -31,6 +31,9 @@ struct GroupStatus {
   std::vector<PeerId> peers;  ///< The id of each rank, while the group runs.
   std::string node_loss;      ///< How the node was lost, if the latest ranks were lost with it.
   std::string gpu_fault;      ///< What is wrong with one of the latest ranks' GPUs, if anything.
+
+  /// What the machine has done to the latest ranks that could make them fail, if anything.
+  std::string machine_fault;
 };
 
 }  // namespace corral::detail

@@ -12,10 +12,9 @@ using namespace detail;
 /// Shows a run on stderr, and writes its TensorBoard files.
 class ProgressAndTensorBoard final : public Progress {
  public:
-  ProgressAndTensorBoard(const Plan& plan, const Nodes& nodes, const std::filesystem::path& folder,
+  ProgressAndTensorBoard(const Plan& plan, const Nodes& nodes, const StudyFolder& folder,
                          bool quiet)
-      : Progress(plan, nodes, folder, quiet),
-        tensorboard_(std::filesystem::absolute(folder) / "tensorboard") {}
+      : Progress(plan, nodes, folder, quiet), tensorboard_(folder.path() / "tensorboard") {}
 
   void happened(const Event& event, const Effects& effects) override {
     if (effects.report) tensorboard_.add(*effects.report);
@@ -23,26 +22,27 @@ class ProgressAndTensorBoard final : public Progress {
   }
 
   void refresh() override {
-    if (Clock::now() >= next_flush_) flush();
+    if (Clock::now() >= next_flush_) {
+      next_flush_ = deadline_after(Seconds(0.25));
+      tensorboard_.flush();
+      warn_of_gaps();
+    }
     Progress::refresh();
   }
 
   void ended() override {
-    flush();
+    tensorboard_.finish();
+    warn_of_gaps();
     Progress::ended();
   }
 
  private:
-  void flush() {
-    next_flush_ = deadline_after(Seconds(0.25));
-    try {
-      tensorboard_.flush();
-    } catch (const std::exception&) {
-      warn(
-          "cannot write TensorBoard's files, so they will have gaps; the study's own records are "
-          "whole",
-          std::nullopt);
-    }
+  void warn_of_gaps() {
+    if (!tensorboard_.take_failure()) return;
+    warn(
+        "cannot write TensorBoard's files, so they will have gaps; the study's own records are "
+        "whole",
+        std::nullopt);
   }
 
   TensorBoard tensorboard_;
@@ -50,7 +50,7 @@ class ProgressAndTensorBoard final : public Progress {
 };
 
 MakeObserver usual_observer(bool quiet) {
-  return [quiet](const Plan& plan, const Nodes& nodes, const std::filesystem::path& folder) {
+  return [quiet](const Plan& plan, const Nodes& nodes, const StudyFolder& folder) {
     return std::make_unique<ProgressAndTensorBoard>(plan, nodes, folder, quiet);
   };
 }

@@ -9,7 +9,7 @@ set(order
   actors actors/protocol actors/peer actors/node actors/head actors/slurm actors/api
   tuning/search tuning/policy tuning/plan
   trainers trainers/data trainers/torch
-  study/kinds/command study/kinds study/spec study/store study/run
+  study study/kinds/command study/kinds study/spec study/store study/run
   app/assets app/doctor app/view app/report app/export app/check app/cli app
   python/binding)
 

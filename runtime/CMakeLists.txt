@@ -1,8 +1,8 @@
 corral_layer(runtime
   SOURCES
-    background.cpp channel.cpp config.cpp connection.cpp environment.cpp error.cpp event_loop.cpp
-    fd.cpp files.cpp json.cpp loop_socket.cpp poller.cpp shared_memory.cpp text.cpp transport.cpp
-    node_connection.cpp value.cpp
+    abstract_name.cpp background.cpp channel.cpp config.cpp connection.cpp environment.cpp error.cpp
+    error_stream.cpp event_loop.cpp fd.cpp files.cpp json.cpp limits.cpp loop_socket.cpp node_connection.cpp
+    open_folder.cpp poller.cpp shared_memory.cpp text.cpp transport.cpp value.cpp
     process/child.cpp process/keeper.cpp process/launcher.cpp
     process/launcher_client.cpp process/output.cpp process/spawn.cpp process/sweep.cpp
     wire/codec.cpp wire/reader.cpp wire/writer.cpp

@@ -19,6 +19,9 @@ class Background {
 
   void run(std::function<void()> job, Then then = {});
 
+  /// Waits for all jobs, and calls none of their callbacks.
+  void drain() { tasks_.drain(); }
+
  private:
   struct Task {
     std::function<void()> job;

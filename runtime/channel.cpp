@@ -131,6 +131,7 @@ Listener::Listener(const std::filesystem::path& path)
 
 std::optional<Channel> Listener::accept() const {
   Fd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (!socket && errno != EAGAIN && is_shortage(errno)) throw_errno("cannot accept a connection");
   ucred peer{};
   socklen_t size = sizeof peer;
   if (!socket || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||

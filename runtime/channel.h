@@ -55,7 +55,8 @@ class Listener {
  public:
   explicit Listener(const std::filesystem::path& path);
 
-  /// Nothing if no connection waits, or if it comes from another user.
+  /// Nothing if no connection waits, or if it comes from another user. Throws MachineFault if there
+  /// is no descriptor for it.
   std::optional<Channel> accept() const;
 
   const Fd& fd() const { return socket_; }

@@ -11,13 +11,24 @@ namespace {
 
 bool means_disk_full(int code) { return code == ENOSPC || code == EDQUOT; }
 
+const char* remedy_for(int code) {
+  if (code == EMFILE) return " (raise 'ulimit -n', or run fewer trials at once)";
+  if (code == EAGAIN) return " (raise 'ulimit -u' or the container's limit on processes)";
+  return "";
+}
+
 }  // namespace
 
-void throw_errno(std::string_view operation) {
-  const int code = errno;
+bool is_shortage(int code) {
+  return code == EMFILE || code == ENFILE || code == EAGAIN || code == ENOMEM;
+}
+
+void throw_errno(std::string_view operation, int code) {
   const std::string message =
-      fmt::format("{}: {}", operation, std::generic_category().message(code));
+      fmt::format("{}: {}{}", operation, std::generic_category().message(code), remedy_for(code));
   if (means_disk_full(code)) throw DiskFull(message);
+  if (is_shortage(code)) throw MachineFault(message);
+  if (code == ENOENT || code == ENOTDIR) throw MissingFile(message);
   throw Error(message);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <source_location>
 #include <stdexcept>
 #include <string>
@@ -10,8 +11,26 @@
 
 namespace corral::detail {
 
+/// The machine lacks something that it may have again later, such as descriptors or processes.
+class MachineFault : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A write failed because the disk, or the user's quota on it, is full.
-class DiskFull : public Error {
+class DiskFull : public MachineFault {
+ public:
+  using MachineFault::MachineFault;
+};
+
+/// A path leads nowhere.
+class MissingFile : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Ctrl-C has ended some work that has no other way to say so. The command line exits with 130.
+class Interrupted : public Error {
  public:
   using Error::Error;
 };
@@ -45,8 +64,12 @@ void check_key(const std::string& key, const Check& check) {
   }
 }
 
-/// Throws an Error that joins `operation` with the text of errno: a DiskFull, if it is one.
-[[noreturn]] void throw_errno(std::string_view operation);
+/// Whether an error number says that descriptors, processes or memory have run out.
+bool is_shortage(int code);
+
+/// Throws an Error that joins `operation` with the text of the error number, and with the remedy
+/// for a shortage. It is a MachineFault, a DiskFull or a MissingFile if the number says so.
+[[noreturn]] void throw_errno(std::string_view operation, int code = errno);
 
 [[noreturn]] void abort_on_broken(std::string_view invariant, std::source_location where);
 

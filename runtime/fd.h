@@ -33,7 +33,4 @@ class Fd {
   int fd_ = -1;
 };
 
-/// Each object and each rank takes a descriptor, and the usual soft limit is 1,024.
-void raise_descriptor_limit();
-
 }  // namespace corral::detail

@@ -10,7 +10,6 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
 #include <limits>
 #include <system_error>
 
@@ -45,7 +44,26 @@ std::filesystem::path short_temporary_folder() {
   return error || folder.is_relative() || folder.native().size() > kLongest ? "/tmp" : folder;
 }
 
+std::filesystem::path make_unique_folder(const std::filesystem::path& stem) {
+  std::string pattern = stem.string() + "XXXXXX";
+  if (::mkdtemp(pattern.data()) == nullptr)
+    throw_errno("cannot make a folder in " + stem.parent_path().string());
+  return pattern;
+}
+
+OpenFolder open_as_in_use(const std::filesystem::path& path) {
+  OpenFolder folder(path);
+  ::flock(folder.fd().get(), LOCK_SH);
+  return folder;
+}
+
 }  // namespace
+
+std::string read_file(const std::filesystem::path& path) {
+  std::optional<std::string> contents = try_read_file(path);
+  if (!contents) throw_errno("cannot read " + path.string());
+  return *std::move(contents);
+}
 
 std::optional<std::string> try_read_file(const std::filesystem::path& path) {
   return read_up_to(path, std::numeric_limits<std::size_t>::max());
@@ -67,10 +85,17 @@ std::string read_input_file(const std::filesystem::path& path, std::string_view 
 }
 
 void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes) {
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) throw_errno("cannot read " + path.string());
-  if (!stream.read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes)) ||
-      stream.peek() != std::ifstream::traits_type::eof()) {
+  const std::string operation = "cannot read " + path.string();
+  const Fd file = Fd::checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), operation);
+  const auto read_some = [&](std::span<std::byte> into) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(file.get(), into.data(), into.size()));
+    if (count < 0) throw_errno(operation);
+    return static_cast<std::size_t>(count);
+  };
+  std::span<std::byte> rest = bytes;
+  for (std::size_t count = 1; count > 0 && !rest.empty(); rest = rest.subspan(count))
+    count = read_some(rest);
+  if (std::array<std::byte, 1> beyond{}; !rest.empty() || read_some(beyond) > 0) {
     throw Error(
         fmt::format("{} does not hold the {} bytes that it should", path.string(), bytes.size()));
   }
@@ -101,12 +126,11 @@ void sync_path(const std::filesystem::path& path) {
 bool disk_is_full(const std::filesystem::path& folder) {
   constexpr std::size_t kLeastBytes = std::size_t{64} << 10U;
   const std::filesystem::path file = folder / ".room";
-  bool full = false;
-  try {
-    write_synced(file, std::vector<std::byte>(kLeastBytes, std::byte{1}));
-  } catch (const Error& error) {
-    full = is_disk_full(error);
-  }
+  const std::vector<std::byte> bytes(kLeastBytes, std::byte{1});
+  const Fd open(::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  // NFS reports a failed write only when a descriptor of the file is closed.
+  const bool is_written = open && write_all(open.get(), bytes) && ::close(::dup(open.get())) == 0;
+  const bool full = !is_written && (errno == ENOSPC || errno == EDQUOT);
   ::unlink(file.c_str());
   return full;
 }
@@ -129,13 +153,15 @@ bool is_on_local_disk(const std::filesystem::path& path) {
 
 PrivateFolder::PrivateFolder() : PrivateFolder(short_temporary_folder() / "corral-") {}
 
-PrivateFolder::PrivateFolder(const std::filesystem::path& stem) {
-  std::string pattern = stem.string() + "XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr)
-    throw_errno("cannot make a folder in " + stem.parent_path().string());
-  path_ = pattern;
-  in_use_ = Fd(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  ::flock(in_use_.get(), LOCK_SH);
+PrivateFolder::PrivateFolder(const std::filesystem::path& stem)
+    : path_(make_unique_folder(stem)), open_(open_as_in_use(path_)) {}
+
+void PrivateFolder::restore() {
+  if (is_same_file(open_.fd(), path_)) return;
+  std::filesystem::create_directories(path_.parent_path());
+  if (::mkdir(path_.c_str(), 0700) != 0)
+    throw_errno(path_.string() + " has been deleted, and cannot be made again");
+  open_ = open_as_in_use(path_);
 }
 
 void PrivateFolder::remove_abandoned() const {
@@ -160,7 +186,8 @@ void PrivateFolder::remove_abandoned() const {
 
 PrivateFolder::~PrivateFolder() {
   std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+  const std::filesystem::path folder = location();
+  if (is_same_file(open_.fd(), folder)) std::filesystem::remove_all(folder, ignored);
 }
 
 }  // namespace corral::detail

@@ -7,12 +7,15 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/fd.h"
+#include "runtime/open_folder.h"
 
 namespace corral::detail {
 
 /// The contents of a file, or nothing if it cannot be read. Suits /proc and /sys.
 std::optional<std::string> try_read_file(const std::filesystem::path& path);
+
+/// The contents of a file. Throws as `throw_errno` does.
+std::string read_file(const std::filesystem::path& path);
 
 /// Fills `bytes` from the file, which must be of just that size. Throws Error.
 void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes);
@@ -32,7 +35,7 @@ void write_synced(const std::filesystem::path& path, std::span<const std::byte> 
 void sync_path(const std::filesystem::path& path);
 
 /// Whether this user has next to no room left in `folder`. It tries to write a small file there,
-/// since a quota does not show in the file system's free space.
+/// since a quota does not show in the file system's free space. It does not wait for the disk.
 bool disk_is_full(const std::filesystem::path& folder);
 
 /// Whether `path` is on a kind of file system that is known to belong to this machine alone. False
@@ -53,13 +56,19 @@ class PrivateFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  /// As `path`, unless the folder or one above it has been moved since.
+  std::filesystem::path location() const { return open_.location(); }
+
+  /// Makes the folder again if it has been deleted. Throws Error if another has taken its name.
+  void restore();
+
   /// Removes the private folders beside this one that a killed process has left behind, if they
   /// hold sockets and nothing else.
   void remove_abandoned() const;
 
  private:
   std::filesystem::path path_;
-  Fd in_use_;  ///< Holds a shared lock on the folder, which shows that its owner is alive.
+  OpenFolder open_;  ///< Holds a shared lock, which shows that the folder's owner is alive.
 };
 
 }  // namespace corral::detail

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <mutex>
+#include <utility>
 
 #include "runtime/error.h"
 
@@ -17,6 +19,15 @@ Fd create_shared_memory(std::size_t size_bytes) {
   Fd memory = Fd::checked(::memfd_create("corral", MFD_CLOEXEC), "cannot create shared memory");
   resize_shared_memory(memory, size_bytes);
   return memory;
+}
+
+Fd create_spill_file(const std::filesystem::path& folder) {
+  // NFS has no O_TMPFILE.
+  std::string name = folder / ".spill-XXXXXX";
+  Fd file = Fd::checked(::mkostemp(name.data(), O_CLOEXEC),
+                        "the object store is full, and cannot spill to the disk");
+  ::unlink(name.c_str());
+  return file;
 }
 
 void resize_shared_memory(const Fd& memory, std::size_t size_bytes) {
@@ -51,7 +62,14 @@ std::shared_ptr<Mapping> map_for_filling(const Fd& memory, std::size_t size_byte
     return std::make_shared<Mapping>(memory, size_bytes, Mapping::Access::fill);
   };
   struct stat file{};
-  if (size_bytes < kLargeBytes || ::fstat(memory.get(), &file) != 0) return map();
+  if (::fstat(memory.get(), &file) != 0) throw_errno("cannot map shared memory");
+  if (std::cmp_less(file.st_size, size_bytes)) {
+    // The room is taken first, or a full disk would show as SIGBUS.
+    if (const int code = ::posix_fallocate(memory.get(), 0, static_cast<off_t>(size_bytes)))
+      throw_errno("the object store is full, and cannot spill to the disk", code);
+    return std::make_shared<Mapping>(memory, size_bytes, Mapping::Access::write);
+  }
+  if (size_bytes < kLargeBytes) return map();
 
   // A mapping keeps its inode alive, so no other memfd can come to have that number.
   static std::deque<std::pair<ino_t, std::shared_ptr<Mapping>>> kept;

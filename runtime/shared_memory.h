@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 
@@ -12,6 +13,10 @@ namespace corral::detail {
 /// A new memfd of `size_bytes`. It does not count against the size of /dev/shm, has no name to
 /// leak, and is freed with its last descriptor or mapping.
 Fd create_shared_memory(std::size_t size_bytes);
+
+/// An empty file in `folder` that stands in for a memfd. It has no name either. `map_for_filling`
+/// gives it its size, since that may take the disk a while.
+Fd create_spill_file(const std::filesystem::path& folder);
 
 void resize_shared_memory(const Fd& memory, std::size_t size_bytes);
 
@@ -40,7 +45,8 @@ class Mapping {
 };
 
 /// A `fill` mapping of at least `size_bytes`. Mapping and unmapping cost as much as the copy, so
-/// the last few large ones are kept, for when the same memfd comes again.
+/// the last few large ones are kept, for when the same memfd comes again. Throws DiskFull if
+/// there is no room for a spill file.
 std::shared_ptr<Mapping> map_for_filling(const Fd& memory, std::size_t size_bytes);
 
 }  // namespace corral::detail

@@ -1,9 +1,15 @@
 #include "runtime/transport.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cerrno>
+#include <filesystem>
 #include <utility>
 
 #include <zmq.hpp>
+
+#include "runtime/error.h"
 
 namespace corral::detail {
 namespace {
@@ -14,13 +20,13 @@ auto retry_if_interrupted(Operation operation) {
     try {
       return operation();
     } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) throw;
+      if (error.num() != EINTR) throw_errno("ZeroMQ", error.num());
     }
   }
 }
 
 zmq::socket_t open_socket(zmq::context_t& context, zmq::socket_type type) {
-  zmq::socket_t socket(context, type);
+  zmq::socket_t socket = retry_if_interrupted([&] { return zmq::socket_t(context, type); });
   socket.set(zmq::sockopt::linger, 0);
   socket.set(zmq::sockopt::sndhwm, 0);
   socket.set(zmq::sockopt::rcvhwm, 0);
@@ -38,7 +44,7 @@ void send_part(zmq::socket_t& socket, std::string_view bytes, zmq::send_flags fl
 
 struct Socket::State {
   zmq::socket_t socket;
-  bool listening;
+  std::string listens_at{};  ///< Empty if it connects.
 };
 
 Socket::Socket(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -64,13 +70,25 @@ std::optional<Frame> Socket::try_receive() {
   };
   if (!next_part()) return std::nullopt;
   Frame frame;
-  if (state_->listening) {
+  if (!state_->listens_at.empty()) {
     frame.sender = part.to_string();
     next_part();
   }
   frame.bytes = part.to_string();
   while (part.more() && next_part()) frame.bytes.clear();  // Ours have one part: this is malformed.
   return frame;
+}
+
+bool Socket::restore_address() {
+  const std::string& address = state_->listens_at;
+  const std::filesystem::path file = address.substr(std::string_view("ipc://").size());
+  struct stat folder{};
+  // Anyone can make a folder of that name in /tmp.
+  if (::access(file.c_str(), F_OK) == 0 || ::lstat(file.parent_path().c_str(), &folder) != 0 ||
+      folder.st_uid != ::geteuid())
+    return false;
+  ::zmq_bind(state_->socket.handle(), address.c_str());  // If it fails, the next call tries again.
+  return true;
 }
 
 int Socket::fd() const { return state_->socket.get(zmq::sockopt::fd); }
@@ -86,13 +104,13 @@ Transport::~Transport() = default;
 Socket Transport::listen(const std::string& address) {
   zmq::socket_t socket = open_socket(state_->context, zmq::socket_type::router);
   retry_if_interrupted([&] { socket.bind(address); });
-  return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), true}));
+  return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), address}));
 }
 
 Socket Transport::connect(const std::string& address) {
   zmq::socket_t socket = open_socket(state_->context, zmq::socket_type::dealer);
   retry_if_interrupted([&] { socket.connect(address); });
-  return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket), false}));
+  return Socket(std::make_unique<Socket::State>(Socket::State{std::move(socket)}));
 }
 
 }  // namespace corral::detail

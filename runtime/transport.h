@@ -31,6 +31,11 @@ class Socket {
 
   std::optional<Frame> try_receive();
 
+  /// For a listening socket: makes its file again if that has been deleted, once its folder is
+  /// back. Those who are connected stay so, and the others try again by themselves. Returns whether
+  /// it has used the socket.
+  bool restore_address();
+
   /// Becomes readable when there may be frames, but only if `try_receive` came up empty since the
   /// socket was last used.
   int fd() const;

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/clock.h"
+
 namespace corral::detail {
 
 /// Does jobs in order on a thread of its own, and keeps their results for the owner to take. After
@@ -41,6 +43,18 @@ class WorkQueue {
     return std::exchange(results_, {});
   }
 
+  /// Whether no job is waiting or in hand.
+  bool is_idle() {
+    const std::scoped_lock lock(mutex_);
+    return jobs_.empty() && !working_;
+  }
+
+  /// How long it has been at the job in hand. Zero if there is none.
+  Seconds time_at_job() {
+    const std::scoped_lock lock(mutex_);
+    return working_ ? Clock::now() - job_began_ : Seconds();
+  }
+
   /// Waits until all jobs are done, or one has thrown.
   void drain() {
     std::unique_lock lock(mutex_);
@@ -55,6 +69,7 @@ class WorkQueue {
       Job job = std::move(jobs_.front());
       jobs_.pop_front();
       working_ = true;
+      job_began_ = Clock::now();
       lock.unlock();
       try {
         Result result = work_(std::move(job));
@@ -77,6 +92,7 @@ class WorkQueue {
   std::condition_variable_any changed_;
   std::deque<Job> jobs_;
   bool working_ = false;
+  TimePoint job_began_;
   std::vector<Result> results_;
   std::exception_ptr failure_;
   std::jthread thread_;

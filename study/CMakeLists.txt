@@ -1,14 +1,15 @@
 corral_layer(study
   SOURCES
+    interrupt.cpp
     kinds/command_kind.cpp kinds/native_kind.cpp kinds/python_kind.cpp kinds/trial_kind.cpp
     kinds/command/command_host.cpp kinds/command/command_process.cpp kinds/command/invocation.cpp
     kinds/command/placeholders.cpp kinds/command/port.cpp kinds/command/report_reader.cpp
-    run/cluster_executor.cpp run/diagnosis.cpp run/dry_run.cpp run/folder_claim.cpp run/interrupt.cpp
-    run/live_attempt.cpp run/run_study.cpp run/runner.cpp run/search_worker.cpp
+    run/cluster_executor.cpp run/diagnosis.cpp run/dry_run.cpp run/folder_claim.cpp
+    run/live_attempt.cpp run/machine_checks.cpp run/run_study.cpp run/runner.cpp run/search_worker.cpp
     spec/algorithm_settings.cpp spec/keys.cpp spec/setting.cpp spec/setting_yaml.cpp spec/space_settings.cpp
     spec/study_file.cpp spec/study_keys.cpp spec/validation.cpp spec/warnings.cpp
     store/atomic_folder.cpp store/checkpoint_files.cpp store/checkpoint_store.cpp store/database.cpp store/driver_lock.cpp
     store/history.cpp store/reading.cpp store/rows.cpp store/schema.cpp store/setup.cpp store/stop_requests.cpp
-    store/store.cpp store/timeline.cpp
+    store/store.cpp store/study_folder.cpp store/timeline.cpp
   ON corral_trainers
   USES PkgConfig::corral_re2 PkgConfig::corral_sqlite PkgConfig::corral_xxhash PkgConfig::corral_yaml)

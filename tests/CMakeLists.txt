@@ -47,7 +47,8 @@ corral_test_program(core_tests
   trainers/trainable_test.cpp
   app/board_test.cpp study/atomic_folder_test.cpp study/chaos_test.cpp study/command_test.cpp study/dry_run_test.cpp
   study/failure_test.cpp study/gpu_fault_test.cpp study/gpu_sharing_test.cpp study/job_test.cpp
-  study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/tuning_test.cpp study/warm_test.cpp)
+  study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/surroundings_test.cpp
+  study/tuning_test.cpp study/warm_test.cpp)
 target_link_libraries(core_tests PRIVATE corral_data)
 add_dependencies(core_tests ask_and_tell custom_policy dry_run line_fit parameter_server)
 

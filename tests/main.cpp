@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
   register_tuning_parts(registry);
   register_resume_trainables(registry);
   register_failure_trainables(registry);
+  register_surroundings_trainables(registry);
   register_chaos_trainables(registry);
   register_gpu_fault_trainables(registry);
   register_gpu_sharing_trainables(registry);

@@ -14,6 +14,7 @@ void register_run_trainables(Registry& registry);
 void register_tuning_parts(Registry& registry);
 void register_resume_trainables(Registry& registry);
 void register_failure_trainables(Registry& registry);
+void register_surroundings_trainables(Registry& registry);
 void register_chaos_trainables(Registry& registry);
 void register_gpu_fault_trainables(Registry& registry);
 void register_gpu_sharing_trainables(Registry& registry);

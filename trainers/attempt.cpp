@@ -6,6 +6,7 @@
 
 #include "actors/rank.h"
 #include "corral/this_actor.h"
+#include "runtime/error.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
 
@@ -34,6 +35,7 @@ void refuse_shared_gpus(const Trial& trial) {
 
 Attempt::Attempt(AttemptSpec spec, Handle<ReportService> reports, RankServices& services)
     : spec_(std::move(spec)),
+      folder_(spec_.folder),
       reports_(std::move(reports)),
       services_(services),
       device_(this_actor::device()) {
@@ -55,6 +57,11 @@ void Attempt::run(const TrainFunction& train) {
     }
     release_held();
   } while (exit_ == Exit::restart);
+}
+
+const std::filesystem::path& Attempt::folder() {
+  const std::scoped_lock lock(locations_mutex_);
+  return *locations_.insert(folder_.location()).first;
 }
 
 void Attempt::hold_until_all_leave(std::shared_ptr<void> resource) {
@@ -152,10 +159,15 @@ Verdict Attempt::submit(decltype(Submission::body) body) const {
       .get();
 }
 
-CheckpointPart Attempt::save() const {
+CheckpointPart Attempt::save() {
   Checkpoint checkpoint = RawCheckpoint::create(collective().rank());
   for (const TrackedState& state : tracked_) state.save(checkpoint);
-  return RawCheckpoint::seal(checkpoint, Access::ref_of(reports_)->endpoint());
+  try {
+    return RawCheckpoint::seal(checkpoint, Access::ref_of(reports_)->endpoint());
+  } catch (const MachineFault&) {
+    services_.failure_kind = Failure::Kind::machine;
+    throw;
+  }
 }
 
 void Attempt::restore(TrialStart start) {
@@ -183,6 +195,9 @@ void Attempt::open_start_checkpoint() {
   } catch (const ObjectLost& error) {
     services_.failure_kind = Failure::Kind::node_lost;
     throw Error(fmt::format("its checkpoint is gone, as {}", error.what()));
+  } catch (const MachineFault&) {
+    services_.failure_kind = Failure::Kind::machine;
+    throw;
   }
 }
 

@@ -2,12 +2,14 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "corral/trainable.h"
+#include "runtime/open_folder.h"
 #include "trainers/host_collective.h"
 #include "trainers/report_service.h"
 
@@ -57,6 +59,11 @@ class Attempt {
   void run(const TrainFunction& train);
 
   const AttemptSpec& spec() const { return spec_; }
+
+  /// The trial's folder, wherever it has been moved to. Any thread may call it, and the reference
+  /// lasts as long as the attempt.
+  const std::filesystem::path& folder();
+
   std::int64_t iteration() const { return iteration_; }
   std::optional<int> device() const { return device_; }
   RankServices& services() const { return services_; }
@@ -93,13 +100,16 @@ class Attempt {
   void release_held();
   Verdict submit(decltype(Submission::body) body) const;
   void apply_verdict(Verdict verdict);
-  CheckpointPart save() const;
+  CheckpointPart save();
   void restore(TrialStart start);
   void open_start_checkpoint();
   [[noreturn]] void unwind(Exit exit);
   [[noreturn]] void unwind_again(Exit exit);
 
   AttemptSpec spec_;
+  OpenFolder folder_;
+  std::mutex locations_mutex_;
+  std::set<std::filesystem::path> locations_;  ///< All that `folder` has returned.
   Handle<ReportService> reports_;
   RankServices& services_;
   std::optional<int> device_;

@@ -20,7 +20,7 @@ std::int64_t Trial::iteration() const { return attempt_.iteration(); }
 
 std::uint64_t Trial::seed() const { return attempt_.spec().seed; }
 
-const std::filesystem::path& Trial::folder() const { return attempt_.spec().folder; }
+const std::filesystem::path& Trial::folder() const { return attempt_.folder(); }
 
 void Trial::track(std::function<void(Checkpoint&)> save,
                   std::function<void(const Checkpoint&)> load) {

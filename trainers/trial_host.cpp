@@ -36,6 +36,8 @@ RankOutcome TrialHost::run(AttemptSpec spec, Handle<ReportService> reports) {
     if (services_.tidy) services_.tidy();
     const std::size_t ranks = current_rank().placement.ranks.size();
     return {.reusable = !has_children() && count_siblings() + 1 == ranks};
+  } catch (const MachineFault&) {
+    return outcome_of_current_exception(Failure::Kind::machine);
   } catch (const std::exception& error) {
     const bool lacks_memory = services_.is_out_of_memory && services_.is_out_of_memory(error);
     return outcome_of_current_exception(lacks_memory ? Failure::Kind::out_of_memory

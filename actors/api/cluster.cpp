@@ -7,6 +7,8 @@
 #include "actors/job.h"
 #include "actors/peer/endpoint.h"
 #include "actors/worker.h"
+#include "runtime/error_stream.h"
+#include "runtime/limits.h"
 #include "scheduler/placement/placement.h"
 #include "scheduler/topology/node_choice.h"
 
@@ -15,6 +17,11 @@ namespace {
 
 std::shared_ptr<detail::ClusterState> start_head(const ClusterOptions& options,
                                                  decltype(detail::HeadOptions::nodes) nodes) {
+  constexpr std::size_t kDescriptors = 24;
+  constexpr std::size_t kThreads = 8;
+  detail::raise_descriptor_limit();
+  detail::require_descriptors(kDescriptors, "itself");
+  detail::require_tasks(kThreads, "itself");
   auto state = std::make_shared<detail::ClusterState>();
   state->store_bytes = detail::BufferPool::cap_for(options.store_bytes);
   state->head = std::make_unique<detail::Head>(
@@ -70,6 +77,7 @@ ClusterState::ClusterState() = default;
 ClusterState::~ClusterState() {
   head.reset();
   if (endpoint) endpoint->close();
+  flush_stderr_queue();
 }
 
 Topology topology_for(const ClusterOptions& options) {
@@ -109,6 +117,24 @@ JobEvents job_events(const Cluster& cluster) {
   return ClusterState::of(cluster).head->job_events();
 }
 
+ClusterHealth health_of(const Cluster& cluster) {
+  ClusterHealth health = ClusterState::of(cluster).head->health();
+  if (health.failure.empty()) health.failure = endpoint_of(cluster).head().failure();
+  return health;
+}
+
+Spilling::Spilling(const Cluster& cluster, const std::filesystem::path& folder)
+    : cluster_(cluster) {
+  endpoint_of(cluster_).head().ask<answer::Done>(request::SpillTo{folder});
+}
+
+Spilling::~Spilling() {
+  try {
+    endpoint_of(cluster_).head().ask<answer::Done>(request::SpillTo{});
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a cluster that has shut down makes no buffers.
+  }
+}
+
 void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::path& shared) {
   Agents::remove_transit(shared, ClusterState::of(cluster).head->transit_folder());
 }
@@ -140,6 +166,8 @@ std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::str
                                            const detail::Encoder& arguments) const {
   using namespace detail;
   const Payload payload = pack(endpoint(), arguments);
+  std::error_code left_to_the_ranks;
+  if (!options.logs.empty()) std::filesystem::create_directories(options.logs, left_to_the_ranks);
   const GroupSpec spec{
       .type = std::string(type),
       .signature = std::move(signature),

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "actors/peer/endpoint.h"
+#include "runtime/error.h"
 #include "runtime/shared_memory.h"
 
 namespace corral::detail {
@@ -44,6 +45,8 @@ RefId allocate(Endpoint& endpoint, std::size_t size_bytes, Fd& memory) {
   while (true) {
     try {
       return ask();
+    } catch (const MachineFault&) {
+      throw;
     } catch (const Error&) {
       // Another thread may have finished the last such call since the refusal, and so made room.
       if (!endpoint.finish_a_call_with_refs(deadline_after(kTimeout))) return ask();

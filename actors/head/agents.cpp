@@ -138,7 +138,7 @@ void Agents::send(std::size_t node, const ToAgent& message) { server_.send(node,
 
 std::filesystem::path Agents::transit_file(RefId buffer) const {
   if (!transit_) throw Error("an object cannot leave its node, as there is no shared folder");
-  return transit_->path() / std::to_string(buffer);
+  return transit_->location() / std::to_string(buffer);
 }
 
 void Agents::remove_transit(const std::filesystem::path& shared,

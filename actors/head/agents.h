@@ -50,7 +50,7 @@ class Agents {
   std::filesystem::path transit_file(RefId buffer) const;
 
   /// Empty if there is no shared folder.
-  std::filesystem::path transit_folder() const { return transit_ ? transit_->path() : ""; }
+  std::filesystem::path transit_folder() const { return transit_ ? transit_->location() : ""; }
 
   /// Removes what killed drivers have left in this shared folder.
   static void remove_transit(const std::filesystem::path& shared,

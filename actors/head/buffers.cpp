@@ -5,8 +5,11 @@
 namespace corral::detail {
 
 Buffers::Buffers(EventLoop& loop, std::optional<std::uint64_t> cap_bytes, RefCounts& refs,
-                 Agents* agents, Send send)
-    : pool_(loop, cap_bytes), refs_(refs), agents_(agents), send_(std::move(send)) {}
+                 Agents* agents, Send send, std::function<void()> on_spill)
+    : pool_(loop, cap_bytes, std::move(on_spill)),
+      refs_(refs),
+      agents_(agents),
+      send_(std::move(send)) {}
 
 void Buffers::allocate(Requester requester, std::uint64_t size_bytes) {
   const RefId id = refs_.create(requester.peer);
@@ -87,10 +90,12 @@ Answer Buffers::opened(Requester requester, RefId id, std::filesystem::path file
 void Buffers::answer_with_descriptor(Requester requester, const Answer& answer, RefId id,
                                      std::optional<std::uint64_t> new_bytes) {
   if (const std::optional<std::size_t> agent = agent_of(requester.peer)) {
-    agents_->send(*agent, to_agent::WithBuffer{requester.peer, answer, id, new_bytes});
+    const bool may_spill = new_bytes && !spill_folder_.empty();
+    agents_->send(*agent, to_agent::WithBuffer{requester.peer, answer, id, new_bytes,
+                                               may_spill ? agents_->transit_folder() : ""});
     return;
   }
-  if (new_bytes) pool_.allocate(id, *new_bytes);
+  if (new_bytes) pool_.allocate(id, *new_bytes, spill_folder_);
   std::vector<Fd> fds;
   fds.push_back(pool_.descriptor_of(id));
   send_(requester.peer, answer, std::move(fds));

@@ -25,7 +25,10 @@ class Buffers {
 
   /// `agents` may be null.
   Buffers(EventLoop& loop, std::optional<std::uint64_t> cap_bytes, RefCounts& refs, Agents* agents,
-          Send send);
+          Send send, std::function<void()> on_spill);
+
+  /// As request::SpillTo. The other nodes spill into the folder that they share.
+  void spill_to(std::filesystem::path folder) { spill_folder_ = std::move(folder); }
 
   void allocate(Requester requester, std::uint64_t size_bytes);
   void open(Requester requester, RefId id);
@@ -59,6 +62,7 @@ class Buffers {
   RefCounts& refs_;
   Agents* agents_;
   Send send_;
+  std::filesystem::path spill_folder_;
   std::unordered_map<RefId, Entry> entries_;
   std::multimap<RefId, Requester> waiters_;
 };

@@ -4,13 +4,14 @@
 
 #include "corral/actor_errors.h"
 #include "corral/codec.h"
+#include "runtime/error.h"
+#include "runtime/error_stream.h"
 #include "runtime/overloaded.h"
 
 namespace corral::detail {
 namespace {
 
 std::unique_ptr<Agents> start_agents(EventLoop& loop, const HeadOptions& options) {
-  raise_descriptor_limit();
   const auto* wanted = std::get_if<AgentOptions>(&options.nodes);
   return wanted == nullptr ? nullptr : std::make_unique<Agents>(loop, *wanted);
 }
@@ -18,20 +19,25 @@ std::unique_ptr<Agents> start_agents(EventLoop& loop, const HeadOptions& options
 }  // namespace
 
 Head::Head(const HeadOptions& options)
-    : agents_(start_agents(loop_, options)),
+    : listener_(loop_, {.on_peer = [this](Channel channel) { accept(std::move(channel)); },
+                        .on_restored =
+                            [this] {
+                              if (own_node_) on_node(0, FolderRestored{});
+                            }}),
+      agents_(start_agents(loop_, options)),
       nodes_(agents_
                  ? agents_->node_infos()
                  : std::vector{describe_this_node(std::get<Topology>(options.nodes), folder())}),
-      listener_(socket_path()),
-      accepting_(loop_, listener_.fd().get(), [this] { accept(); }),
       refs_([this](RefId ref) {
         buffers_.free(ref);
         supervisor_.on_unreferenced(ref);
       }),
-      buffers_(loop_, options.store_bytes, refs_, agents_.get(),
-               [this](PeerId peer, const Answer& answer, std::vector<Fd> fds) {
-                 send(peer, answer, std::move(fds));
-               }),
+      buffers_(
+          loop_, options.store_bytes, refs_, agents_.get(),
+          [this](PeerId peer, const Answer& answer, std::vector<Fd> fds) {
+            send(peer, answer, std::move(fds));
+          },
+          [this] { on_node(0, Spilled{}); }),
       supervisor_(
           loop_, nodes_, refs_,
           {.send_to_peer = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
@@ -42,35 +48,52 @@ Head::Head(const HeadOptions& options)
         {[this](std::size_t node, const FromAgent& message) { on_agent(node, message); },
          [this](std::size_t node, const std::string& cause) { on_node_lost(node, cause); }});
   } else {
-    own_node_ =
-        std::make_unique<Node>(loop_, nodes_[0], options.busy_bytes,
-                               [this](const NodeEvent& event) { supervisor_.on(0, event); });
+    own_node_ = std::make_unique<Node>(loop_, nodes_[0], options.busy_bytes,
+                                       [this](const NodeEvent& event) { on_node(0, event); });
   }
-  folder_.remove_abandoned();
   awaiting_stop_.emplace(loop_, stop_signal_.second.fd().get(), [this] {
     awaiting_stop_.reset();
     supervisor_.shut_down();
   });
-  thread_ = std::thread([this] {
-    while (!supervisor_.done()) loop_.run_once();
-  });
+  thread_ = std::thread([this] { run(); });
 }
 
 Head::~Head() {
   stop_signal_.first.shut_down();
   thread_.join();
+  own_node_.reset();  // Its processes go before their folder.
 }
 
 JobEvents Head::job_events() const {
-  const std::scoped_lock lock(job_events_mutex_);
+  const std::scoped_lock lock(mutex_);
   return job_events_;
 }
 
-void Head::accept() {
-  std::optional<Channel> channel = listener_.accept();
-  if (!channel) return;
+ClusterHealth Head::health() const {
+  const std::scoped_lock lock(mutex_);
+  return health_;
+}
+
+/// After an exception its state cannot be trusted. So it ends every group, and hangs up on every
+/// peer, whose calls then fail.
+void Head::run() {
+  try {
+    while (!supervisor_.done()) loop_.run_once();
+  } catch (...) {
+    {
+      const std::scoped_lock lock(mutex_);
+      health_.failure = current_exception_message();
+    }
+    queue_for_stderr("corral: the cluster shuts down: " + current_exception_message() + "\n");
+    own_node_.reset();
+    listener_.close();
+    peers_.clear();
+  }
+}
+
+void Head::accept(Channel channel) {
   const PeerId peer = ++last_peer_;
-  peers_[peer] = std::make_unique<Connection>(loop_, std::move(*channel),
+  peers_[peer] = std::make_unique<Connection>(loop_, std::move(channel),
                                               [this, peer](const std::optional<Packet>& packet) {
                                                 on_request(peer, packet ? &packet->bytes : nullptr);
                                               });
@@ -135,6 +158,7 @@ std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
                    send(relay.receiver, notice::Relayed{peer, relay.is_reply, relay.frame});
                  },
                  [&](const request::Check& check) { buffers_.require_readable(check.buffer); },
+                 [&](const request::SpillTo& spill) { buffers_.spill_to(spill.folder); },
              },
              request.body);
   return reply;
@@ -161,12 +185,26 @@ void Head::send_to_node(std::size_t node, const NodeCommand& command) {
   if (agents_) {
     agents_->send(node, command);
   } else {
+    listener_.restore();  // A new rank needs it, and a failed one may have missed it.
     own_node_->execute(command);
   }
 }
 
+void Head::on_node(std::size_t node, const NodeEvent& event) {
+  supervisor_.on(node, event);
+  const std::scoped_lock lock(mutex_);
+  if (std::holds_alternative<Spilled>(event)) {
+    health_.warnings.insert(
+        "the object store is full, so checkpoints pass through the disk, which is slower; "
+        "--store-size gives it more memory");
+  } else if (std::holds_alternative<FolderRestored>(event)) {
+    health_.warnings.insert(
+        "corral's temporary folder has been deleted, and corral has made it again");
+  }
+}
+
 void Head::on_agent(std::size_t node, const FromAgent& message) {
-  std::visit(Overloaded{[&](const NodeEvent& event) { supervisor_.on(node, event); },
+  std::visit(Overloaded{[&](const NodeEvent& event) { on_node(node, event); },
                         [&](const from_agent::FromPeer& from) {
                           peers_.try_emplace(from.peer);
                           on_request(from.peer, from.request ? &*from.request : nullptr);
@@ -175,7 +213,7 @@ void Head::on_agent(std::size_t node, const FromAgent& message) {
                           buffers_.on_exported(exported.buffer, exported.error);
                         },
                         [&](from_agent::Warned) {
-                          const std::scoped_lock lock(job_events_mutex_);
+                          const std::scoped_lock lock(mutex_);
                           job_events_.is_ending = true;
                         }},
              message);
@@ -185,7 +223,7 @@ void Head::on_node_lost(std::size_t node, const std::string& cause) {
   const std::string& name = nodes_[node].topology.name;
   const std::string loss = fmt::format("node {} was lost: {}", name, cause);
   {
-    const std::scoped_lock lock(job_events_mutex_);
+    const std::scoped_lock lock(mutex_);
     job_events_.lost_nodes[name] = loss;
   }
   buffers_.on_node_lost(node, loss);

@@ -5,11 +5,12 @@
 #include <mutex>
 #include <thread>
 
+#include "actors/driver.h"
 #include "actors/head/agents.h"
 #include "actors/head/buffers.h"
 #include "actors/head/supervisor.h"
 #include "actors/node/node.h"
-#include "runtime/files.h"
+#include "actors/node/peer_listener.h"
 
 namespace corral::detail {
 
@@ -31,32 +32,33 @@ class Head {
   /// Stops every group, and returns when all of their processes are gone.
   ~Head();
 
-  const std::filesystem::path& folder() const { return folder_.path(); }
+  const std::filesystem::path& folder() const { return listener_.folder(); }
   std::filesystem::path socket_path() const { return head_socket_in(folder()); }
 
   // Any thread may ask these.
   Nodes nodes() const { return topologies_of(nodes_); }
   std::filesystem::path transit_folder() const { return agents_ ? agents_->transit_folder() : ""; }
   JobEvents job_events() const;
+  ClusterHealth health() const;
 
  private:
-  void accept();
+  void run();
+  void accept(Channel channel);
   void on_request(PeerId peer, const std::string* bytes);
   std::optional<AnswerBody> serve(PeerId peer, const Request& request);
   void drop(PeerId peer);
   void send(PeerId peer, const FromHead& message, std::vector<Fd> fds = {});
   void send_to_node(std::size_t node, const NodeCommand& command);
 
+  void on_node(std::size_t node, const NodeEvent& event);
   void on_agent(std::size_t node, const FromAgent& message);
   void on_node_lost(std::size_t node, const std::string& cause);
 
-  PrivateFolder folder_;
   EventLoop loop_;
+  std::unique_ptr<Node> own_node_;  ///< If there are no agents.
+  PeerListener listener_;
   std::unique_ptr<Agents> agents_;
   const std::vector<NodeInfo> nodes_;
-  std::unique_ptr<Node> own_node_;  ///< If there are no agents.
-  Listener listener_;
-  EventLoop::Watch accepting_;
   std::pair<Channel, Channel> stop_signal_ = Channel::pair();
   std::optional<EventLoop::Watch> awaiting_stop_;
   std::map<PeerId, std::unique_ptr<Connection>> peers_;  ///< Null for those behind an agent.
@@ -64,8 +66,9 @@ class Head {
   RefCounts refs_;
   Buffers buffers_;
   Supervisor supervisor_;
-  mutable std::mutex job_events_mutex_;
+  mutable std::mutex mutex_;  ///< Guards the next two.
   JobEvents job_events_;
+  ClusterHealth health_;
   std::thread thread_;
 };
 

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "corral/codec.h"
+#include "runtime/error_stream.h"
 #include "runtime/overloaded.h"
 #include "runtime/process/output.h"
 #include "runtime/text.h"
@@ -148,6 +149,7 @@ void Supervisor::on(std::size_t node, const NodeEvent& event) {
                           schedule();
                         },
                         [&](const GpuFault& fault) { on_gpu_fault(node, fault); },
+                        [&](FolderRestored) { on_folder_restored(node); }, [](Spilled) {},
                         [&](const auto& launch_event) { handle(launch_event); }},
              event);
 }
@@ -200,6 +202,7 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   group.status.address = address_of(nodes_[group.node], accepted.id);
   group.status.node_loss.clear();
   group.status.gpu_fault.clear();
+  group.status.machine_fault.clear();
   group.status.detail.clear();
   group.status.culprit.reset();
   publish(id, Phase::starting);
@@ -222,8 +225,17 @@ void Supervisor::handle(const RankExited& exited) {
 
 void Supervisor::handle(const GroupEnded& ended) {
   const RefId id = launches_.at(ended.id);
+  if (ended.launcher_hung) groups_.at(id).status.machine_fault = ended.fault;
   fail(id, ended.fault.empty() ? "its keeper process was told to terminate" : ended.fault);
   after_launch(ended.id);
+}
+
+/// Ranks keep files in that folder, and may have had others beside it.
+void Supervisor::on_folder_restored(std::size_t node) {
+  for (const auto& [launch, id] : launches_) {
+    Group& group = groups_.at(id);
+    if (group.node == node) group.status.machine_fault = "its temporary folder was deleted";
+  }
 }
 
 /// Ends the group that is on the GPU, since its ranks may hang there for ever.
@@ -233,8 +245,9 @@ void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
   const std::string name =
       fmt::format("GPU {}{}", gpu.name(), topology.name.empty() ? "" : " of " + topology.name);
   if (fault.kind != GpuFault::Kind::taken && allocator_.node(node).set_aside(fault)) {
-    fmt::print(stderr, "corral: {} is set aside: it {}. Have it checked ('nvidia-smi -q -i {}')\n",
-               name, fault.description, gpu.number);
+    queue_for_stderr(
+        fmt::format("corral: {} is set aside: it {}. Have it checked ('nvidia-smi -q -i {}')\n",
+                    name, fault.description, gpu.number));
   }
   for (const auto& [launch, id] : launches_) {
     Group& group = groups_.at(id);
@@ -326,6 +339,8 @@ void Supervisor::limit_wait(RefId id, Seconds timeout) {
 void Supervisor::fail(RefId id, const std::string& cause) {
   Group& group = groups_.at(id);
   if (group.status.phase >= Phase::restarting) return;
+  // Until all of its ranks have joined, a group has been asked to do nothing.
+  if (group.status.phase < Phase::running) group.status.machine_fault = "it could not start";
   group.status.end = End::died;
   group.status.detail = cause;
   const bool again = group.restarts < group.spec.max_restarts;

@@ -64,6 +64,7 @@ class Supervisor {
   void handle(const RankExited& exited);
   void handle(const GroupEnded& ended);
 
+  void on_folder_restored(std::size_t node);
   void on_gpu_fault(std::size_t node, const GpuFault& fault);
   void schedule();
   void launch(RefId id, Lease lease);

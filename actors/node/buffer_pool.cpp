@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -27,18 +28,29 @@ std::uint64_t BufferPool::cap_for(std::optional<std::uint64_t> cap_bytes) {
       std::min(physical, read_cgroup_limits().memory_bytes.value_or(physical)) / 2);
 }
 
-BufferPool::BufferPool(EventLoop& loop, std::optional<std::uint64_t> cap_bytes)
-    : loop_(loop), cap_bytes_(cap_for(cap_bytes)) {
+BufferPool::BufferPool(EventLoop& loop, std::optional<std::uint64_t> cap_bytes,
+                       std::function<void()> on_spill)
+    : loop_(loop), cap_bytes_(cap_for(cap_bytes)), on_spill_(std::move(on_spill)) {
   drop_idle_spares();
 }
 
 BufferPool::~BufferPool() {
-  while (!spares_.empty()) drop_oldest_spare();
+  if (background_) background_->drain();
+  for (const Spare& spare : spares_)
+    discard_shared_memory(spare.buffer.memory, spare.buffer.capacity_bytes);
 }
 
-void BufferPool::allocate(RefId id, std::uint64_t size_bytes) {
+void BufferPool::allocate(RefId id, std::uint64_t size_bytes,
+                          const std::filesystem::path& spill_folder) {
   const std::uint64_t capacity_bytes = (size_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
-  if (std::max(size_bytes, capacity_bytes) > cap_bytes_ - used_bytes_) {
+  const bool fits = std::max(size_bytes, capacity_bytes) <= cap_bytes_ - used_bytes_;
+  if (!fits && !spill_folder.empty()) {
+    used_[id] = {
+        .memory = create_spill_file(spill_folder), .size_bytes = size_bytes, .is_spilled = true};
+    if (on_spill_) std::exchange(on_spill_, nullptr)();
+    return;
+  }
+  if (!fits) {
     throw Error(fmt::format(
         "the object store is full: {} more was asked for, and {} of {} is in use; drop objects "
         "that are no longer needed, or raise the cap (--store-size, or store_bytes)",
@@ -73,6 +85,10 @@ const BufferPool::Buffer& BufferPool::at(RefId id) const {
 void BufferPool::free(RefId id) {
   const auto freed = used_.extract(id);
   if (!freed) return;
+  if (freed.mapped().is_spilled) {
+    dispose_of(std::move(freed.mapped()));
+    return;
+  }
   used_bytes_ -= freed.mapped().capacity_bytes;
   spare_bytes_ += freed.mapped().capacity_bytes;
   spares_.push_back({std::move(freed.mapped()), Clock::now()});
@@ -110,9 +126,23 @@ void BufferPool::drop_idle_spares() {
 }
 
 void BufferPool::drop_oldest_spare() {
-  discard_shared_memory(spares_.front().buffer.memory, spares_.front().buffer.capacity_bytes);
   spare_bytes_ -= spares_.front().buffer.capacity_bytes;
+  dispose_of(std::move(spares_.front().buffer));
   spares_.pop_front();
+}
+
+/// Freeing a gigabyte takes a tenth of a second or more, which the loop cannot spare.
+void BufferPool::dispose_of(Buffer buffer) {
+  constexpr std::uint64_t kSlowBytes = std::uint64_t{16} << 20U;
+  const std::uint64_t size_bytes = buffer.size_bytes;
+  auto discard = [last = std::make_shared<Buffer>(std::move(buffer))] {
+    discard_shared_memory(last->memory, last->capacity_bytes);
+  };
+  if (size_bytes < kSlowBytes) {
+    discard();
+  } else {
+    background().run(std::move(discard));
+  }
 }
 
 }  // namespace corral::detail

@@ -17,13 +17,16 @@ class BufferPool {
   /// Without a cap of the user's, half of this machine's memory.
   static std::uint64_t cap_for(std::optional<std::uint64_t> cap_bytes);
 
-  BufferPool(EventLoop& loop, std::optional<std::uint64_t> cap_bytes);
+  /// `on_spill` is called for the first buffer that goes to the disk.
+  BufferPool(EventLoop& loop, std::optional<std::uint64_t> cap_bytes,
+             std::function<void()> on_spill);
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
-  /// Throws Error if the buffers in use would exceed the cap.
-  void allocate(RefId id, std::uint64_t size_bytes);
+  /// If the buffers in memory would exceed the cap, this one is a file in `spill_folder`. Throws
+  /// Error if that is empty.
+  void allocate(RefId id, std::uint64_t size_bytes, const std::filesystem::path& spill_folder);
 
   /// Throws Error if there is no such buffer.
   Fd descriptor_of(RefId id) const;
@@ -39,7 +42,8 @@ class BufferPool {
   struct Buffer {
     Fd memory;
     std::uint64_t size_bytes = 0;
-    std::uint64_t capacity_bytes = 0;
+    std::uint64_t capacity_bytes = 0;  ///< Of memory.
+    bool is_spilled = false;
   };
   struct Spare {
     Buffer buffer;
@@ -50,9 +54,11 @@ class BufferPool {
   Background& background();
   void drop_idle_spares();
   void drop_oldest_spare();
+  void dispose_of(Buffer buffer);
 
   EventLoop& loop_;
   std::uint64_t cap_bytes_;
+  std::function<void()> on_spill_;
   std::uint64_t used_bytes_ = 0;
   std::uint64_t spare_bytes_ = 0;
   std::unordered_map<RefId, Buffer> used_;

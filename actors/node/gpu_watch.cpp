@@ -1,11 +1,13 @@
 #include "actors/node/gpu_watch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>
 
 #include "actors/driver.h"
 #include "corral/codec.h"
+#include "runtime/error_stream.h"
 #include "runtime/text.h"
 #include "scheduler/topology/probe.h"
 
@@ -32,6 +34,7 @@ std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t
   const GpuLocks locks(node.simulated);
   std::map<std::string, std::string> busy;
   for (const Gpu& gpu : node.gpus) {
+    locks.require_usable(gpu.uuid);
     std::string reason = why_busy(gpu, locks.is_held(gpu.uuid), node.mps, busy_bytes);
     if (!reason.empty()) busy.emplace(gpu.uuid, std::move(reason));
   }
@@ -46,6 +49,7 @@ GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_byt
       simulated_(node.simulated),
       mps_(node.mps),
       handlers_(std::move(handlers)) {
+  for (const Gpu& gpu : node.gpus) locks_.require_usable(gpu.uuid);
   for (const Gpu& gpu : node.gpus)
     publish(gpus_[gpu.uuid] = {.gpu = gpu, .locked = locks_.is_held(gpu.uuid)});
   if (gpus_.empty()) return;
@@ -57,13 +61,13 @@ GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_byt
 std::optional<std::vector<Fd>> GpuWatch::claim(const std::vector<std::string>& uuids) {
   std::vector<Fd> held;
   for (const std::string& uuid : locks_.enabled() ? uuids : std::vector<std::string>()) {
-    std::optional<Fd> lock = locks_.try_lock(uuid);
+    std::optional<std::vector<Fd>> lock = locks_.try_lock(uuid);
     if (!lock) {
       gpus_.at(uuid).locked = true;
       publish(gpus_.at(uuid));
       return std::nullopt;
     }
-    held.push_back(std::move(*lock));
+    std::ranges::move(*lock, std::back_inserter(held));
   }
   for (const std::string& uuid : uuids) gpus_.at(uuid).ours = true;
   return held;
@@ -87,8 +91,8 @@ void GpuWatch::check(std::vector<std::string> uuids, std::function<void()> done)
     try {
       watched.check = std::make_unique<GpuCheck>(loop_, watched.gpu, finish);
     } catch (const Error& error) {
-      fmt::print(stderr, "corral: GPU {} cannot be checked: {}\n", watched.gpu.name(),
-                 error.what());
+      queue_for_stderr(
+          fmt::format("corral: GPU {} cannot be checked: {}\n", watched.gpu.name(), error.what()));
       finish_one();
     }
   }
@@ -98,6 +102,7 @@ void GpuWatch::check(std::vector<std::string> uuids, std::function<void()> done)
 void GpuWatch::release(const std::vector<std::string>& uuids) {
   for (const std::string& uuid : uuids) {
     gpus_.at(uuid).ours = false;
+    gpus_.at(uuid).replaced_lock.reset();
     gpus_.at(uuid).released_at = Clock::now();
   }
 }
@@ -106,7 +111,8 @@ void GpuWatch::start_monitor() {
   try {
     monitor_.emplace(this_program(), Role::monitor);
   } catch (const Error& error) {
-    fmt::print(stderr, "corral: other programs' use of GPUs will go unnoticed: {}\n", error.what());
+    queue_for_stderr(
+        fmt::format("corral: other programs' use of GPUs will go unnoticed: {}\n", error.what()));
     return;
   }
   from_monitor_.emplace(loop_, monitor_->take_channel(),
@@ -151,6 +157,8 @@ void GpuWatch::on_fault(const GpuFault& fault) {
 
 void GpuWatch::poll_locks() {
   for (auto& [uuid, watched] : gpus_) {
+    if (auto file = watched.ours ? locks_.replace_deleted_file(uuid) : std::nullopt)
+      watched.replaced_lock = std::move(file);
     // Looking takes the lock for an instant, so only those known to be held are looked at.
     if (!watched.locked || locks_.is_held(uuid)) continue;
     watched.locked = false;

@@ -25,7 +25,8 @@ class GpuWatch {
     std::function<void(const GpuFault&)> on_fault;
   };
 
-  /// `on_busy` is first called from here, for the GPUs that are busy already.
+  /// `on_busy` is first called from here, for the GPUs that are busy already. Throws InvalidInput
+  /// if their locks cannot be used.
   GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handlers handlers);
 
   /// Locks all of the GPUs, or none if another run holds any.
@@ -33,6 +34,9 @@ class GpuWatch {
 
   /// Tries each of these claimed GPUs, reports any fault, and then calls `done`.
   void check(std::vector<std::string> uuids, std::function<void()> done);
+
+  /// Reports the fault, unless the GPU is known to be faulty already.
+  void on_fault(const GpuFault& fault);
 
   /// Call it once the locks' descriptors are closed.
   void release(const std::vector<std::string>& uuids);
@@ -42,6 +46,7 @@ class GpuWatch {
     Gpu gpu;
     bool ours = false;
     bool locked = false;
+    std::optional<Fd> replaced_lock;  ///< While it is ours, if its lock's file was deleted.
     TimePoint released_at;
     std::string reason;
     bool faulty = false;
@@ -50,7 +55,6 @@ class GpuWatch {
 
   void start_monitor();
   void on_sample(const Packet& packet);
-  void on_fault(const GpuFault& fault);
   void poll_locks();
   void publish(Watched& watched) const;
 

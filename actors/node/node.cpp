@@ -41,39 +41,40 @@ void Node::launch(const NodeLaunch& command) {
       emit(LaunchRefused{id});
       return;
     }
-    Running& running =
-        running_[id] = {command.program, command.gpu_uuids, command.group.ranks.size()};
+    Running& running = running_[id] = {command.gpu_uuids, command.group.ranks.size()};
     for (const Fd& lock : *locks) running.locks.push_back(lock.duplicate());
     launcher_for(command.program).launch(command.group, std::move(*locks));
     emit(LaunchAccepted{id});
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     end({id, error.what()});
   }
 }
 
 void Node::kill(LaunchId id) {
-  const auto found = running_.find(id);
-  if (found != running_.end()) launchers_.at(found->second.program)->kill(id);
+  for (auto& entry : launchers_) entry.second.kill(id);
 }
 
 LauncherClient& Node::launcher_for(const Program& program) {
-  std::unique_ptr<LauncherClient>& launcher = launchers_[program];
-  if (!launcher || !launcher->alive()) {
-    // The launcher holds no lease, so whatever its program does while it loads must find no GPU.
-    Program without_gpus = program;
-    without_gpus.environment["CUDA_VISIBLE_DEVICES"] = "";
-    launcher = std::make_unique<LauncherClient>(
-        loop_, without_gpus, folder_, [this](const FromLauncher& event) {
-          std::visit(Overloaded{[](const KeeperStarted&) {},
-                                [&](const RankExited& exited) {
-                                  if (!exited.status.ok()) mark_failed(exited.id);
-                                  emit(exited);
-                                },
-                                [&](const GroupEnded& ended) { end(ended); }},
-                     event);
-        });
+  std::erase_if(launchers_, [](const auto& entry) {
+    return !entry.second.alive() && !entry.second.has_groups();
+  });
+  for (auto [same, last] = launchers_.equal_range(program); same != last; ++same) {
+    if (same->second.alive()) return same->second;
   }
-  return *launcher;
+  // The launcher holds no lease, so whatever its program does while it loads must find no GPU.
+  Program without_gpus = program;
+  without_gpus.environment["CUDA_VISIBLE_DEVICES"] = "";
+  const LauncherClient::Handlers handlers{
+      .on_exited =
+          [this](const RankExited& exited) {
+            if (!exited.status.ok()) mark_failed(exited.id);
+            emit(exited);
+          },
+      .on_ended = [this](const GroupEnded& ended) { end(ended); }};
+  return launchers_
+      .emplace(std::piecewise_construct, std::tie(program),
+               std::tie(loop_, without_gpus, folder_, handlers))
+      ->second;
 }
 
 void Node::mark_failed(LaunchId id) {
@@ -82,7 +83,11 @@ void Node::mark_failed(LaunchId id) {
 
 void Node::end(const GroupEnded& ended) {
   const auto running = running_.find(ended.id);
-  if (running != running_.end() && running->second.failed) {
+  if (running != running_.end() && ended.stuck) {
+    for (const std::string& uuid : running->second.gpu_uuids)
+      gpus_.on_fault({uuid, GpuFault::Kind::faulty, "is held by " + ended.fault});
+    release(ended);
+  } else if (running != running_.end() && running->second.failed) {
     gpus_.check(running->second.gpu_uuids, [this, ended] { release(ended); });
   } else {
     release(ended);

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 
 #include "actors/node/gpu_watch.h"
 #include "actors/protocol/node_messages.h"
@@ -27,7 +26,6 @@ class Node {
 
  private:
   struct Running {
-    Program program;
     std::vector<std::string> gpu_uuids;
     std::size_t ranks;
     std::vector<Fd> locks;
@@ -47,7 +45,8 @@ class Node {
   Handler handler_;
   GpuWatch gpus_;
   std::map<LaunchId, Running> running_;
-  std::map<Program, std::unique_ptr<LauncherClient>> launchers_;
+  /// One of each program's is alive at most. A dead one stays while it has groups to sweep up.
+  std::multimap<Program, LauncherClient> launchers_;
 };
 
 }  // namespace corral::detail

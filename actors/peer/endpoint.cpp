@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/error_stream.h"
 #include "runtime/overloaded.h"
 
 namespace corral::detail {
@@ -29,6 +30,7 @@ answer::Joined Endpoint::join(const request::Join& request) {
                      // Completes calls that nobody waits for, and reads cancellations during a long
                      // call.
                      Lock lock(mutex_);
+                     if (listening_ != 0 && sockets_.restore_address(listening_)) announce_change();
                      if (!polling_) poll(lock, Clock::now());
                    },
                .on_closed =
@@ -264,7 +266,7 @@ void Endpoint::read_sockets() {
         outbound_.on_reply(frame.bytes);
       }
     } catch (const DecodeError& error) {
-      fmt::print(stderr, "corral: dropped a malformed frame: {}\n", error.what());
+      queue_for_stderr(fmt::format("corral: dropped a malformed frame: {}\n", error.what()));
     }
   });
   last_read_ = Clock::now();

@@ -1,6 +1,8 @@
 #include "actors/peer/head_link.h"
 
 #include "corral/codec.h"
+#include "runtime/error.h"
+#include "runtime/error_stream.h"
 
 namespace corral::detail {
 namespace {
@@ -12,13 +14,21 @@ constexpr const char* kClosed =
 
 void HeadLink::start(Handlers handlers) {
   thread_ = std::thread([this, handlers = std::move(handlers)] {
-    receive(handlers);
+    std::string failure;
+    try {
+      receive(handlers);
+    } catch (...) {
+      failure = current_exception_message();
+      queue_for_stderr("corral: this process leaves its cluster: " + failure + "\n");
+    }
     {
       const std::scoped_lock lock(mutex_);
       closed_ = true;
+      failure_ = failure;
       for (auto& entry : std::exchange(awaited_, {}))
         entry.second.set_value({answer::Refused{.message = kClosed}, std::vector<Fd>()});
     }
+    channel_.shut_down();
     handlers.on_closed();
   });
 }
@@ -26,6 +36,11 @@ void HeadLink::start(Handlers handlers) {
 void HeadLink::close() {
   channel_.shut_down();
   if (thread_.joinable()) thread_.join();
+}
+
+std::string HeadLink::failure() {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
 }
 
 void HeadLink::tell(RequestBody body) const { channel_.send(encode(Request{0, std::move(body)})); }

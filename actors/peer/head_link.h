@@ -36,6 +36,9 @@ class HeadLink {
     return std::get<Expected>(exchange(std::move(body), fd));
   }
 
+  /// What has been thrown on the link's thread, if anything. That closes the link.
+  std::string failure();
+
   /// Does nothing once the link has closed.
   void tell(RequestBody body) const;
 
@@ -50,6 +53,7 @@ class HeadLink {
   std::uint64_t last_request_id_ = 0;
   std::map<std::uint64_t, std::promise<Delivery>> awaited_;
   bool closed_ = false;
+  std::string failure_;
   std::thread thread_;
 };
 

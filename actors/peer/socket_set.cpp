@@ -7,6 +7,12 @@ void SocketSet::close(Id id) {
   unread_.erase(id);
 }
 
+bool SocketSet::restore_address(Id id) {
+  if (!sockets_.at(id).restore_address()) return false;
+  unread_.insert(id);
+  return true;
+}
+
 void SocketSet::mark_unread(Id id) {
   if (sockets_.contains(id)) unread_.insert(id);
 }

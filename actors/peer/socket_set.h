@@ -26,6 +26,9 @@ class SocketSet {
     use(id).send_to(receiver, bytes);
   }
 
+  /// As Socket's. If it returns true, the socket is unread.
+  bool restore_address(Id id);
+
   void mark_unread(Id id);
   bool has_unread() const { return !unread_.empty(); }
 

@@ -48,6 +48,7 @@ struct WithBuffer {
   Answer answer;
   RefId buffer = 0;
   std::optional<std::uint64_t> new_bytes;  ///< If set, the buffer is to be made first.
+  std::filesystem::path spill_folder;      ///< Where it is made if the store is full.
 };
 struct Export {
   RefId buffer = 0;

@@ -1,6 +1,7 @@
 #include "actors/protocol/messages.h"
 
 #include "corral/actor_errors.h"
+#include "runtime/error.h"
 
 namespace corral::detail {
 
@@ -14,6 +15,8 @@ answer::Refused refusal_for_current_exception() {
     return {Kind::infeasible, error.what()};
   } catch (const ObjectLost& error) {
     return {Kind::lost, error.what()};
+  } catch (const MachineFault& error) {
+    return {Kind::machine, error.what()};
   } catch (const std::exception& error) {
     return {Kind::error, error.what()};
   }
@@ -24,6 +27,7 @@ void rethrow(const answer::Refused& refused) {
   if (refused.kind == Kind::invalid_input) throw InvalidInput(refused.message);
   if (refused.kind == Kind::infeasible) throw Infeasible(refused.message);
   if (refused.kind == Kind::lost) throw ObjectLost(refused.message);
+  if (refused.kind == Kind::machine) throw MachineFault(refused.message);
   throw Error(refused.message);
 }
 

@@ -131,12 +131,16 @@ struct Relay {
 struct Check {
   RefId buffer = 0;
 };
+/// From now on, a buffer that the store has no room for is made in this folder. Empty ends that.
+struct SpillTo {
+  std::filesystem::path folder;
+};
 }  // namespace request
 
-using RequestBody =
-    std::variant<request::Join, request::Spawn, request::Host, request::Find, request::Watch,
-                 request::End, request::SetAside, request::Allocate, request::Seal, request::Open,
-                 request::Retain, request::Release, request::Lend, request::Relay, request::Check>;
+using RequestBody = std::variant<request::Join, request::Spawn, request::Host, request::Find,
+                                 request::Watch, request::End, request::SetAside, request::Allocate,
+                                 request::Seal, request::Open, request::Retain, request::Release,
+                                 request::Lend, request::Relay, request::Check, request::SpillTo>;
 
 struct Request {
   std::uint64_t request_id = 0;  ///< 0 wants no answer.
@@ -147,7 +151,7 @@ struct Request {
 namespace answer {
 struct Done {};
 struct Refused {
-  enum class Kind : std::uint8_t { error, invalid_input, infeasible, lost };
+  enum class Kind : std::uint8_t { error, invalid_input, infeasible, lost, machine };
   Kind kind = Kind::error;
   std::string message;
 };

@@ -54,7 +54,13 @@ struct GpuBusy {
   std::string reason;  ///< Empty once it is free again.
 };
 
-using NodeEvent =
-    std::variant<LaunchAccepted, LaunchRefused, RankExited, GroupEnded, GpuBusy, GpuFault>;
+/// The node's temporary folder had been deleted, and has been made again.
+struct FolderRestored {};
+
+/// The node's object store has been full for the first time, and has put a buffer on the disk.
+struct Spilled {};
+
+using NodeEvent = std::variant<LaunchAccepted, LaunchRefused, RankExited, GroupEnded, GpuBusy,
+                               GpuFault, FolderRestored, Spilled>;
 
 }  // namespace corral::detail

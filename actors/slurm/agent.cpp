@@ -10,11 +10,13 @@
 #include "actors/job.h"
 #include "actors/node/buffer_pool.h"
 #include "actors/node/node.h"
+#include "actors/node/peer_listener.h"
 #include "actors/protocol/agent_messages.h"
 #include "corral/actor_errors.h"
 #include "corral/codec.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/limits.h"
 #include "runtime/node_connection.h"
 #include "scheduler/topology/node_choice.h"
 
@@ -64,9 +66,10 @@ class Agent {
  public:
   Agent(const Invitation& invitation, const KeyPair& keys, const Fd& warnings)
       : last_peer_(first_peer_of(invitation.node)),
-        accepting_(loop_, listener_.fd().get(), [this] { accept(); }),
+        listener_(loop_, {.on_peer = [this](Channel channel) { accept(std::move(channel)); },
+                          .on_restored = [this] { send_to_head(FolderRestored{}); }}),
         awaiting_end_(loop_, STDIN_FILENO, [this] { status_ = 0; }),
-        buffers_(loop_, invitation.setup.store_bytes) {
+        buffers_(loop_, invitation.setup.store_bytes, [this] { send_to_head(Spilled{}); }) {
     const Introduction introduction = set_up(invitation);
     // The address by which this node reached srun, which runs beside the head.
     const ServerAddress server{get_env("SLURM_LAUNCH_NODE_IPADDR").value_or("127.0.0.1"),
@@ -93,10 +96,9 @@ class Agent {
     const AgentSetup& setup = invitation.setup;
     try {
       if (!invitation.transit.empty()) require_shared(invitation.transit, invitation.node);
-      folder_.remove_abandoned();
       NodeInfo info = describe_this_node(
           setup.simulated ? *setup.simulated : load_topology({.devices = setup.devices}),
-          folder_.path());
+          listener_.folder());
       info.topology.gpu_advice = kAskForGpusPerNode;
       node_.emplace(loop_, info, setup.busy_bytes,
                     [this](const NodeEvent& event) { forward(event); });
@@ -122,16 +124,13 @@ class Agent {
     if (head_) head_->send(encode(message));
   }
 
-  void accept() {
-    std::optional<Channel> channel = listener_.accept();
-    if (!channel) return;
+  void accept(Channel channel) {
     const PeerId peer = ++last_peer_;
-    peers_.try_emplace(
-        peer, loop_, std::move(*channel), [this, peer](std::optional<Packet> packet) {
-          send_to_head(from_agent::FromPeer{
-              peer, packet ? std::optional(std::move(packet->bytes)) : std::nullopt});
-          if (!packet) peers_.erase(peer);
-        });
+    peers_.try_emplace(peer, loop_, std::move(channel), [this, peer](std::optional<Packet> packet) {
+      send_to_head(from_agent::FromPeer{
+          peer, packet ? std::optional(std::move(packet->bytes)) : std::nullopt});
+      if (!packet) peers_.erase(peer);
+    });
   }
 
   void forward(const NodeEvent& event) {
@@ -152,6 +151,7 @@ class Agent {
   }
 
   void handle(const NodeCommand& command) {
+    listener_.restore();
     if (node_) node_->execute(command);
   }
 
@@ -160,7 +160,8 @@ class Agent {
   void handle(const to_agent::WithBuffer& command) {
     Packet packet{encode(FromHead(command.answer))};
     try {
-      if (command.new_bytes) buffers_.allocate(command.buffer, *command.new_bytes);
+      if (command.new_bytes)
+        buffers_.allocate(command.buffer, *command.new_bytes, command.spill_folder);
       packet.fds.push_back(buffers_.descriptor_of(command.buffer));
     } catch (const Error&) {
       packet.bytes =
@@ -185,11 +186,9 @@ class Agent {
       found->second.send(std::move(packet));
   }
 
-  PrivateFolder folder_;
   EventLoop loop_;
-  Listener listener_{head_socket_in(folder_.path())};
   PeerId last_peer_;
-  EventLoop::Watch accepting_;
+  PeerListener listener_;
   EventLoop::Watch awaiting_end_;
   std::optional<EventLoop::Watch> awaiting_warning_;
   std::map<PeerId, Connection> peers_;

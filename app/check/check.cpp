@@ -9,8 +9,8 @@
 #include "app/check/mutations.h"
 #include "app/check/trial_runs.h"
 #include "runtime/text.h"
+#include "study/interrupt.h"
 #include "study/kinds/trial_kind.h"
-#include "study/run/interrupt.h"
 #include "study/spec/validation.h"
 
 namespace corral::detail {
@@ -276,7 +276,7 @@ CheckResult check_study(const Study& study, const CheckOptions& options) {
     TrialRuns runs(study, options.iterations, options.cluster, options.quiet);
     StudyCheck(study, options, runs, result).run();
     result.warnings.insert(result.warnings.begin(), runs.warnings().begin(), runs.warnings().end());
-  } catch (const RunInterrupted&) {
+  } catch (const Interrupted&) {
     result.interrupted = true;
   }
   // The signal may have reached the ranks first, whose deaths then looked like a fault.

@@ -11,6 +11,7 @@
 #include "actors/job.h"
 #include "app/view/progress.h"
 #include "runtime/environment.h"
+#include "runtime/error_stream.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
 #include "study/run/run_study.h"
@@ -115,7 +116,7 @@ TrialRun TrialRuns::cloned(const Config& config, std::int64_t after, const Confi
 }
 
 void TrialRuns::announce(const std::string& activity) const {
-  if (!quiet_) std::fputs((printable(activity) + "\n").c_str(), stderr);
+  if (!quiet_) queue_for_stderr(printable(activity) + "\n");
 }
 
 Study TrialRuns::following(std::vector<Stretch> schedule) const {
@@ -139,9 +140,9 @@ void TrialRuns::run_to_end(const Study& study, Store& store, Records earlier) {
                                             warnings_.push_back(text);
                                         },
                                     .waiting = [this](const std::string& text) { announce(text); },
-                                    .interrupted = [] { throw RunInterrupted(); }};
+                                    .interrupted = [] { throw Interrupted("interrupted"); }};
   run_on(cluster_, store, {{study, cluster_options_, this_program()[0]}, std::move(earlier)},
-         [&](const Plan& plan, const Nodes& nodes, const fs::path& folder) {
+         [&](const Plan& plan, const Nodes& nodes, const StudyFolder& folder) {
            auto progress = std::make_unique<Progress>(plan, nodes, folder, /*quiet=*/true);
            progress->listen(listener);
            return progress;

@@ -21,15 +21,9 @@ struct TrialRun {
   bool saved_state = false;  ///< Whether the checkpoint that it was restored from held anything.
 };
 
-/// Thrown when a signal or the batch job's warning ends a run. The ranks are killed, and save
-/// nothing.
-class RunInterrupted : public Error {
- public:
-  RunInterrupted() : Error("interrupted") {}
-};
-
 /// Runs a study's first trial again and again, each time as a study of its own in a temporary
 /// folder. So every run has the same trial id and seed, and takes the path that a real trial takes.
+/// A signal or the batch job's warning ends a run with Interrupted. Its ranks then save nothing.
 class TrialRuns {
  public:
   /// No run goes beyond `iterations`. The study must be valid. Throws InvalidInput or Infeasible

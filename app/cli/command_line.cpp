@@ -6,6 +6,7 @@
 
 #include "app/cli/commands.h"
 #include "runtime/error.h"
+#include "runtime/error_stream.h"
 #include "runtime/text.h"
 
 namespace corral::detail {
@@ -240,6 +241,7 @@ class CommandLine {
 
 ExitCode complain(const std::exception& error, ExitCode code) {
   std::fflush(stdout);
+  flush_stderr_queue();
   std::fputs(("corral: " + printable(error.what()) + "\n").c_str(), stderr);
   return code;
 }
@@ -249,6 +251,8 @@ ExitCode run_catching(int argc, const char* const* argv, const Algorithms& regis
     return CommandLine(registered).run(argc, argv);
   } catch (const InvalidInput& error) {
     return complain(error, ExitCode::bad_input);
+  } catch (const Interrupted& error) {
+    return complain(error, ExitCode::interrupted);
   } catch (const Infeasible& error) {
     return complain(error, ExitCode::cannot_fit);
   } catch (const std::exception& error) {

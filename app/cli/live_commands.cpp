@@ -13,7 +13,7 @@
 #include "app/view/study_view.h"
 #include "runtime/process/output.h"
 #include "runtime/text.h"
-#include "study/run/interrupt.h"
+#include "study/interrupt.h"
 #include "study/run/run_study.h"
 #include "study/store/driver_lock.h"
 #include "study/store/reading.h"

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <protozero/pbf_writer.hpp>
@@ -12,7 +13,6 @@
 #include <fmt/core.h>
 
 #include "corral/codec.h"
-#include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/json.h"
 #include "runtime/text.h"
@@ -96,7 +96,20 @@ std::string scalars(const Metrics& metrics) {
 /// Tells readers to drop what they have from this step on.
 std::string restart() { return field(7, field(1, std::int64_t{1})); }
 
+bool append_all(const std::map<std::filesystem::path, std::string>& appends) {
+  return std::ranges::all_of(appends, [](const auto& append) {
+    const auto& [file, bytes] = append;
+    std::error_code ignored;
+    std::filesystem::create_directories(file.parent_path(), ignored);
+    const Fd opened(::open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    return opened && write_all(opened.get(), bytes_of(bytes));
+  });
+}
+
 }  // namespace
+
+TensorBoard::TensorBoard(std::filesystem::path folder)
+    : folder_(std::move(folder)), writer_(append_all, [] {}) {}
 
 void TensorBoard::add(const ReportRecord& report) {
   const CheckpointId& at = report.position;
@@ -117,12 +130,14 @@ void TensorBoard::add(const ReportRecord& report) {
 }
 
 void TensorBoard::flush() {
-  for (const auto& [file, bytes] : std::exchange(pending_, {})) {
-    std::filesystem::create_directories(file.parent_path());
-    const Fd opened(::open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!opened || !write_all(opened.get(), bytes_of(bytes)))
-      throw_errno("cannot write " + file.string());
-  }
+  if (!pending_.empty() && writer_.is_idle()) writer_.add(std::exchange(pending_, {}));
 }
+
+void TensorBoard::finish() {
+  writer_.add(std::exchange(pending_, {}));
+  writer_.drain();
+}
+
+bool TensorBoard::take_failure() { return std::ranges::count(writer_.take(), false) > 0; }
 
 }  // namespace corral::detail

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "runtime/work_queue.h"
 #include "tuning/plan/events.h"
 
 namespace corral::detail {
@@ -14,14 +15,22 @@ namespace corral::detail {
 /// begins another, such as "trial-3-exploit-7".
 class TensorBoard {
  public:
-  explicit TensorBoard(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit TensorBoard(std::filesystem::path folder);
 
   void add(const ReportRecord& report);
 
-  /// Appends what has been added. Throws Error.
+  /// Has another thread append what has been added, unless that is still busy with the last lot.
   void flush();
 
+  /// Appends all that is left, and waits for that.
+  void finish();
+
+  /// Whether any write has failed since the last call.
+  bool take_failure();
+
  private:
+  using Appends = std::map<std::filesystem::path, std::string>;
+
   struct Run {
     int exploit = -1;
     int attempt = 0;
@@ -30,7 +39,8 @@ class TensorBoard {
 
   std::filesystem::path folder_;
   std::map<int, Run> runs_;  ///< Each trial's latest.
-  std::map<std::filesystem::path, std::string> pending_;
+  Appends pending_;
+  WorkQueue<Appends, bool> writer_;  ///< A result says whether all went well.
 };
 
 }  // namespace corral::detail

@@ -22,7 +22,18 @@ Display::Display(BoardMaker boards, std::filesystem::path folder, bool quiet)
     : boards_(boards),
       folder_(std::move(folder)),
       quiet_(quiet),
-      live_(!quiet && terminal_.is_live()) {}
+      live_(!quiet && terminal_.is_live()),
+      posts_(
+          [this](const Board& board) {
+            post_board(folder_, board);
+            return std::monostate();
+          },
+          [] {}) {}
+
+Display::~Display() {
+  posts_.drain();
+  remove_board(folder_);
+}
 
 void Display::print(const std::string& text) {
   if (!quiet_) terminal_.print(text);
@@ -51,7 +62,8 @@ void Display::refresh() {
                             kBurstOfLines);
   Board board = boards_.make(now);
   board.events.assign(events_.begin(), events_.end());
-  post_board(folder_, board);
+  posts_.take();
+  if (posts_.is_idle()) posts_.add(board);
   live_ = !quiet_ && terminal_.is_live();
   if (live_) {
     terminal_.draw(draw_board(board, terminal_.size()));

@@ -3,9 +3,11 @@
 #include <deque>
 #include <filesystem>
 #include <string>
+#include <variant>
 
 #include "app/view/board.h"
 #include "app/view/terminal.h"
+#include "runtime/work_queue.h"
 
 namespace corral::detail {
 
@@ -13,10 +15,11 @@ namespace corral::detail {
 /// study of days leaves a log that can be read. Quiet or not, it posts the board for watchers.
 class Display {
  public:
+  /// None of its methods waits for the terminal or the disk.
   Display(BoardMaker boards, std::filesystem::path folder, bool quiet);
   Display(const Display&) = delete;
   Display& operator=(const Display&) = delete;
-  ~Display() { remove_board(folder_); }
+  ~Display();
 
   /// Text that stays, as it is.
   void print(const std::string& text);
@@ -54,6 +57,7 @@ class Display {
   int lines_left_out_ = 0;
   bool table_is_stale_ = false;
   Seconds next_table_{15};
+  WorkQueue<Board, std::monostate> posts_;
 };
 
 }  // namespace corral::detail

@@ -27,16 +27,16 @@ std::string in_words(const Nodes& nodes) {
 
 }  // namespace
 
-Progress::Progress(const Plan& plan, const Nodes& nodes, std::filesystem::path folder, bool quiet)
+Progress::Progress(const Plan& plan, const Nodes& nodes, const StudyFolder& folder, bool quiet)
     : study_(plan.study()),
       plan_(plan),
-      folder_(std::move(folder)),
+      folder_(folder),
       needs_state_(make_policy(study_)->uses_checkpoints()),
-      display_(BoardMaker(plan, nodes), folder_, quiet) {
+      display_(BoardMaker(plan, nodes), folder.path(), quiet) {
   display_.print(fmt::format(
       "{}: {} on {} with {}{}.\nResults go to {}\n", study_.name, count_of(study_.trials, "trial"),
       in_words(nodes), count_of(static_cast<std::int64_t>(count_gpus(nodes)), "GPU"),
-      nodes[0].simulated ? ", so training runs on the CPU" : "", folder_.string()));
+      nodes[0].simulated ? ", so training runs on the CPU" : "", folder.location().string()));
   for (const std::string& warning : warnings_about(study_, nodes)) warn_once(warning);
   const std::vector<TrialRecord>& earlier = plan.trials();
   if (earlier.empty()) return;
@@ -124,7 +124,7 @@ void Progress::warn(const std::string& warning, std::optional<int> trial) {
 
 void Progress::ended() {
   if (plan_.state() != StudyState::finished && plan_.state() != StudyState::died)
-    display_.print(how_it_ended(plan_.state(), folder_) + "\n");
+    display_.print(how_it_ended(plan_.state(), folder_.location()) + "\n");
 }
 
 void Progress::winding_up(StudyState why) {

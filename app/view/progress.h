@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <set>
 #include <string>
@@ -8,13 +7,14 @@
 
 #include "app/view/display.h"
 #include "study/run/run_observer.h"
+#include "study/store/study_folder.h"
 
 namespace corral::detail {
 
 /// Puts what happens in a run into words, for a Display.
 class Progress : public RunObserver {
  public:
-  Progress(const Plan& plan, const Nodes& nodes, std::filesystem::path folder, bool quiet);
+  Progress(const Plan& plan, const Nodes& nodes, const StudyFolder& folder, bool quiet);
 
   /// For a caller that runs quietly and speaks for itself. Each may throw, which ends the run.
   struct Listener {
@@ -42,7 +42,7 @@ class Progress : public RunObserver {
 
   const Study& study_;
   const Plan& plan_;
-  std::filesystem::path folder_;
+  const StudyFolder& folder_;
   bool needs_state_;
   Display display_;
   Listener listener_;

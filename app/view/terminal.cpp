@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/environment.h"
+#include "runtime/error_stream.h"
 #include "runtime/text.h"
 
 namespace corral::detail {
@@ -48,6 +49,11 @@ std::string cut_to_width(std::string_view text, std::size_t columns) {
   return line.substr(0, kept) + dots;
 }
 
+Terminal::~Terminal() {
+  erase();
+  flush_stderr_queue();
+}
+
 bool Terminal::is_live() const {
   const int fd = ::fileno(stream_);
   return ::isatty(fd) == 1 && ::tcgetpgrp(fd) == ::getpgrp() &&
@@ -63,8 +69,7 @@ TerminalSize Terminal::size() const {
 }
 
 void Terminal::draw(const std::vector<Line>& lines) {
-  pollfd writable{::fileno(stream_), POLLOUT, 0};
-  if (lines.empty() || ::poll(&writable, 1, 0) != 1) return;
+  if (lines.empty() || is_held_up()) return;
   // Wrapping is off meanwhile, in case this terminal takes some letter to be wider than we do. Each
   // line is erased just before it is written, which does not flicker.
   std::string frame = "\x1b[?7l\r";
@@ -82,8 +87,17 @@ void Terminal::erase() {
   if (std::exchange(drawn_, false) && is_live()) write(kEraseBelow);
 }
 
+bool Terminal::is_held_up() const {
+  pollfd writable{::fileno(stream_), POLLOUT, 0};
+  return stream_ == stderr ? stderr_is_behind() : ::poll(&writable, 1, 0) != 1;
+}
+
 /// A closed terminal must not end the study, so failures pass.
 void Terminal::write(const std::string& bytes) const {
+  if (stream_ == stderr) {
+    queue_for_stderr(bytes);
+    return;
+  }
   std::fwrite(bytes.data(), 1, bytes.size(), stream_);
   std::fflush(stream_);
 }

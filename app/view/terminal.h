@@ -33,12 +33,15 @@ std::string cut_to_width(std::string_view text, std::size_t columns);
 ///
 /// Between frames the cursor rests at the top of the view, and no mode is changed. So a resize that
 /// rewraps lines cannot misplace the next frame, and a kill leaves the terminal usable.
+///
+/// A study runs beside stderr, so text for that stream is queued, and only destruction waits for
+/// it.
 class Terminal {
  public:
   explicit Terminal(std::FILE* stream) : stream_(stream) {}
   Terminal(const Terminal&) = delete;
   Terminal& operator=(const Terminal&) = delete;
-  ~Terminal() { erase(); }
+  ~Terminal();
 
   /// Whether it can show a view now. A job in the background cannot.
   bool is_live() const;
@@ -55,6 +58,7 @@ class Terminal {
 
  private:
   void erase();
+  bool is_held_up() const;
   void write(const std::string& bytes) const;
 
   std::FILE* stream_;

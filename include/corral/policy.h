@@ -136,8 +136,9 @@ class Policy {
   virtual Ruling judge(const Report& report, const Trials& trials) = 0;
 
   /// Returns the held trials that may go on. It is called whenever some trial is held and one could
-  /// run. Waking a trial that is not held is an error. If any is to be replaced by a clone, all of
-  /// them wait until the donors' checkpoints are on the disk.
+  /// run. Waking a trial that is not held is an error. After an answer that has clones, it is not
+  /// called until the donors' checkpoints are on the disk. If the driver is killed before that, the
+  /// resume has `judge` rule again on all the trials in that answer.
   virtual std::vector<Wakeup> wake(const Trials& /*trials*/) { return {}; }
 
   /// Must return true if the policy ever yields, holds, saves or clones. A study of command trials

@@ -48,6 +48,7 @@ class Trial {
   std::uint64_t seed() const;
 
   /// The trial's own folder. Its ranks share it, and it is kept from one attempt to the next.
+  /// If the study's folder is moved while it runs, later calls give the new place.
   const std::filesystem::path& folder() const;
 
   /// Saves `state` in every checkpoint from now on, and loads it now if the trial is being

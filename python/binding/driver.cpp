@@ -12,7 +12,7 @@
 #include "parts.h"
 #include "runtime/json.h"
 #include "runtime/process/child.h"
-#include "study/run/interrupt.h"
+#include "study/interrupt.h"
 #include "study/spec/study_file.h"
 
 namespace corral::python {
@@ -76,6 +76,7 @@ void bind_driver(nb::module_& module) {
       [](const std::optional<fs::path>& file, const Overrides& overrides, bool is_study,
          const ClusterOptions& node, std::optional<int> nodes) {
         const nb::gil_scoped_release without_gil;
+        const Interrupt interrupt;
         if (is_study) return to_json(dry_run_json(dry_run(study_of(file, overrides), node, nodes)));
         const auto [request, trials] = read_request(overrides);
         return to_json(dry_run_json(dry_run(request, node, trials, nodes)));

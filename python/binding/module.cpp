@@ -9,6 +9,13 @@ NB_MODULE(_core, module) {       // NOLINT: the macro's own code.
   const nb::exception<corral::Error> error(module, "Error");
   const nb::exception<corral::InvalidInput> invalid_input(module, "InvalidInput", error);
   const nb::exception<corral::Infeasible> infeasible(module, "Infeasible", error);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const corral::detail::Interrupted& interrupted) {
+      PyErr_SetString(PyExc_KeyboardInterrupt, interrupted.what());
+    }
+  });
   corral::python::bind_driver(module);
   corral::python::bind_worker(module);
 }

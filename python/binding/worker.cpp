@@ -63,7 +63,7 @@ Environment environment_of(Trial& trial) {
   return command_environment({.trial = spec.trial,
                               .attempt = spec.attempt,
                               .seed = spec.seed,
-                              .folder = spec.folder,
+                              .folder = trial.folder(),
                               .config = trial.config()},
                              trial.rank(), trial.world_size(), port, current_environment());
 }

@@ -124,6 +124,7 @@ class Trial:
 
     def _report(self, metrics: dict[str, float], last: bool) -> None:
         self._tracker.note_report()
+        self.folder = self._native.folder  # The study's folder may have been moved.
         if not self._native.report(metrics, last):
             raise Unwind
 

@@ -58,13 +58,26 @@ std::string ExitStatus::describe() const {
 }
 
 Fd open_pidfd(pid_t pid) {
-  return Fd::checked(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open (corral needs Linux 5.3)");
+  const long pidfd = ::syscall(SYS_pidfd_open, pid, 0);
+  return Fd::checked(pidfd, errno == ENOSYS ? "pidfd_open (corral needs Linux 5.3)" : "pidfd_open");
 }
 
 ExitStatus reap(pid_t pid) {
   int status = 0;
   TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0));
   return ExitStatus::from_wait(status);
+}
+
+std::optional<ExitStatus> try_reap(pid_t pid) {
+  int status = 0;
+  if (::waitpid(pid, &status, WNOHANG) == 0) return std::nullopt;
+  return ExitStatus::from_wait(status);
+}
+
+bool continue_if_stopped(pid_t child) {
+  siginfo_t stop{};
+  ::waitid(P_PID, child, &stop, WSTOPPED | WNOHANG | WNOWAIT);
+  return stop.si_pid == child && ::kill(child, SIGCONT) == 0;
 }
 
 std::optional<Role> assigned_role() {
@@ -107,15 +120,23 @@ void exit_now(int code) {
 Child::Child(const Command& command, Role role, Environment extra,
              const std::vector<std::string>& hidden) {
   constexpr int kChildFd = 3;
+  constexpr int kLifelineFd = 4;
   extra[kRoleVariable] = name_of(role);
   extra[kChannelVariable] = std::to_string(kChildFd);
   extra.merge(current_environment());
   for (const std::string& name : hidden) extra.erase(name);
   const auto [ours, theirs] = Channel::pair();
   channel_ = ours.fd().duplicate();
-  pid_ = spawn(
-      command,
-      {.environment = extra, .descriptors = {{theirs.fd().get(), kChildFd}}, .own_session = true});
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("pipe");
+  lifeline_ = {Fd(ends[0]), Fd(ends[1])};
+  pid_ = spawn(command, {.environment = extra,
+                         .descriptors = {{theirs.fd().get(), kChildFd}, {ends[0], kLifelineFd}},
+                         .own_session = true});
+  // PR_SET_PDEATHSIG would do as much, but only the child itself can ask for that.
+  ::fcntl(ends[0], F_SETOWN, -pid_);
+  ::fcntl(ends[0], F_SETSIG, SIGKILL);
+  ::fcntl(ends[0], F_SETFL, O_ASYNC);
   pidfd_ = open_pidfd(pid_);
 }
 
@@ -129,7 +150,7 @@ Child::~Child() {
   if (status_) return;
   kill();
   // A process stuck inside a broken GPU driver ignores SIGKILL, and must not take us with it.
-  if (pidfd_.wait_readable(deadline_after(Seconds(2)))) wait();
+  if (pidfd_.wait_readable(deadline_after(Seconds(2)))) try_wait();
 }
 
 void Child::kill(int signal) const {
@@ -140,5 +161,12 @@ ExitStatus Child::wait() {
   if (!status_) status_ = reap(pid_);
   return *status_;
 }
+
+std::optional<ExitStatus> Child::try_wait() {
+  if (!status_) status_ = try_reap(pid_);
+  return status_;
+}
+
+void Child::let_outlive_parent() const { ::fcntl(lifeline_.first.get(), F_SETFL, 0); }
 
 }  // namespace corral::detail

@@ -37,6 +37,13 @@ Fd open_pidfd(pid_t pid);
 /// Waits for a child of this process.
 ExitStatus reap(pid_t pid);
 
+/// As `reap`, but gives nothing if it would have to wait. A debugger can keep even a dead child
+/// from its parent.
+std::optional<ExitStatus> try_reap(pid_t pid);
+
+/// Sends SIGCONT to a child that a signal has stopped, and returns whether it was stopped.
+bool continue_if_stopped(pid_t child);
+
 /// What a program is started again to be. It learns this from its environment, so that its
 /// arguments stay its own.
 enum class Role : std::uint8_t { launcher, rank, probe, monitor, agent, gpu_check };
@@ -63,7 +70,10 @@ Channel accept_role();
 class Child {
  public:
   /// Starts one of corral's helpers, with a channel to it. It gets this process's environment, with
-  /// `extra` added and `hidden` removed. Throws InvalidInput if the command cannot be run.
+  /// `extra` added and `hidden` removed. Throws as `spawn` does.
+  ///
+  /// If this process dies, the kernel kills the helper and its process group, even if it is still
+  /// loading the user's program and has run none of corral's code.
   Child(const Command& command, Role role, Environment extra = {},
         const std::vector<std::string>& hidden = {});
 
@@ -84,10 +94,17 @@ class Child {
   /// Blocks until it has exited.
   ExitStatus wait();
 
+  /// As `try_reap`.
+  std::optional<ExitStatus> try_wait();
+
+  /// For a helper that by now watches for this process's death itself, and must clean up after it.
+  void let_outlive_parent() const;
+
  private:
   pid_t pid_ = 0;
   Fd pidfd_;
   Fd channel_;
+  std::pair<Fd, Fd> lifeline_;  ///< A pipe, whose read end signals when the write end closes.
   std::optional<ExitStatus> status_;
 };
 

@@ -65,9 +65,7 @@ class Keeper {
     ::pthread_sigmask(SIG_BLOCK, &handled, nullptr);
     start_ranks();
     supervise(Fd::checked(::signalfd(-1, &handled, SFD_CLOEXEC), "signalfd"));
-    for (const auto& entry : ranks_) ::kill(entry.first, SIGKILL);
-    for (const auto& entry : ranks_) reap(entry.first);
-    sweep_children([](const ProcessInfo&) { return true; });
+    sweep();
     if (context_.driver_pidfd.wait_readable(Clock::now())) {
       // The launcher would remove the folder, but may have died with the driver.
       std::error_code ignored;
@@ -81,7 +79,7 @@ class Keeper {
     const pid_t keeper = ::getpid();
     for (const RankSpec& spec : group_.ranks) {
       const pid_t pid = ::fork();
-      if (pid < 0) throw_errno("fork");
+      if (pid < 0) throw_errno("cannot fork a rank");
       if (pid == 0) exit_with("corral-rank", [&]() -> int { become_rank(spec, keeper, arena); });
       ranks_.emplace(pid, static_cast<int>(ranks_.size()));
     }
@@ -133,6 +131,20 @@ class Keeper {
       if (!status.ok()) return false;
     }
     return true;
+  }
+
+  /// Waits for as long as any process lives, since the GPUs must stay locked until then.
+  void sweep() const {
+    constexpr Seconds kRound{1};
+    for (const auto& entry : ranks_) ::kill(entry.first, SIGKILL);
+    const TimePoint deadline = deadline_after(kRound);
+    for (const auto& entry : ranks_) reap_by(entry.first, deadline);
+    while (
+        !sweep_children([](const ProcessInfo&) { return true; }, deadline_after(kRound)).empty()) {
+      // This may outlast the driver, whose output someone may be reading to its end.
+      ::close(STDOUT_FILENO);
+      ::close(STDERR_FILENO);
+    }
   }
 
   void report(const FromLauncher& event) const { context_.to_driver.send(encode(event)); }

@@ -57,7 +57,10 @@ struct KillGroup {
 /// Tells the launcher to kill what is left and exit.
 struct StopLauncher {};
 
-using ToLauncher = std::variant<LaunchGroup, KillGroup, StopLauncher>;
+/// The driver sends one each second, and a launcher that is well sends it back.
+struct Ping {};
+
+using ToLauncher = std::variant<LaunchGroup, KillGroup, StopLauncher, Ping>;
 
 struct KeeperStarted {
   LaunchId id = 0;
@@ -70,12 +73,14 @@ struct RankExited {
   ExitStatus status;
 };
 
-/// Every process of the group is dead and reaped.
+/// Every process of the group is dead and reaped, unless it is `stuck`.
 struct GroupEnded {
   LaunchId id = 0;
-  std::string fault;  ///< What went wrong above the ranks, if anything did.
+  std::string fault;   ///< What went wrong above the ranks, if anything did.
+  bool stuck = false;  ///< Some process has outlived SIGKILL, and corral waits for it no longer.
+  bool launcher_hung = false;  ///< The group was ended because its launcher had stopped answering.
 };
 
-using FromLauncher = std::variant<KeeperStarted, RankExited, GroupEnded>;
+using FromLauncher = std::variant<KeeperStarted, RankExited, GroupEnded, Ping>;
 
 }  // namespace corral::detail

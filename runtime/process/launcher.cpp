@@ -20,6 +20,9 @@
 namespace corral::detail {
 namespace {
 
+/// How long a sweep may keep the launcher from answering the driver.
+constexpr Seconds kSweepTime{0.5};
+
 class Launcher {
  public:
   Launcher(const Channel& to_driver, const LauncherHooks& hooks, Packet setup)
@@ -35,7 +38,9 @@ class Launcher {
     std::vector<pid_t> keepers;
     for (const auto& entry : groups_) keepers.push_back(entry.second.keeper);
     let_keepers_finish(keepers);
-    sweep_children([](const ProcessInfo&) { return true; });
+    // A driver that has stopped the launcher waits for it, and has given up on what is stuck.
+    sweep_children([](const ProcessInfo&) { return true; },
+                   stopped_ ? deadline_after(kSweepTime) : kNever);
     // The socket of a dying driver closes a moment before its pidfd says so.
     if (!stopped_ && driver_pidfd_.wait_readable(deadline_after(Seconds(1)))) {
       std::error_code ignored;
@@ -48,6 +53,7 @@ class Launcher {
     pid_t keeper;
     Fd pidfd;
     std::vector<Fd> locks;
+    std::optional<ExitStatus> exit{};  ///< The keeper's. The group stays until it is swept.
   };
 
   /// False once the driver has gone.
@@ -57,20 +63,20 @@ class Launcher {
                                 {driver_pidfd_.get(), POLLIN, 0}};
     std::vector<LaunchId> ids;
     for (const auto& [id, group] : groups_) {
-      watched.push_back({group.pidfd.get(), POLLIN, 0});
+      watched.push_back({group.pidfd.get(), POLLIN, 0});  // Poll skips a closed one.
       ids.push_back(id);
     }
     if (::poll(watched.data(), watched.size(), -1) < 0) return true;
     if (watched[1].revents != 0) return false;
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      if (watched[i + 2].revents != 0) finish(ids[i]);
+      if (watched[i + 2].revents != 0) finish(ids[i], deadline_after(kSweepTime));
     }
     if (watched[0].revents == 0) return true;
     std::optional<Packet> packet = to_driver_.receive();
     if (!packet) return false;
     std::visit(Overloaded{[&](const LaunchGroup& group) { launch(group, std::move(packet->fds)); },
                           [&](const KillGroup& group) { kill(group.id); },
-                          [&](StopLauncher) { stopped_ = true; }},
+                          [&](StopLauncher) { stopped_ = true; }, [&](Ping) { answer_ping(); }},
                decode<ToLauncher>(packet->bytes));
     return !stopped_;
   }
@@ -95,22 +101,37 @@ class Launcher {
 
   void kill(LaunchId id) const {
     const auto found = groups_.find(id);
-    if (found == groups_.end()) return;
+    if (found == groups_.end() || found->second.exit) return;
     ::kill(found->second.keeper, SIGTERM);
     ::kill(found->second.keeper, SIGCONT);
   }
 
-  void finish(LaunchId id) {
-    const pid_t keeper = groups_.at(id).keeper;
-    const ExitStatus status = reap(keeper);
-    if (!status.ok()) {
-      // It could not sweep, so we have adopted what it left.
-      sweep_children([&](const ProcessInfo& child) {
-        return std::ranges::none_of(groups_, [&](const auto& entry) {
-          return entry.first != id && entry.second.keeper == child.pid;
-        });
-      });
+  void answer_ping() {
+    to_driver_.send(encode(FromLauncher(Ping{})));
+    std::vector<LaunchId> unswept;
+    for (const auto& [id, group] : groups_) {
+      if (!group.pidfd) unswept.push_back(id);
+      if (!group.exit) continue_if_stopped(group.keeper);
     }
+    for (const LaunchId id : unswept) finish(id, Clock::now());
+  }
+
+  /// The group's keeper has exited. If the group is not gone by the deadline, each ping tries
+  /// again.
+  void finish(LaunchId id, TimePoint deadline) {
+    Group& group = groups_.at(id);
+    group.pidfd = Fd();
+    if (!group.exit) group.exit = try_reap(group.keeper);
+    if (!group.exit) return;
+    const ExitStatus status = *group.exit;
+    const auto is_orphan = [&](const ProcessInfo& child) {
+      return std::ranges::none_of(groups_, [&](const auto& entry) {
+        return !entry.second.exit && entry.second.keeper == child.pid;
+      });
+    };
+    // A keeper that has failed could not sweep, so the launcher has adopted what it left.
+    if (!status.ok() && includes_group_of(sweep_children(is_orphan, deadline), group.keeper))
+      return;
     groups_.erase(id);
     report_end(id, status.ok() ? "" : "the group's keeper process " + status.describe());
   }

@@ -5,7 +5,9 @@
 
 #include <cstdio>
 #include <iostream>
+#include <system_error>
 
+#include "runtime/error.h"
 #include "runtime/fd.h"
 
 namespace corral::detail {
@@ -15,9 +17,11 @@ std::filesystem::path log_of_rank(const std::filesystem::path& folder, int rank)
 }
 
 void send_output_to(const std::filesystem::path& log) {
-  std::filesystem::create_directories(log.parent_path());
-  const Fd file = Fd::checked(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
-                              "cannot write " + log.string());
+  const Fd file(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file) {
+    throw MachineFault("cannot write " + log.string() + ": " +
+                       std::generic_category().message(errno));
+  }
   std::cout.flush();
   std::fflush(stdout);
   ::dup2(file.get(), STDOUT_FILENO);

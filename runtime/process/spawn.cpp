@@ -48,6 +48,7 @@ pid_t spawn(const Command& command, const SpawnSetup& setup) {
                                    c_strings(command).data(), c_strings(variables).data());
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
+  if (is_shortage(error)) throw_errno("cannot run " + command[0], error);
   if (error != 0) {
     throw InvalidInput(
         fmt::format("cannot run {}: {}", command[0], std::generic_category().message(error)));

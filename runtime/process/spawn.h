@@ -30,7 +30,7 @@ struct SpawnSetup {
 };
 
 /// Starts a child, whose stdin is /dev/null unless `setup` gives it one. Throws InvalidInput if the
-/// command cannot be run.
+/// command cannot be run, or MachineFault if the machine cannot run any just now.
 pid_t spawn(const Command& command, const SpawnSetup& setup);
 
 /// Returns the null-terminated array that exec takes. Its pointers point into `strings`.

@@ -4,8 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <thread>
 #include <vector>
 
 #include "runtime/error.h"
@@ -32,6 +34,16 @@ std::vector<ProcessInfo> list_children(pid_t parent) {
 }
 
 }  // namespace
+
+bool reap_by(pid_t child, TimePoint deadline) {
+  // It polls, since a pidfd is readable too while a debugger keeps the child from being reaped.
+  for (std::chrono::microseconds pause{50}; !try_reap(child);
+       pause = std::min<std::chrono::microseconds>(pause * 3 / 2, std::chrono::milliseconds(20))) {
+    if (Clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(pause);
+  }
+  return true;
+}
 
 bool has_children() {
   siginfo_t ignored{};
@@ -62,14 +74,21 @@ void let_keepers_finish(const std::vector<pid_t>& keepers) {
   for (const Fd& exit : exits) exit.wait_readable(deadline);
 }
 
-void sweep_children(const std::function<bool(const ProcessInfo&)>& should_kill) {
+std::vector<ProcessInfo> sweep_children(const std::function<bool(const ProcessInfo&)>& should_kill,
+                                        TimePoint deadline) {
   while (has_children()) {
     std::vector<ProcessInfo> children = list_children(::getpid());
     std::erase_if(children, std::not_fn(should_kill));
-    if (children.empty()) return;
+    if (children.empty()) break;
     for (const ProcessInfo& child : children) ::kill(child.pid, SIGKILL);
-    for (const ProcessInfo& child : children) reap(child.pid);
+    const auto is_reaped = [&](const ProcessInfo& child) { return reap_by(child.pid, deadline); };
+    if (std::erase_if(children, is_reaped) == 0) return children;
   }
+  return {};
+}
+
+bool includes_group_of(const std::vector<ProcessInfo>& processes, pid_t keeper) {
+  return std::ranges::count(processes, keeper, &ProcessInfo::session) > 0;
 }
 
 }  // namespace corral::detail

@@ -5,12 +5,17 @@
 #include <functional>
 #include <vector>
 
+#include "runtime/clock.h"
+
 namespace corral::detail {
 
 struct ProcessInfo {
   pid_t pid = 0;
   pid_t session = 0;
 };
+
+/// Returns false if the child could not be reaped by the deadline.
+bool reap_by(pid_t child, TimePoint deadline);
 
 bool has_children();
 
@@ -25,8 +30,14 @@ void become_subreaper();
 /// die.
 void let_keepers_finish(const std::vector<pid_t>& keepers);
 
-/// Kills and reaps every child that is `doomed`, then the children adopted from those, until none
-/// is left. Only unreaped children are signalled, so a recycled pid is never hit.
-void sweep_children(const std::function<bool(const ProcessInfo&)>& should_kill);
+/// Kills and reaps every child that it `should_kill`, then the children adopted from those, until
+/// none is left or the deadline has passed. Returns those that are left, as a process may be that
+/// is stuck in a GPU's driver. Only unreaped children are signalled, so a recycled pid is never
+/// hit.
+std::vector<ProcessInfo> sweep_children(const std::function<bool(const ProcessInfo&)>& should_kill,
+                                        TimePoint deadline);
+
+/// Whether any of the processes is in the session of this keeper.
+bool includes_group_of(const std::vector<ProcessInfo>& processes, pid_t keeper);
 
 }  // namespace corral::detail

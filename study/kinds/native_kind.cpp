@@ -7,6 +7,7 @@
 #include "runtime/error.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
+#include "study/interrupt.h"
 #include "trainers/trial_host.h"
 
 namespace corral::detail {
@@ -43,9 +44,14 @@ Program registering_program(const Study& study) {
 }
 
 std::vector<std::string> trainables_of(const Program& program, const Cluster& cluster) {
-  return spawn_group<TrialHost>(cluster, {.program = program})[0]
-      .call<&TrialHost::trainables>()
-      .get();
+  constexpr Seconds kLookForInterrupt{0.05};
+  const Group<TrialHost> host = spawn_group<TrialHost>(cluster, {.program = program});
+  const auto names = host[0].call<&TrialHost::trainables>();
+  while (wait(std::vector{names}, 1, kLookForInterrupt).empty()) {
+    if (Interrupt::ends_waiting())
+      throw Interrupted("interrupted while the trial's code was loading; no trial has run");
+  }
+  return names.get();
 }
 
 Hosts spawn_trainable(const Cluster& cluster, const GroupOptions& options, std::string trainable,

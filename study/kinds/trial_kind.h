@@ -37,6 +37,7 @@ class TrialKind {
 
   /// Throws InvalidKey unless the trial's code is there to run. It may start the code's program on
   /// `cluster` for a moment. `simulated` is about the node that the trials are to run on.
+  /// Throws Interrupted if Ctrl-C comes meanwhile.
   virtual void check_code(const Study& study, const Cluster& cluster, bool simulated) const = 0;
 
   /// Asks for a group, with the kind's own `options.program`. The study must outlive the result.

@@ -4,20 +4,20 @@
 
 #include <fmt/core.h>
 
-#include "actors/driver.h"
 #include "runtime/files.h"
+#include "runtime/limits.h"
 #include "runtime/overloaded.h"
 #include "runtime/text.h"
-#include "study/run/interrupt.h"
-#include "study/store/checkpoint_files.h"
+#include "study/interrupt.h"
+#include "study/run/machine_checks.h"
 #include "study/store/layout.h"
-#include "study/store/stop_requests.h"
 
 namespace corral::detail {
 namespace {
 
 constexpr Seconds kAttemptPollPeriod{0.05};
 constexpr Seconds kFolderPollPeriod{0.25};
+constexpr const char* kMoved = "the study's folder was moved";
 
 void append(std::vector<Event>& events, std::vector<Event> more) {
   std::ranges::move(more, std::back_inserter(events));
@@ -25,18 +25,19 @@ void append(std::vector<Event>& events, std::vector<Event> more) {
 
 }  // namespace
 
-ClusterExecutor::ClusterExecutor(const Plan& plan, const Cluster& cluster,
-                                 const std::filesystem::path& folder, RunObserver& observer)
+ClusterExecutor::ClusterExecutor(const Plan& plan, const Cluster& cluster, StudyFolder& folder,
+                                 StudyIdentity identity, RunObserver& observer)
     : plan_(plan),
       cluster_(cluster),
-      folder_(std::filesystem::absolute(folder)),
+      folder_(folder),
       observer_(observer),
+      stop_requests_(folder.path()),
+      spilling_(cluster, folder.path()),
       reports_([this](int trial) { return plan_.must_stop(trial); }),
       service_(cluster, reports_),
-      checkpoints_(folder_, endpoint_of(cluster), store_bytes_of(cluster) / 4,
+      checkpoints_(folder, std::move(identity), endpoint_of(cluster), store_bytes_of(cluster) / 4,
                    [this] { service_.wake(); }),
       search_(plan.study(), [this] { service_.wake(); }) {
-  take_stop_requests(folder_);  // They were meant for an earlier run.
   checkpoints_.remove_strays(plan_.trials());
 }
 
@@ -77,6 +78,7 @@ std::vector<Event> ClusterExecutor::wait() {
   // These are gathered last and handled first: the signal that ends a study may also kill ranks,
   // and that is no failure of theirs.
   Events all = requests_to_stop();
+  check_surroundings(all);
   append(all, std::move(events));
   return all;
 }
@@ -114,13 +116,11 @@ void ClusterExecutor::poll_attempts(Events& events) {
 
 void ClusterExecutor::poll_attempt(int trial, Events& events) {
   LiveAttempt& attempt = live_.at(trial);
-  while (const std::optional<event::OfAttempt> event = attempt.poll()) {
+  while (std::optional<event::OfAttempt> event = attempt.poll()) {
+    auto* exited = std::get_if<event::Exited>(&event->what);
+    if (exited != nullptr && exited->failure) blame_the_machine(attempt, *exited->failure);
     events.emplace_back(*event);
-    const auto* exited = std::get_if<event::Exited>(&event->what);
     if (exited == nullptr) continue;
-    // It is then not the trial's fault, and the next would fail too.
-    if (exited->failure && disk_is_full(folder_))
-      throw DiskFull(fmt::format("trial {} failed: {}", trial, exited->failure->message));
     if (attempt.overstayed()) {
       observer_.warn(fmt::format("a trial was still running {} after its last iteration, and was "
                                  "ended; if it was saving, raise timeout.grace",
@@ -132,6 +132,21 @@ void ClusterExecutor::poll_attempt(int trial, Events& events) {
     live_.erase(trial);
     return;
   }
+}
+
+/// Changes the failure's kind if the machine has a fault that would explain it.
+void ClusterExecutor::blame_the_machine(const LiveAttempt& attempt, Failure& failure) const {
+  const int trial = attempt.id().trial;
+  folder_.require_present();
+  // The records could not be kept either, so the study cannot wind up.
+  if (disk_is_full(folder_.path()))
+    throw DiskFull(fmt::format("trial {} failed: {}", trial, failure.message));
+  if (failure.kind != Failure::Kind::ordinary) return;
+  const std::optional<std::string> fault =
+      attempt.folder() == location_of(trial)
+          ? find_machine_fault(plan_.study(), nodes_of(cluster_), attempt.ranks())
+          : kMoved;
+  if (fault) failure = {*fault + "; " + failure.message, Failure::Kind::machine};
 }
 
 void ClusterExecutor::handle_reports(Events& events) {
@@ -150,7 +165,7 @@ void ClusterExecutor::handle_reports(Events& events) {
   }
 }
 
-/// From the batch system, a signal or `corral stop`.
+/// From the batch system or a signal.
 ClusterExecutor::Events ClusterExecutor::requests_to_stop() {
   using Cause = event::WindUp::Cause;
   Events events;
@@ -163,12 +178,40 @@ ClusterExecutor::Events ClusterExecutor::requests_to_stop() {
   for (const auto& [node, how] : job.lost_nodes) observer_.warn(how, std::nullopt);
   if (job.lost_nodes.size() == nodes_of(cluster_).size())
     events.emplace_back(event::WindUp{Cause::fault, "every node of the job has been lost"});
-
-  if (Clock::now() < next_poll_of_folder_) return events;
-  next_poll_of_folder_ = deadline_after(kFolderPollPeriod);
-  for (const StopTarget& trial : take_stop_requests(folder_))
-    events.push_back(trial ? Event(event::StopTrial{*trial}) : event::WindUp{Cause::stop_command});
   return events;
+}
+
+/// Looks at the cluster's health each time, and a few times a second at the folder and the machine.
+void ClusterExecutor::check_surroundings(Events& events) {
+  using Cause = event::WindUp::Cause;
+  const ClusterHealth health = health_of(cluster_);
+  if (!health.failure.empty()) throw Error(health.failure);  // No trial is to blame for its end.
+  if (Clock::now() < next_poll_of_folder_) return;
+  next_poll_of_folder_ = deadline_after(kFolderPollPeriod);
+  pass_on_warnings(health);
+  try {
+    require_descriptors(1, "its trials");
+  } catch (const MachineFault& error) {
+    events.emplace_back(event::WindUp{Cause::fault, error.what()});
+  }
+  folder_.keep_hold();
+  for (auto& [trial, attempt] : live_) {
+    // Its ranks would open their logs at the old place, which may be another study's by then.
+    if (!attempt.is_placed() && attempt.folder() != location_of(trial))
+      attempt.kill({kMoved, Failure::Kind::machine});
+  }
+  for (const StopTarget& trial : stop_requests_.take())
+    events.push_back(trial ? Event(event::StopTrial{*trial}) : event::WindUp{Cause::stop_command});
+}
+
+void ClusterExecutor::pass_on_warnings(const ClusterHealth& health) {
+  for (const std::string& warning : health.warnings) observer_.warn(warning, std::nullopt);
+  for (const std::string& warning : checkpoints_.take_warnings())
+    observer_.warn(warning, std::nullopt);
+}
+
+std::filesystem::path ClusterExecutor::location_of(int trial) const {
+  return trial_folder(std::filesystem::absolute(folder_.location()), trial);
 }
 
 void ClusterExecutor::carry_out(const Effects& effects) {
@@ -202,26 +245,28 @@ void ClusterExecutor::carry_out(const Action& action) {
 void ClusterExecutor::start(AttemptId id, const action::Start& start) {
   next_poll_of_attempts_ = {};  // The head tells of a group only once its status is asked for.
   const Study& study = plan_.study();
+  const std::filesystem::path own_folder = trial_folder(folder_.path(), id.trial);
+  folder_.require_present();
+  std::filesystem::create_directories(own_folder);
   const AttemptSpec spec{.trial = id.trial,
                          .attempt = id.number,
                          .seed = seed_of_trial(study, id.trial),
-                         .folder = trial_folder(folder_, id.trial),
+                         .folder = location_of(id.trial),
                          .start = start_from(start.state),
                          .metric = study.metric};
-  const auto refuse = [&](const std::exception& error) {
-    refused_starts_.emplace_back(
-        event::OfAttempt{id, event::Exited{Failure{error.what(), Failure::Kind::final}}});
+  const auto refuse = [&](const std::exception& error, Failure::Kind kind) {
+    refused_starts_.emplace_back(event::OfAttempt{id, event::Exited{Failure{error.what(), kind}}});
   };
   try {
     const bool is_new = live_
-                            .try_emplace(id.trial, cluster_, study, start, spec,
+                            .try_emplace(id.trial, cluster_, study, start, spec, own_folder,
                                          service_.handle<ReportService>(), warm_)
                             .second;
     invariant(is_new, "a trial has one attempt at a time");
   } catch (const Infeasible& error) {  // GPUs have been set aside since the study began.
-    refuse(error);
+    refuse(error, Failure::Kind::machine);
   } catch (const InvalidInput& error) {  // Its config does not go into a variable.
-    refuse(error);
+    refuse(error, Failure::Kind::final);
   }
 }
 
@@ -231,6 +276,7 @@ TrialStart ClusterExecutor::start_from(const action::Restore& state) const {
 }
 
 void ClusterExecutor::close() {
+  pass_on_warnings(health_of(cluster_));
   end_warm_groups();
   if (!abandoned_) checkpoints_.drain();
 }

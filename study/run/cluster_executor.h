@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "actors/driver.h"
 #include "actors/job.h"
 #include "actors/service.h"
 #include "study/run/executor.h"
@@ -11,6 +12,7 @@
 #include "study/run/run_observer.h"
 #include "study/run/search_worker.h"
 #include "study/store/checkpoint_store.h"
+#include "study/store/stop_requests.h"
 #include "tuning/plan/plan.h"
 
 namespace corral::detail {
@@ -19,10 +21,11 @@ namespace corral::detail {
 /// folder. Destruction kills the attempts that are left.
 class ClusterExecutor final : public Executor {
  public:
-  ClusterExecutor(const Plan& plan, const Cluster& cluster, const std::filesystem::path& folder,
-                  RunObserver& observer);
+  ClusterExecutor(const Plan& plan, const Cluster& cluster, StudyFolder& folder,
+                  StudyIdentity identity, RunObserver& observer);
 
-  /// Throws DiskFull if an attempt has failed and the study's disk is full.
+  /// Throws FolderGone; DiskFull if an attempt has failed and the study's disk is full; or Error if
+  /// a thread of the cluster has failed.
   std::vector<Event> wait() override;
   Seconds now() override;
   void carry_out(const Effects& effects) override;
@@ -36,7 +39,11 @@ class ClusterExecutor final : public Executor {
   void poll_attempts(Events& events);
   void poll_attempt(int trial, Events& events);
   void handle_reports(Events& events);
+  void blame_the_machine(const LiveAttempt& attempt, Failure& failure) const;
   Events requests_to_stop();
+  void check_surroundings(Events& events);
+  void pass_on_warnings(const ClusterHealth& health);
+  std::filesystem::path location_of(int trial) const;
 
   void carry_out(const Action& action);
   void start(AttemptId id, const action::Start& start);
@@ -44,7 +51,7 @@ class ClusterExecutor final : public Executor {
 
   const Plan& plan_;
   const Cluster& cluster_;
-  std::filesystem::path folder_;
+  StudyFolder& folder_;
   RunObserver& observer_;
 
   bool in_a_job_ = current_job().has_value();
@@ -54,6 +61,8 @@ class ClusterExecutor final : public Executor {
   TimePoint next_poll_of_folder_;
   bool abandoned_ = false;
 
+  StopRequests stop_requests_;
+  Spilling spilling_;
   ReportService reports_;
   Service service_;
   CheckpointStore checkpoints_;

@@ -70,6 +70,7 @@ std::string Symptom::text() const {
 Failure diagnose(const Symptom& symptom, const Placement& placement) {
   using Kind = Failure::Kind;
   if (symptom.kind == Kind::node_lost) return {symptom.message, symptom.kind};
+  if (symptom.kind == Kind::machine) return {symptom.text(), symptom.kind};
   const std::string last_words = last_words_of(symptom);
   if (symptom.kind == Kind::out_of_memory || hints_at_gpu_memory(last_words))
     return {"out of GPU memory: " + symptom.text(), Kind::out_of_memory};

@@ -5,19 +5,20 @@
 #include <fmt/core.h>
 
 #include "actors/driver.h"
+#include "runtime/error_stream.h"
 #include "runtime/text.h"
 #include "study/kinds/command/placeholders.h"
 
 namespace corral::detail {
 
 LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const action::Start& request,
-                         AttemptSpec spec, Handle<ReportService> reports,
-                         std::vector<WarmGroup>& warm)
+                         AttemptSpec spec, std::filesystem::path logs,
+                         Handle<ReportService> reports, std::vector<WarmGroup>& warm)
     : study_(study),
       kind_(kind_of(study)),
       resources_(request.resources),
       env_(Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env)),
-      logs_(spec.folder, rank_count(resources_)),
+      logs_(std::move(logs), rank_count(resources_)),
       spec_(std::move(spec)),
       reports_(std::move(reports)) {
   if (take_from(warm)) return;
@@ -33,8 +34,8 @@ LiveAttempt::~LiveAttempt() {
     if (phase_ != Phase::warm && status_of(hosts_.group).phase != GroupStatus::Phase::ended)
       end(std::nullopt);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "corral: trial %d is left for the cluster to end: %s\n", spec_.trial,
-                 error.what());
+    queue_for_stderr(fmt::format("corral: trial {} is left for the cluster to end: {}\n",
+                                 spec_.trial, error.what()));
   }
 }
 
@@ -93,15 +94,19 @@ void LiveAttempt::enforce_grace() {
   }
 }
 
-/// Whatever was seen first, such as a silence, a lost node or a faulty GPU is likely to be its
-/// cause.
+/// Whatever was seen first, such as a silence, a fault of the node, a GPU or the machine is
+/// likely to be its cause.
 std::optional<Failure> LiveAttempt::final_failure(const GroupStatus& status) const {
   if (!failure_) return std::nullopt;
   if (!status.node_loss.empty()) return Failure{status.node_loss, Failure::Kind::node_lost};
-  if (status.gpu_fault.empty()) return failure_;
-  const bool says_so = failure_->message.starts_with(status.gpu_fault);
-  return Failure{says_so ? failure_->message : status.gpu_fault + "; " + failure_->message,
-                 Failure::Kind::hardware};
+  const auto blaming = [&](const std::string& fault, Failure::Kind kind) {
+    const std::string& message = failure_->message;
+    return Failure{message.starts_with(fault) ? message : fault + "; " + message, kind};
+  };
+  if (!status.gpu_fault.empty()) return blaming(status.gpu_fault, Failure::Kind::hardware);
+  if (!status.machine_fault.empty() && failure_->kind == Failure::Kind::ordinary)
+    return blaming(status.machine_fault, Failure::Kind::machine);
+  return failure_;
 }
 
 /// What went wrong on those of the `ready` ranks that have failed, the likeliest cause first.
@@ -126,7 +131,7 @@ std::vector<Symptom> LiveAttempt::symptoms_of(const std::vector<std::size_t>& re
                .tail = status.culprit ? logs_.tail(*status.culprit) : "",
                .signal = status.culprit_exit.signal};
     } catch (const Infeasible&) {
-      failure_ = {"it " + status_of(hosts_.group).detail, Failure::Kind::final};
+      failure_ = {"it " + status_of(hosts_.group).detail, Failure::Kind::machine};
     }
   }
   if (death) symptoms.push_back(*death);  // It ends every call, so what has been thrown came first.

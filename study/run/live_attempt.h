@@ -22,9 +22,10 @@ struct WarmGroup {
 class LiveAttempt {
  public:
   /// Takes one of the `warm` groups if it suits, or asks for a new group. Throws Infeasible if none
-  /// could ever be placed.
+  /// could ever be placed. `logs` is the driver's own way to `spec.folder`.
   LiveAttempt(const Cluster& cluster, const Study& study, const action::Start& request,
-              AttemptSpec spec, Handle<ReportService> reports, std::vector<WarmGroup>& warm);
+              AttemptSpec spec, std::filesystem::path logs, Handle<ReportService> reports,
+              std::vector<WarmGroup>& warm);
   LiveAttempt(const LiveAttempt&) = delete;
   LiveAttempt& operator=(const LiveAttempt&) = delete;
 
@@ -32,6 +33,11 @@ class LiveAttempt {
   ~LiveAttempt();
 
   AttemptId id() const { return {spec_.trial, spec_.attempt}; }
+
+  int ranks() const { return rank_count(resources_); }
+
+  /// Where its ranks were told that the trial's folder is.
+  const std::filesystem::path& folder() const { return spec_.folder; }
 
   /// If it still waits for its group and one of these suits, takes that one and returns true.
   bool take_from(std::vector<WarmGroup>& warm);

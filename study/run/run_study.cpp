@@ -9,9 +9,10 @@
 #include "runtime/files.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
+#include "study/interrupt.h"
 #include "study/run/cluster_executor.h"
 #include "study/run/folder_claim.h"
-#include "study/run/interrupt.h"
+#include "study/run/machine_checks.h"
 #include "study/run/runner.h"
 #include "study/spec/algorithm_settings.h"
 #include "study/spec/study_file.h"
@@ -104,29 +105,36 @@ void find_trial_code(Setup& setup, const Cluster& cluster) {
   }
 }
 
-[[noreturn]] void throw_stopped(const fs::path& folder, const std::exception& cause,
-                                bool resumable) {
-  std::string message = cause.what();
-  const bool full = is_disk_full(cause) || disk_is_full(folder);
-  if (full) message = fmt::format("the disk that holds {} is full: {}", folder.string(), message);
-  if (resumable) {
-    message += fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
-                           full ? "Once there is room" : "To carry on", resume_line(folder));
+/// Says what has stopped the study, and how to go on.
+[[noreturn]] void throw_stopped(const Cluster& cluster, Store& store, const std::exception& cause) {
+  const StudyFolder& folder = store.folder();
+  folder.require_present();  // Whatever has failed, this would be why.
+  const std::string failure = health_of(cluster).failure;
+  std::string message = folder.for_the_user(failure.empty() ? cause.what() : failure);
+  const bool full = is_disk_full(cause) || disk_is_full(folder.path());
+  if (full)
+    message =
+        fmt::format("the disk that holds {} is full: {}", folder.location().string(), message);
+  if (store.holds_a_study()) {
+    message +=
+        fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
+                    full ? "Once there is room" : "To carry on", resume_line(folder.location()));
   }
   throw Error(message);
 }
 
-/// As `run_on`, with signals handled, and with errors that say how to go on.
-void drive(const Cluster& cluster, Store& store, RunRequest request, const MakeObserver& observe) {
-  const Interrupt interrupt;
-  remove_old_buffer_copies(cluster, store.folder());
+/// As `run_on`, with errors that say how to go on. Returns the result.
+StudyResult drive(const Cluster& cluster, Store& store, RunRequest request,
+                  const MakeObserver& observe) {
+  remove_old_buffer_copies(cluster, store.folder().path());
   try {
     run_on(cluster, store, std::move(request), observe);
   } catch (const InvalidInput&) {
     throw;
   } catch (const std::exception& error) {
-    throw_stopped(store.folder(), error, store.holds_a_study());
+    throw_stopped(cluster, store, error);
   }
+  return read_result(store.folder().location());
 }
 
 }  // namespace
@@ -137,7 +145,7 @@ void run_on(const Cluster& cluster, Store& store, RunRequest request, const Make
   Plan plan(study, kind_of(study).abilities(), nodes, std::move(request.earlier));
   store.begin(request.setup, nodes, plan.trials());
   const std::unique_ptr<RunObserver> observer = observe(plan, nodes, store.folder());
-  ClusterExecutor executor(plan, cluster, store.folder(), *observer);
+  ClusterExecutor executor(plan, cluster, store.folder(), store.identity(), *observer);
   Runner(plan, executor, store, *observer).run(request.retry_failed);
   if (plan.state() == StudyState::died) throw Error(plan.fault());
 }
@@ -150,10 +158,11 @@ StudyResult run_study(const Study& study, const RunOptions& options, const MakeO
     return carry_on(folder, study, options, observe);
   const Cluster cluster = cluster_for(options.cluster, folder.path());
   check_fit(study, nodes_of(cluster));
+  check_limits(study, nodes_of(cluster));
+  const Interrupt interrupt;
   check_trial_code(study, cluster, nodes_of(cluster)[0].simulated);
   Store store(folder.path(), Store::Opening::create);
-  drive(cluster, store, {.setup = {study, options.cluster, this_program()[0]}}, observe);
-  return read_result(store.folder());
+  return drive(cluster, store, {.setup = {study, options.cluster, this_program()[0]}}, observe);
 }
 
 StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
@@ -181,9 +190,10 @@ StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
     trial.held = trial.held && settings_of(study.policy) == settings_of(stored.study.policy);
     check_fit(study, nodes_of(cluster), trial);
   }
+  check_limits(study, nodes_of(cluster));
+  const Interrupt interrupt;
   find_trial_code(setup, cluster);
-  drive(cluster, store, {setup, std::move(records), options.retry_failed}, observe);
-  return read_result(folder);
+  return drive(cluster, store, {setup, std::move(records), options.retry_failed}, observe);
 }
 
 std::string resume_line(const fs::path& folder) {

@@ -10,9 +10,9 @@
 
 namespace corral::detail {
 
-/// Makes the observer of a run that is about to begin. The plan and the nodes outlive it.
+/// Makes the observer of a run that is about to begin. All three arguments outlive it.
 using MakeObserver = std::function<std::unique_ptr<RunObserver>(
-    const Plan& plan, const Nodes& nodes, const std::filesystem::path& folder)>;
+    const Plan& plan, const Nodes& nodes, const StudyFolder& folder)>;
 
 /// `corral::run` and `corral::resume`, for any observer.
 StudyResult run_study(const Study& study, const RunOptions& options, const MakeObserver& observe);

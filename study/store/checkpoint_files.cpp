@@ -20,8 +20,8 @@ std::string checksum_of(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-void add_checkpoint_files(const AddFile& add, const CheckpointRecord& record,
-                          const CheckpointParts& parts) {
+void add_checkpoint_files(const AddFile& add, const StudyIdentity& study,
+                          const CheckpointRecord& record, const CheckpointParts& parts) {
   Value::Map entries;
   for (const CheckpointPart& part : parts) {
     const SharedBytes all = part.buffer ? map_buffer(part.buffer) : SharedBytes();
@@ -32,6 +32,7 @@ void add_checkpoint_files(const AddFile& add, const CheckpointRecord& record,
     }
   }
   const Value manifest = Value::Map{{"format", kCheckpointFormat},
+                                    {"study", study.id},
                                     {"trial", record.checkpoint.trial},
                                     {"iteration", record.checkpoint.iteration},
                                     {"ranks", parts.size()},
@@ -44,7 +45,8 @@ void add_checkpoint_files(const AddFile& add, const CheckpointRecord& record,
 Manifest manifest_in(const Config& json) {
   const int ranks = json.get<int>("ranks");
   if (ranks < 1 || ranks > kMaxRanks) throw Error("its number of ranks is impossible");
-  Manifest manifest;
+  Manifest manifest{json.get<std::string>("study", ""), json.get<int>("trial"),
+                    json.get<std::int64_t>("iteration")};
   manifest.entries.resize(ranks);
   const Config entries = object_in(json.get<Value>("entries"));
   for (const auto& [path, fields] : entries.entries()) {
@@ -68,6 +70,43 @@ auto as_damage(const std::string& name, const Read& read) {
   }
 }
 
+/// Calls `read`. Of all the ways in which it can fail, only a missing file is damage.
+template <class Read>
+auto unless_missing(const std::string& name, const Read& read) {
+  try {
+    return read();
+  } catch (const MissingFile&) {
+    throw DamagedCheckpoint(name + " is missing");
+  }
+}
+
+void require_own(const Manifest& manifest, const StudyIdentity& study, CheckpointId id) {
+  if (manifest.study.empty() ? !study.has_unnamed_checkpoints : manifest.study != study.id)
+    throw ForeignCheckpoint("another study's");
+  if (manifest.trial != id.trial || manifest.iteration != id.iteration) {
+    throw ForeignCheckpoint(
+        fmt::format("that of trial {} at iteration {}", manifest.trial, manifest.iteration));
+  }
+}
+
+CheckpointPart read_part(const fs::path& folder, const Manifest& manifest,
+                         const std::vector<CheckpointPart::Entry>& entries, Endpoint& endpoint) {
+  // Check the sizes first, so that a damaged manifest cannot ask for a huge buffer.
+  for (const CheckpointPart::Entry& entry : entries) {
+    std::error_code error;
+    const std::uintmax_t size_bytes = fs::file_size(folder / entry.path, error);
+    if (error)
+      unless_missing(entry.path, [&] { throw_errno("cannot read " + entry.path, error.value()); });
+    if (size_bytes != entry.size_bytes)
+      throw DamagedCheckpoint(entry.path + " is of the wrong size");
+  }
+  return make_part(entries, endpoint, [&](const std::string& path, std::span<std::byte> bytes) {
+    unless_missing(path, [&] { read_exactly(folder / path, bytes); });
+    if (checksum_of(bytes) != manifest.checksums.at(path))
+      throw DamagedCheckpoint(path + " does not match its checksum");
+  });
+}
+
 }  // namespace
 
 Manifest parse_manifest(std::string_view text) {
@@ -82,32 +121,23 @@ Manifest parse_manifest(std::string_view text) {
   return as_damage(kManifest, [&] { return manifest_in(json); });
 }
 
-void write_checkpoint(const fs::path& folder, const CheckpointRecord& record,
-                      const CheckpointParts& parts) {
+void write_checkpoint(const fs::path& folder, const StudyIdentity& study,
+                      const CheckpointRecord& record, const CheckpointParts& parts) {
   FileSystem disk;
-  const fs::path study = folder.parent_path().parent_path().parent_path();
-  write_folder_atomically(disk, study, folder,
-                          [&](const AddFile& add) { add_checkpoint_files(add, record, parts); });
+  const fs::path root = folder.parent_path().parent_path().parent_path();
+  write_folder_atomically(disk, root, folder, [&](const AddFile& add) {
+    add_checkpoint_files(add, study, record, parts);
+  });
 }
 
-CheckpointParts read_checkpoint(const fs::path& folder, Endpoint& endpoint) {
-  const std::optional<std::string> text = try_read_file(folder / kManifest);
-  if (!text) throw DamagedCheckpoint(fmt::format("{} cannot be read", kManifest));
-  const Manifest manifest = parse_manifest(*text);
+CheckpointParts read_checkpoint(const fs::path& folder, const StudyIdentity& study, CheckpointId id,
+                                Endpoint& endpoint) {
+  const Manifest manifest =
+      parse_manifest(unless_missing(kManifest, [&] { return read_file(folder / kManifest); }));
+  require_own(manifest, study, id);
   CheckpointParts parts;
-  for (const std::vector<CheckpointPart::Entry>& entries : manifest.entries) {
-    // Check the sizes first, so that a damaged manifest cannot ask for a huge buffer.
-    for (const CheckpointPart::Entry& entry : entries) {
-      if (std::error_code error; fs::file_size(folder / entry.path, error) != entry.size_bytes)
-        throw DamagedCheckpoint(entry.path + " is missing or of the wrong size");
-    }
-    parts.push_back(
-        make_part(entries, endpoint, [&](const std::string& path, std::span<std::byte> bytes) {
-          as_damage(path, [&] { read_exactly(folder / path, bytes); });
-          if (checksum_of(bytes) != manifest.checksums.at(path))
-            throw DamagedCheckpoint(path + " does not match its checksum");
-        }));
-  }
+  for (const std::vector<CheckpointPart::Entry>& entries : manifest.entries)
+    parts.push_back(read_part(folder, manifest, entries, endpoint));
   return parts;
 }
 

@@ -14,13 +14,28 @@
 
 namespace corral::detail {
 
-/// What is on the disk is not what was written.
+/// A file is missing, or is not what was written.
 class DamagedCheckpoint : public Error {
  public:
   using Error::Error;
 };
 
+/// The checkpoint is whole, but is not the one that belongs in its folder.
+class ForeignCheckpoint : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Tells a study's own checkpoints from those of other studies.
+struct StudyIdentity {
+  std::string id;
+  bool has_unnamed_checkpoints = false;  ///< It is older than ids, and so are some of its own.
+};
+
 struct Manifest {
+  std::string study;  ///< Its id. Empty if the checkpoint is older than ids.
+  int trial = 0;
+  std::int64_t iteration = 0;
   std::vector<std::vector<CheckpointPart::Entry>> entries;  ///< By rank.
   std::map<std::string, std::string> checksums;             ///< By path.
 };
@@ -30,11 +45,14 @@ Manifest parse_manifest(std::string_view text);
 
 /// Writes the folder, which `checkpoint_folder` has named, so that it appears whole or not at all.
 /// On return it survives a power cut.
-void write_checkpoint(const std::filesystem::path& folder, const CheckpointRecord& record,
-                      const CheckpointParts& parts);
+void write_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
+                      const CheckpointRecord& record, const CheckpointParts& parts);
 
-/// Checks every entry as it reads it into shared memory. Throws as `parse_manifest` does.
-CheckpointParts read_checkpoint(const std::filesystem::path& folder, Endpoint& endpoint);
+/// Checks every entry as it reads it into shared memory. Throws as `parse_manifest` does, or
+/// ForeignCheckpoint. Any other exception says nothing about the checkpoint, which may well be
+/// whole.
+CheckpointParts read_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
+                                CheckpointId id, Endpoint& endpoint);
 
 /// Removes the folder, if it exists. An interrupted removal leaves it whole or gone.
 void remove_checkpoint(const std::filesystem::path& folder);

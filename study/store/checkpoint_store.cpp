@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <set>
+#include <thread>
 
 #include <fmt/core.h>
 
 #include "corral/actor_errors.h"
-#include "study/store/checkpoint_files.h"
+#include "runtime/text.h"
 #include "study/store/layout.h"
 #include "study/store/store.h"
 
@@ -31,24 +32,26 @@ std::string why_lost(const ObjectLost& error) {
 
 }  // namespace
 
-CheckpointStore::CheckpointStore(fs::path study, Endpoint& endpoint, std::uint64_t cache_bytes,
-                                 const std::function<void()>& on_event)
-    : study_(std::move(study)),
+CheckpointStore::CheckpointStore(const StudyFolder& folder, StudyIdentity study, Endpoint& endpoint,
+                                 std::uint64_t cache_bytes, const std::function<void()>& on_event)
+    : folder_(folder),
+      study_(std::move(study)),
+      on_event_(on_event),
       endpoint_(endpoint),
       cache_bytes_(cache_bytes),
       writer_([this](const Write& job) { return write(job); }, on_event),
-      reader_([this](Read job) { return read(std::move(job)); }, on_event) {}
+      reader_([this](CheckpointId id) { return read(id); }, on_event) {}
 
 void CheckpointStore::remove_strays(const std::vector<TrialRecord>& trials) const {
   std::set<fs::path> recorded;
   for (const TrialRecord& trial : trials) {
     for (const CheckpointRecord& record : trial.checkpoints)
-      recorded.insert(checkpoint_folder(study_, record.checkpoint));
+      recorded.insert(checkpoint_folder(folder_.path(), record.checkpoint));
   }
   for (const TrialRecord& trial : trials) {
     std::error_code no_folder;
     for (const auto& entry :
-         fs::directory_iterator(checkpoints_folder(study_, trial.id), no_folder)) {
+         fs::directory_iterator(checkpoints_folder(folder_.path(), trial.id), no_folder)) {
       const std::string name = entry.path().filename();
       const bool is_ours = name == ".writing" || name == ".removing" ||
                            (name.starts_with("iteration-") && name.find('.') == std::string::npos);
@@ -78,9 +81,22 @@ void CheckpointStore::apply(const CheckpointEffects& effects) {
 
 void CheckpointStore::load(const action::Load& load) {
   if (!loading_.insert(load.checkpoint).second) return;  // One event answers all who wait for it.
-  Read job{load.checkpoint, CheckpointParts(load.empty ? 1 : 0)};
-  if (const CheckpointParts* parts = in_memory(load.checkpoint)) job.parts = *parts;
-  reader_.add(std::move(job));
+  const CheckpointParts* parts = in_memory(load.checkpoint);
+  if (parts == nullptr && !load.empty) {
+    reader_.add(load.checkpoint);
+    return;
+  }
+  // A clone waits for this at its report, so it must not queue behind a long read.
+  Read& found = found_in_memory_.emplace_back(load.checkpoint,
+                                              parts == nullptr ? CheckpointParts(1) : *parts);
+  try {
+    for (const CheckpointPart& part : found.parts) {
+      if (part.buffer) require_readable(part.buffer);
+    }
+  } catch (const ObjectLost& error) {
+    found.failure = event::Lost{found.id, why_lost(error)};
+  }
+  on_event_();
 }
 
 std::vector<Event> CheckpointStore::take_events() {
@@ -93,16 +109,30 @@ std::vector<Event> CheckpointStore::take_events() {
     }
     events.push_back(std::move(*written));
   }
-  for (Read& done : reader_.take()) {
+  std::vector<Read> reads = reader_.take();
+  std::ranges::move(std::exchange(found_in_memory_, {}), std::back_inserter(reads));
+  for (Read& done : reads) {
     loading_.erase(done.id);
-    if (done.error) {
-      events.emplace_back(event::Lost{done.id, std::move(*done.error)});
+    if (done.failure) {
+      events.push_back(std::move(*done.failure));
     } else {
       loaded_[done.id] = std::move(done.parts);
       events.emplace_back(event::Loaded{done.id});
     }
   }
   return events;
+}
+
+std::vector<std::string> CheckpointStore::take_warnings() {
+  constexpr Seconds kWorthSaying{60};
+  const bool hangs = std::max(writer_.time_at_job(), reader_.time_at_job()) > kWorthSaying;
+  const std::scoped_lock lock(warnings_mutex_);
+  if (hangs) {
+    warnings_.push_back(fmt::format(
+        "the disk has been busy with one checkpoint for over {}, and corral waits for it",
+        format_duration(kWorthSaying)));
+  }
+  return std::exchange(warnings_, {});
 }
 
 void CheckpointStore::trim(const std::function<bool(CheckpointId)>& needed_soon) {
@@ -129,35 +159,70 @@ const CheckpointParts* CheckpointStore::in_memory(CheckpointId id) const {
 /// A deletion gives no event.
 std::optional<Event> CheckpointStore::write(const Write& job) const {
   const CheckpointId id = job.record.checkpoint;
+  folder_.require_present();
   if (job.parts.empty()) {
-    sync_commits(study_);  // Or a power cut could leave records that know only this checkpoint.
-    remove_checkpoint(checkpoint_folder(study_, id));
+    // Or a power cut could leave records that know only this checkpoint.
+    sync_commits(folder_.path());
+    remove_checkpoint(checkpoint_folder(folder_.path(), id));
     return std::nullopt;
   }
   try {
-    write_checkpoint(checkpoint_folder(study_, id), job.record, job.parts);
+    write_checkpoint(checkpoint_folder(folder_.path(), id), study_, job.record, job.parts);
     return event::Stored{id};
   } catch (const ObjectLost& error) {
     return event::Lost{id, why_lost(error)};
   }
 }
 
-CheckpointStore::Read CheckpointStore::read(Read job) const {
-  const fs::path folder = checkpoint_folder(study_, job.id);
+CheckpointStore::Read CheckpointStore::read(CheckpointId id) {
+  const auto about = [&](const std::string& problem) {
+    return folder_.for_the_user(fmt::format(
+        "the checkpoint {} {}", checkpoint_folder(folder_.path(), id).string(), problem));
+  };
+  const auto halt = [&](const std::string& problem) {
+    return Read{.id = id, .failure = event::WindUp{event::WindUp::Cause::fault, about(problem)}};
+  };
   try {
-    for (const CheckpointPart& part : job.parts) {
-      if (part.buffer) require_readable(part.buffer);
-    }
-    if (job.parts.empty()) job.parts = read_checkpoint(folder, endpoint_);
-  } catch (const ObjectLost& error) {
-    job.error = why_lost(error);
+    return {id, read_with_retries(id)};
   } catch (const DamagedCheckpoint& error) {
-    // It is not deleted, as the fault may be the file system's, and may pass.
+    folder_.require_present();
+    // It is not deleted, as its other files may still be of use to someone.
+    const fs::path damaged = checkpoint_folder(folder_.path(), id);
     std::error_code ignored;
-    fs::rename(folder, fs::path(folder) += kSetAside, ignored);
-    job.error = fmt::format("the checkpoint {} is damaged ({})", folder.string(), error.what());
+    fs::rename(damaged, fs::path(damaged) += kSetAside, ignored);
+    return {.id = id,
+            .failure = event::Lost{id, about(fmt::format("is damaged ({})", error.what()))}};
+  } catch (const ForeignCheckpoint& error) {
+    return halt(
+        fmt::format("is {}; put the right one back, or remove it so that the trial goes back "
+                    "to an earlier one",
+                    error.what()));
+  } catch (const InvalidInput&) {
+    throw;
+  } catch (const std::exception& error) {
+    return halt(fmt::format("cannot be read, and is left as it is: {}", error.what()));
   }
-  return job;
+}
+
+/// A network file system, or a moment's shortage of descriptors, fails reads of whole files.
+CheckpointParts CheckpointStore::read_with_retries(CheckpointId id) {
+  constexpr Seconds kLongestPause{2};
+  for (Seconds pause{0.1};; pause *= 2) {
+    try {
+      return read_checkpoint(checkpoint_folder(folder_.path(), id), study_, id, endpoint_);
+    } catch (const DamagedCheckpoint&) {
+      throw;
+    } catch (const ForeignCheckpoint&) {
+      throw;
+    } catch (const InvalidInput&) {
+      throw;
+    } catch (const std::exception& error) {
+      if (pause > kLongestPause) throw;
+      const std::scoped_lock lock(warnings_mutex_);
+      warnings_.push_back(folder_.for_the_user(fmt::format("{}; trying again", error.what())));
+    }
+    std::this_thread::sleep_for(pause);
+  }
 }
 
 }  // namespace corral::detail

@@ -1,13 +1,15 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <list>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "corral/checkpoint.h"
 #include "runtime/work_queue.h"
+#include "study/store/checkpoint_files.h"
+#include "study/store/study_folder.h"
 #include "tuning/plan/events.h"
 
 namespace corral::detail {
@@ -19,8 +21,8 @@ class CheckpointStore {
  public:
   /// Checkpoints that are on disk too may take `cache_bytes` of memory. `on_event` is called, on
   /// another thread, when `take_events` may have something to give.
-  CheckpointStore(std::filesystem::path study, Endpoint& endpoint, std::uint64_t cache_bytes,
-                  const std::function<void()>& on_event);
+  CheckpointStore(const StudyFolder& folder, StudyIdentity study, Endpoint& endpoint,
+                  std::uint64_t cache_bytes, const std::function<void()>& on_event);
 
   /// Removes what a killed driver had written and not yet recorded, or not yet deleted.
   void remove_strays(const std::vector<TrialRecord>& trials) const;
@@ -30,12 +32,17 @@ class CheckpointStore {
   /// Queues the writes and the deletions. Each write ends in event::Stored or event::Lost.
   void apply(const CheckpointEffects& effects);
 
-  /// Ends in event::Loaded or event::Lost. A damaged checkpoint's folder is set aside.
+  /// Ends in event::Loaded or event::Lost. A damaged checkpoint's folder is set aside. One that
+  /// is another's, or that cannot be read in several tries, is left as it is, and gives
+  /// event::WindUp.
   void load(const action::Load& load);
 
   /// The writes and loads that have ended since the last call. Throws what made one fail, if that
   /// was not the loss of its checkpoint.
   std::vector<Event> take_events();
+
+  /// What the user should know of reads that are tried again, and of a disk that hangs.
+  std::vector<std::string> take_warnings();
 
   /// A checkpoint for which `take_events` has given event::Loaded since the last `trim`.
   const CheckpointParts& loaded(CheckpointId id) const { return loaded_.at(id); }
@@ -58,22 +65,28 @@ class CheckpointStore {
   };
   struct Read {
     CheckpointId id;
-    CheckpointParts parts;  ///< Empty until it is in memory.
-    std::optional<std::string> error{};
+    CheckpointParts parts{};
+    std::optional<Event> failure{};
   };
 
   const CheckpointParts* in_memory(CheckpointId id) const;
   std::optional<Event> write(const Write& job) const;
-  Read read(Read job) const;
+  Read read(CheckpointId id);
+  CheckpointParts read_with_retries(CheckpointId id);
 
-  std::filesystem::path study_;
+  const StudyFolder& folder_;
+  StudyIdentity study_;
+  std::function<void()> on_event_;
   Endpoint& endpoint_;
   std::uint64_t cache_bytes_;
   std::list<Resident> residents_;  ///< Newest first.
   std::set<CheckpointId> loading_;
   std::map<CheckpointId, CheckpointParts> loaded_;
+  std::vector<Read> found_in_memory_;
+  std::mutex warnings_mutex_;
+  std::vector<std::string> warnings_;
   WorkQueue<Write, std::optional<Event>> writer_;
-  WorkQueue<Read, Read> reader_;
+  WorkQueue<CheckpointId, Read> reader_;
 };
 
 }  // namespace corral::detail

@@ -1,18 +1,23 @@
 #include "study/store/database.h"
 
+#include <unistd.h>
+
 #include <system_error>
+#include <thread>
 
 #include <fmt/core.h>
 #include <sqlite3.h>
 
 #include "runtime/error.h"
+#include "runtime/error_stream.h"
 #include "runtime/json.h"
 #include "runtime/overloaded.h"
+#include "study/interrupt.h"
+#include "study/store/layout.h"
 
 namespace corral::detail {
 namespace {
 
-constexpr int kBusyTimeoutMs = 10'000;
 constexpr int kWritable = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE;
 
 int bind(sqlite3_stmt* statement, int index, const Value& value) {
@@ -44,6 +49,26 @@ Value column(sqlite3_stmt* statement, int index) {
   }
 }
 
+/// SQLite's usual file system, except that it takes a path as it is. The usual one resolves links,
+/// and so would go on using the folder's old name after a move.
+const char* file_system_that_keeps_paths() {
+  static sqlite3_vfs vfs = [] {
+    sqlite3_vfs copy = *sqlite3_vfs_find(nullptr);
+    copy.zName = "corral";
+    copy.xFullPathname = [](sqlite3_vfs*, const char* path, int size, char* full) {
+      sqlite3_snprintf(size, full, "%s", path);
+      return SQLITE_OK;
+    };
+    return copy;
+  }();
+  sqlite3_vfs_register(&vfs, /*makeDflt=*/0);
+  return vfs.zName;
+}
+
+constexpr const char* kHeldByAnother =
+    "another program holds it, such as a notebook with an open query or a database browser with "
+    "unsaved changes; close it there";
+
 }  // namespace
 
 // The path is made absolute, so that a name that starts with "file:" is not taken for a URI.
@@ -51,13 +76,41 @@ Database::Database(const std::filesystem::path& file, Access access)
     : Database(file, std::filesystem::absolute(file),
                access == Access::read ? SQLITE_OPEN_READONLY : kWritable) {}
 
-Database::Database(std::filesystem::path file, const std::string& name, int flags)
-    : file_(std::move(file)), connection_(nullptr, sqlite3_close) {
+Database::Database(const StudyFolder& folder)
+    : Database(database_file(folder.location()), database_file(folder.path()),
+               SQLITE_OPEN_READWRITE, file_system_that_keeps_paths()) {
+  // SQLite settles for reading in silence.
+  if (::access(database_file(folder.path()).c_str(), W_OK) != 0) {
+    throw InvalidInput(
+        fmt::format("cannot write {}: {}", file_.string(), std::generic_category().message(errno)));
+  }
+}
+
+Database::Database(std::filesystem::path file, const std::string& name, int flags,
+                   const char* file_system)
+    : file_(std::move(file)),
+      waiting_(std::make_unique<Waiting>(file_)),
+      connection_(nullptr, sqlite3_close) {
   sqlite3* opened = nullptr;
-  const int status = sqlite3_open_v2(name.c_str(), &opened, flags, nullptr);
+  const int status = sqlite3_open_v2(name.c_str(), &opened, flags, file_system);
   connection_.reset(opened);
   if (status != SQLITE_OK) fail();
-  sqlite3_busy_timeout(opened, kBusyTimeoutMs);
+  sqlite3_busy_handler(opened, keep_waiting, waiting_.get());
+}
+
+int Database::keep_waiting(void* waiting, int earlier_calls) {
+  constexpr Seconds kQuietWait{2};
+  constexpr int kLongestPauseMs = 50;
+  Waiting& wait = *static_cast<Waiting*>(waiting);
+  if (earlier_calls == 0) wait = {wait.file, wait.patience, Clock::now()};
+  const Seconds waited = Clock::now() - wait.since;
+  if (waited >= wait.patience || (waited > kQuietWait && Interrupt::ends_waiting())) return 0;
+  if (waited > kQuietWait && !std::exchange(wait.is_announced, true))
+    queue_for_stderr(
+        fmt::format("corral: waiting for {}: {}\n", wait.file.string(), kHeldByAnother));
+  std::this_thread::sleep_for(
+      std::chrono::milliseconds(std::min(earlier_calls + 1, kLongestPauseMs)));
+  return 1;
 }
 
 void Database::run(const std::string& sql, const std::vector<Value>& parameters) {
@@ -134,8 +187,12 @@ sqlite3_stmt* Database::prepared(const std::string& sql) {
 void Database::fail() const {
   std::string message = fmt::format("{}: {}", file_.string(), sqlite3_errmsg(connection_.get()));
   const int status = sqlite3_errcode(connection_.get());
-  if (status == SQLITE_IOERR)
-    message += ": " + std::generic_category().message(sqlite3_system_errno(connection_.get()));
+  if (status == SQLITE_BUSY) message += fmt::format(": {}", kHeldByAnother);
+  const int code = sqlite3_system_errno(connection_.get());
+  if ((status == SQLITE_IOERR || status == SQLITE_CANTOPEN) && code != 0)
+    message += ": " + std::generic_category().message(code);
+  if (sqlite3_extended_errcode(connection_.get()) == SQLITE_READONLY_DIRECTORY)
+    message += ": its folder: " + std::generic_category().message(EACCES);
   if (status == SQLITE_FULL) throw DiskFull(message);
   throw Error(message);
 }

@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "corral/config.h"
+#include "runtime/clock.h"
+#include "study/store/study_folder.h"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -26,6 +28,14 @@ class Database {
   using Cells = std::vector<std::pair<std::string_view, Value>>;
 
   Database(const std::filesystem::path& file, Access access);
+
+  /// The driver's connection, which reaches the file and its journals through the folder's
+  /// descriptor.
+  explicit Database(const StudyFolder& folder);
+
+  /// How long a statement waits for another program's lock: ten seconds at first. A longer wait
+  /// than two is announced on stderr, and Ctrl-C ends it.
+  void set_patience(Seconds patience) { waiting_->patience = patience; }
 
   /// Runs one statement, which is prepared once. A list or map is bound as JSON.
   void run(const std::string& sql, const std::vector<Value>& parameters = {});
@@ -53,13 +63,24 @@ class Database {
  private:
   using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
 
-  Database(std::filesystem::path file, const std::string& name, int flags);
+  struct Waiting {
+    std::filesystem::path file;
+    Seconds patience{10};
+    TimePoint since{};
+    bool is_announced = false;
+  };
+
+  Database(std::filesystem::path file, const std::string& name, int flags,
+           const char* file_system = nullptr);
+
+  static int keep_waiting(void* waiting, int earlier_calls);
 
   void put(std::string_view verb, std::string_view table, Cells cells);
   sqlite3_stmt* prepared(const std::string& sql);
   [[noreturn]] void fail() const;
 
-  std::filesystem::path file_;
+  std::filesystem::path file_;  ///< For messages.
+  std::unique_ptr<Waiting> waiting_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
   std::map<std::string, Statement> statements_;
 };

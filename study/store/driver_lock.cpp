@@ -1,9 +1,11 @@
 #include "study/store/driver_lock.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <cerrno>
 #include <system_error>
+#include <thread>
 
 #include <fmt/core.h>
 
@@ -16,27 +18,48 @@ constexpr const char* kName = "driver.lock";
 
 struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
-}  // namespace
+[[noreturn]] void throw_has_driver(const OpenFolder& study) {
+  throw InvalidInput(
+      fmt::format("another corral is running the study in {0}; let it end or stop it first, or "
+                  "watch it with: corral status {0}",
+                  study.location().string()));
+}
 
-DriverLock::DriverLock(const std::filesystem::path& study)
-    : file_(::open((study / kName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+Fd lock_file(const OpenFolder& study) {
+  Fd file(::open((study.path() / kName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   struct flock lock = whole_file();
-  if (file_ && ::fcntl(file_.get(), F_OFD_SETLK, &lock) == 0) return;
+  if (file && ::fcntl(file.get(), F_OFD_SETLK, &lock) == 0) return file;
   const int error = errno;
-  if (file_ && (error == EAGAIN || error == EACCES)) {
-    throw InvalidInput(
-        fmt::format("another corral is running the study in {0}; let it end or stop it first, or "
-                    "watch it with: corral status {0}",
-                    study.string()));
-  }
-  if (file_ && (error == ENOLCK || error == ENOSYS || error == EOPNOTSUPP)) {
+  if (file && (error == EAGAIN || error == EACCES)) throw_has_driver(study);
+  if (file && (error == ENOLCK || error == ENOSYS || error == EOPNOTSUPP)) {
     throw InvalidInput(fmt::format(
         "the file system of {} has no file locks, which a study needs; choose another --out, or "
         "have it mounted with them (for Lustre, -o flock)",
-        study.string()));
+        study.location().string()));
   }
-  throw InvalidInput(fmt::format("cannot write to {}: {}", study.string(),
+  throw InvalidInput(fmt::format("cannot write to {}: {}", study.location().string(),
                                  std::generic_category().message(error)));
+}
+
+/// It waits a moment, which a driver whose folder has just been emptied needs to notice that and
+/// let go. A file system that cannot lock folders leaves the file as the only lock.
+void lock_folder(const OpenFolder& study) {
+  const TimePoint deadline = deadline_after(Seconds(2));
+  while (::flock(study.fd().get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (Clock::now() > deadline || DriverLock::is_held(study.path())) throw_has_driver(study);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+}  // namespace
+
+DriverLock::DriverLock(const OpenFolder& study) {
+  lock_folder(study);
+  file_ = lock_file(study);
+}
+
+void DriverLock::replace_deleted_file(const OpenFolder& study) {
+  if (!is_same_file(file_, study.path() / kName)) file_ = lock_file(study);
 }
 
 bool DriverLock::is_held(const std::filesystem::path& study) {

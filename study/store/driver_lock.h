@@ -2,16 +2,21 @@
 
 #include <filesystem>
 
-#include "runtime/fd.h"
+#include "runtime/open_folder.h"
 
 namespace corral::detail {
 
 /// Makes this process the one driver of a study's folder, until the lock is destroyed or the
-/// process dies.
+/// process dies. It locks a file, which other machines and `is_held` see, and the folder itself,
+/// which stays locked if that file is deleted.
 class DriverLock {
  public:
   /// Throws InvalidInput if the folder has a driver, or cannot be written.
-  explicit DriverLock(const std::filesystem::path& study);
+  explicit DriverLock(const OpenFolder& study);
+
+  /// Makes and locks another lock file if this one has been deleted. Throws as the constructor
+  /// does.
+  void replace_deleted_file(const OpenFolder& study);
 
   /// Whether the study has a driver. This does not take the lock, so it never keeps a driver out.
   static bool is_held(const std::filesystem::path& study);

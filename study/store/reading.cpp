@@ -1,5 +1,7 @@
 #include "study/store/reading.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -150,7 +152,11 @@ Setup read_setup(const fs::path& folder, const Algorithms& registered) {
 }
 
 void require_study(const fs::path& folder) {
-  if (std::error_code ignored; fs::exists(database_file(folder), ignored)) return;
+  if (::access(database_file(folder).c_str(), R_OK) == 0) return;
+  if (errno != ENOENT && errno != ENOTDIR) {
+    throw InvalidInput(fmt::format("cannot read the study in {}: {}", folder.string(),
+                                   std::generic_category().message(errno)));
+  }
   throw InvalidInput(
       fmt::format("{} holds no study; give the folder that 'corral run' printed", folder.string()));
 }

@@ -111,7 +111,8 @@ void put_report(Database& database, const ReportRecord& report) {
 
 void put_exploit(Database& database, const Exploit& exploit) {
   const CheckpointId& donor = exploit.donor.checkpoint;
-  database.insert("exploits", {{"number", exploit.number},
+  // It may take the number of one that a resume has undone.
+  database.replace("exploits", {{"number", exploit.number},
                                {"trial", exploit.trial},
                                {"iteration", exploit.iteration},
                                {"donor", donor.trial},

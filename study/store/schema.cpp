@@ -42,6 +42,12 @@ CREATE TABLE exploits (number INTEGER PRIMARY KEY, trial INTEGER, iteration INTE
 )",
     // Format 2 tells a trial's final state from the checkpoint of its last report.
     "ALTER TABLE saves ADD COLUMN after_report INTEGER DEFAULT 0",
+    // Format 3 gives the study an id, which its checkpoints carry. Earlier ones carry none.
+    R"(
+ALTER TABLE study ADD COLUMN id TEXT;
+ALTER TABLE study ADD COLUMN has_unnamed_checkpoints INTEGER;
+UPDATE study SET id = lower(hex(randomblob(8))), has_unnamed_checkpoints = EXISTS (SELECT * FROM saves);
+)",
 };
 
 constexpr int kStoreFormat = static_cast<int>(kMigrations.size());

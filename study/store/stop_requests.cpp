@@ -1,5 +1,7 @@
 #include "study/store/stop_requests.h"
 
+#include <sys/stat.h>
+
 #include <fstream>
 
 #include "runtime/error.h"
@@ -16,18 +18,31 @@ constexpr const char* kWholeStudy = "study";
 }  // namespace
 
 void request_stop(const fs::path& study, StopTarget target) {
-  std::error_code ignored;
-  fs::create_directory(study / kFolder, ignored);
-  if (std::ofstream(study / kFolder / (target ? std::to_string(*target) : kWholeStudy))) return;
+  const fs::path folder = study / kFolder;
+  const bool has_folder = ::mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST;
+  if (has_folder && std::ofstream(folder / (target ? std::to_string(*target) : kWholeStudy)))
+    return;
   throw InvalidInput("cannot write to " + study.string() +
                      ", which stopping needs: " + std::generic_category().message(errno));
 }
 
-std::vector<StopTarget> take_stop_requests(const fs::path& study) {
+StopRequests::StopRequests(const fs::path& study) : folder_(study / kFolder) {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);  // They were meant for an earlier run.
+  // If the first to ask made the folder, the driver might not be allowed to empty it.
+  fs::create_directory(folder_, ignored);
+}
+
+StopRequests::~StopRequests() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+std::vector<StopTarget> StopRequests::take() const {
   std::vector<StopTarget> targets;
   std::error_code error;
-  for (fs::directory_iterator file(study / kFolder, error);
-       !error && file != fs::directory_iterator(); file.increment(error)) {
+  for (fs::directory_iterator file(folder_, error); !error && file != fs::directory_iterator();
+       file.increment(error)) {
     const std::string name = file->path().filename();
     const StopTarget trial = parse_number<int>(name);
     std::error_code ignored;

@@ -15,7 +15,19 @@ using StopTarget = std::optional<int>;
 /// Throws InvalidInput if the folder cannot be written.
 void request_stop(const std::filesystem::path& study, StopTarget target);
 
-/// Returns the pending requests, and removes their files.
-std::vector<StopTarget> take_stop_requests(const std::filesystem::path& study);
+/// The driver's end.
+class StopRequests {
+ public:
+  explicit StopRequests(const std::filesystem::path& study);
+  StopRequests(const StopRequests&) = delete;
+  StopRequests& operator=(const StopRequests&) = delete;
+  ~StopRequests();
+
+  /// Returns the pending requests, and removes their files.
+  std::vector<StopTarget> take() const;
+
+ private:
+  std::filesystem::path folder_;
+};
 
 }  // namespace corral::detail

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Before anything is written to the folder.
-fs::path checked(fs::path folder, Store::Opening opening) {
+fs::path checked(const fs::path& folder, Store::Opening opening) {
   if (opening == Store::Opening::create) return made_folder(folder);
   require_study(folder);
   return folder;
@@ -33,27 +33,27 @@ bool is_blank(Database& database) {
 
 }  // namespace
 
-Store::Store(fs::path folder, Opening opening)
-    : folder_(checked(std::move(folder), opening)),
-      lock_(folder_),
-      database_(database_file(folder_), Database::Access::write),
+Store::Store(const fs::path& folder, Opening opening)
+    : folder_(checked(folder, opening)),
+      database_(folder_),
       holds_a_study_(opening == Opening::resume) {
   if (opening == Opening::resume) {
-    reading(folder_, [&] { require_records(database_); });
+    reading(folder, [&] { require_records(database_); });
   } else if (!is_blank(database_)) {
     throw InvalidInput(
         fmt::format("{0} already holds a study, which corral will not overwrite; choose another "
                     "--out, or carry it on with: corral resume {0}",
-                    folder_.string()));
+                    folder.string()));
   }
 }
 
 Store::~Store() {
   try {
+    folder_.require_present();
     // One plain file, which can be read from a read-only folder.
-    database_.run("PRAGMA busy_timeout = 0");
+    database_.set_patience({});
     database_.run("PRAGMA journal_mode = DELETE");
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a reader has it open. It stays valid.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it is gone, or a reader has it open.
   }
 }
 
@@ -63,31 +63,36 @@ void Store::each_report(const std::function<void(const ReportRecord&)>& take) {
 
 Records Store::records() {
   Records stored;
-  reading(folder_, [&] {
-    stored = {get_trials(database_),
-              database_.one("SELECT coalesce(max(number), 0) AS n FROM exploits").get<int>("n")};
+  reading(folder_.location(), [&] {
+    stored = {get_trials(database_)};
   });
   return stored;
 }
 
 void Store::begin(const Setup& setup, const Nodes& nodes, const std::vector<TrialRecord>& trials) {
   // WAL's index is shared memory, which a reader on another machine would not share.
-  const bool is_shared = nodes.size() > 1 || !is_on_local_disk(folder_);
+  const bool is_shared = nodes.size() > 1 || !is_on_local_disk(folder_.path());
   database_.run(is_shared ? "PRAGMA journal_mode = TRUNCATE" : "PRAGMA journal_mode = WAL");
-  // Without WAL a commit waits for readers, and a slow one must not end the study.
-  if (is_shared) database_.run("PRAGMA busy_timeout = 3600000");
   // A commit then survives any kill, and a power cut takes only the last few.
   database_.run("PRAGMA synchronous = NORMAL");
   database_.run("BEGIN IMMEDIATE");
   migrate(database_);
   database_.run("UPDATE study SET setup = ?, state = 'running', simulated = max(simulated, ?)",
-                {store_setup(setup, folder_), nodes[0].simulated});
+                {store_setup(setup, folder_.path()), nodes[0].simulated});
   begin_run(database_, count_gpus(nodes));
   for (const TrialRecord& trial : trials) {
     if (!trial.finished() || trial.state == TrialState::failed) put_trial(database_, trial);
   }
   database_.run("COMMIT");
   holds_a_study_ = true;
+  // Another program's lock must not end a study that is under way. Without WAL, even a reader's
+  // holds a commit up.
+  database_.set_patience(std::chrono::hours(1));
+}
+
+StudyIdentity Store::identity() {
+  const Config study = database_.one("SELECT id, has_unnamed_checkpoints FROM study");
+  return {study.get<std::string>("id"), study.get<int>("has_unnamed_checkpoints") != 0};
 }
 
 void Store::add(const Effects& effects, const std::vector<TrialRecord>& trials) {
@@ -107,6 +112,7 @@ void Store::commit() {
 }
 
 void Store::end(StudyState state) {
+  folder_.require_present();
   commit();
   database_.run("UPDATE study SET state = ?", {std::string(to_string(state))});
 }

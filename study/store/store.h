@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "study/store/checkpoint_files.h"
 #include "study/store/database.h"
-#include "study/store/driver_lock.h"
 #include "study/store/record_store.h"
 #include "study/store/setup.h"
 
@@ -17,12 +17,15 @@ class Store final : public RecordStore {
 
   /// Throws InvalidInput if the folder has a driver; or has a study to `create`, or none to
   /// `resume`.
-  Store(std::filesystem::path folder, Opening opening);
+  Store(const std::filesystem::path& folder, Opening opening);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
   ~Store() override;
 
-  const std::filesystem::path& folder() const { return folder_; }
+  StudyFolder& folder() { return folder_; }
+
+  /// Call it after `begin`.
+  StudyIdentity identity();
 
   /// What earlier runs have left.
   Records records();
@@ -39,8 +42,7 @@ class Store final : public RecordStore {
   void end(StudyState state) override;
 
  private:
-  std::filesystem::path folder_;
-  DriverLock lock_;
+  StudyFolder folder_;
   Database database_;
   bool holds_a_study_;
   bool has_additions_ = false;

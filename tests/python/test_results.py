@@ -135,7 +135,7 @@ def test_a_study_of_format_1_is_read_as_it_is_and_migrated_by_a_resume(tmp_path,
     keys = {"trainable": None, "policy": "fifo", "stop": {"iterations": 7}, "timeout": {}}
     keys |= {"trials": 4, "checkpoint": {"every": 1}, **code("merges")}
     after = succeeded(corral.resume(study, quiet=True, **keys)).trials
-    assert format_of(study) == 2
+    assert format_of(study) == 3
     assert [trial.checkpoint for trial in after[:3]] == [trial.checkpoint for trial in before]
     assert after[3].checkpoint.name == "iteration-3-final"
 

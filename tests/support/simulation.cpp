@@ -390,7 +390,6 @@ void Simulation::commit() {
       standing_reports_.push_back(reports.emplace_back(*report));
     exploits.insert(exploits.end(), effects.exploits.begin(), effects.exploits.end());
   }
-  records_.exploits = static_cast<int>(exploits.size());
   if (happens(faults_.driver_killed / 4)) throw DriverKilled();  // With nothing carried out.
 }
 

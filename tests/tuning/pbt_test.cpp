@@ -254,7 +254,7 @@ TEST(Resuming, AnExploitThatAKillHasUndoneIsDecidedAgain) {
     trial.checkpoints = {{trial.position(), trial, CheckpointRecord::Place::disk}};
   }
   trials[1].exploit = 1;
-  Plan plan(study, {}, {simulated_node(2)}, {trials, 1});
+  Plan plan(study, {}, {simulated_node(2)}, {trials});
   plan.reopen(/*retry_failed=*/false);
   for (const int id : {0, 1}) plan.recall({1, {id, 0, 2}, trials[id].metrics});
 

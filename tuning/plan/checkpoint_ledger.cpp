@@ -71,6 +71,15 @@ CheckpointEffects CheckpointLedger::mark_stored(AllTrials trials, CheckpointId i
   return set_place(trials, id, Place::disk);
 }
 
+CheckpointEffects CheckpointLedger::confirm(AllTrials trials, int trial) {
+  CheckpointEffects effects;
+  for (CheckpointRecord& record : trials[trial].checkpoints) {
+    if (std::exchange(record.provisional, false)) effects.changed_trials.insert(trial);
+  }
+  drop_unneeded(trials[trial], effects);
+  return effects;
+}
+
 CheckpointEffects CheckpointLedger::forget(AllTrials trials, CheckpointId id) {
   const auto holders = holders_.extract(id);
   if (!holders) return {};
@@ -133,6 +142,8 @@ std::vector<bool> CheckpointLedger::needed_checkpoints(const TrialRecord& trial)
   std::vector<bool> needed(trial.checkpoints.size());
   if (needed.empty()) return needed;
   needed.back() = !trial.finished() || trial.checkpoints.back().place != Place::memory;
+  for (std::size_t i = 0; i < needed.size(); ++i)
+    needed[i] = needed[i] || trial.checkpoints[i].provisional;
   const auto cost_at = [&](std::size_t i) {
     return objective_.cost(trial.checkpoints[i].state.metrics);
   };

@@ -29,6 +29,9 @@ class CheckpointLedger {
 
   [[nodiscard]] CheckpointEffects mark_stored(AllTrials trials, CheckpointId id);
 
+  /// Makes the trial's provisional checkpoints ordinary ones.
+  [[nodiscard]] CheckpointEffects confirm(AllTrials trials, int trial);
+
   /// Takes a lost checkpoint from all trials that have it.
   [[nodiscard]] CheckpointEffects forget(AllTrials trials, CheckpointId id);
 
@@ -38,6 +41,8 @@ class CheckpointLedger {
 
   /// Whether any trial has this checkpoint.
   bool contains(CheckpointId id) const { return holders_.contains(id); }
+
+  bool is_writing(CheckpointId id) const { return writing_.contains(id); }
 
   /// Whether it is still on its way to the disk, or an unfinished trial would start from it.
   bool is_needed_soon(std::span<const TrialRecord> trials, CheckpointId id) const;

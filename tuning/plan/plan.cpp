@@ -32,7 +32,6 @@ Plan::Plan(Study study, Abilities abilities, const Nodes& nodes, Records earlier
       least_request_(std::ranges::min(possible_requests(study_, node_), {}, &Resources::gpus)),
       policy_(make_policy(study_)),
       trials_(std::move(earlier.trials)),
-      exploits_(earlier.exploits),
       ledger_(trials_, objective_, study_.checkpoint.keep),
       early_failures_(study_.give_up_after),
       suspects_(static_cast<std::int64_t>(count_gpus(nodes))) {}
@@ -58,6 +57,8 @@ Effects Plan::reopen(bool retry_failed) {
       ready.push_back(trial.id);
     }
   }
+  // An exploit that is made again gets its old number, on which the policy's draws may depend.
+  for (const TrialRecord& trial : trials_) exploits_ = std::max(exploits_, trial.exploit);
   // Trials that take turns keep doing so. Others go on in the order in which they began.
   if (policy_->uses_checkpoints())
     std::ranges::stable_sort(ready, {}, [&](int id) { return trials_[id].iterations; });
@@ -84,6 +85,7 @@ Effects Plan::on(const Event& event, Seconds now) {
   now_ = now;
   repeat_undone_rulings();
   std::visit([this](const auto& happened) { this->handle(happened); }, event);
+  close_round_if_stored();
   wake_held_trials();
   request_next();
   // A held trial keeps its ranks until they are needed, so that an early wake-up costs no restart.
@@ -152,11 +154,7 @@ void Plan::handle(const event::OfAttempt& event) {
 }
 
 void Plan::handle(const event::Stored& stored) {
-  const CheckpointEffects marked = ledger_.mark_stored(trials_, stored.checkpoint);
-  add(marked);
-  for (const int id : marked.changed_trials) {
-    if (const auto state = trials_[id].closing_as) close(trials_[id], *state);
-  }
+  finish_closing(ledger_.mark_stored(trials_, stored.checkpoint));
 }
 
 void Plan::handle(const event::Loaded& loaded) {
@@ -338,7 +336,7 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
                     .step = trial.step,
                     .previous_step = previous_step,
                     .cost = objective_.cost(trial.metrics),
-                    .repeated = trial.step <= trial.cleared,
+                    .repeated = trial.step <= cleared(trial),
                     .config = trial.config,
                     .metrics = trial.metrics};
   policy_->observe(attempt.report);
@@ -595,15 +593,16 @@ void Plan::repeat_undone_rulings() {
 }
 
 void Plan::wake_held_trials() {
-  if (winding_up_ || !carry_out_wakeups()) return;
+  if (winding_up_ || round_.is_open()) return;
   // While an earlier choice waits for GPUs the policy is not asked, as it would know less than
   // later.
   while (queue_.front(Line::held) && !queue_.front(Line::first) &&
          (at_rest() || has_room() || !trials_in({Phase::held}).empty())) {
-    wakeups_ = policy_->wake(policy_view(at_rest()));
-    if (wakeups_.empty()) break;
-    for (const Wakeup& wakeup : wakeups_) check(wakeup);
-    if (!carry_out_wakeups()) return;
+    const std::vector<Wakeup> woken = policy_->wake(policy_view(at_rest()));
+    if (woken.empty()) break;
+    open_round(woken);
+    for (const Wakeup& wakeup : woken) wake(wakeup);
+    if (round_.is_open()) return;
   }
   if (!at_rest()) return;
   // Nothing more can happen that would change the policy's mind.
@@ -620,37 +619,34 @@ void Plan::wake_held_trials() {
   }
 }
 
-void Plan::check(const Wakeup& wakeup) const {
-  if (wakeup.trial < 0 || wakeup.trial >= std::ssize(trials_) || !trials_[wakeup.trial].held)
-    throw Error(fmt::format("the policy wakes trial {}, which it does not hold", wakeup.trial));
-  if (wakeup.clone) check(*wakeup.clone);
+/// Opens none if every donor's checkpoint is on the disk already.
+void Plan::open_round(const std::vector<Wakeup>& woken) {
+  for (const Wakeup& wakeup : woken) {
+    if (wakeup.trial < 0 || wakeup.trial >= std::ssize(trials_) || !trials_[wakeup.trial].held)
+      throw Error(fmt::format("the policy wakes trial {}, which it does not hold", wakeup.trial));
+    if (!wakeup.clone) continue;
+    if (const CheckpointRecord& donor = persist_donor(*wakeup.clone); !donor.durable())
+      round_.donors.push_back(donor.checkpoint);
+  }
+  if (round_.donors.empty()) return;
+  for (const Wakeup& wakeup : woken) round_.cleared[wakeup.trial] = trials_[wakeup.trial].cleared;
 }
 
-/// Returns false while a donor's checkpoint is not on the disk. Trials that are woken together must
-/// stay so after a kill: if one lost its exploit when the others had gone on, the round could not
-/// be decided again.
-bool Plan::carry_out_wakeups() {
-  bool are_durable = true;
-  for (Wakeup& wakeup : wakeups_) {
-    // The user may have stopped the donor meanwhile, or its checkpoint may have been lost.
-    if (wakeup.clone && !can_donate(wakeup.clone->source)) wakeup.clone.reset();
-    if (!wakeup.clone) continue;
-    const TrialRecord& donor = trials_[wakeup.clone->source];
-    persist(donor);
-    are_durable = are_durable && donor.checkpoints.back().durable();
+void Plan::close_round_if_stored() {
+  if (std::ranges::any_of(round_.donors, [&](CheckpointId id) { return ledger_.is_writing(id); }))
+    return;
+  for (const auto& [id, step] : std::exchange(round_, {}).cleared) {
+    trials_[id].cleared = step;
+    effects_.changed_trials.insert(id);
+    finish_closing(ledger_.confirm(trials_, id));
   }
-  if (!are_durable) return false;
-  for (const Wakeup& wakeup : std::exchange(wakeups_, {})) {
-    if (trials_[wakeup.trial].held) wake(wakeup);
-  }
-  return true;
 }
 
 void Plan::wake(const Wakeup& wakeup) {
   TrialRecord& trial = trials_[wakeup.trial];
   queue_.remove(trial);
   effects_.changed_trials.insert(trial.id);
-  trial.cleared = std::max(trial.cleared, trial.step);
+  cleared(trial) = std::max(cleared(trial), trial.step);
   if (wakeup.clone) clone(trial, *wakeup.clone);
   const auto live = live_.find(trial.id);
   if (live == live_.end()) {
@@ -672,7 +668,7 @@ bool Plan::at_rest() const {
 
 void Plan::record_ruling(TrialRecord& trial, const Ruling& ruling) {
   if (ruling.clone) clone(trial, *ruling.clone);
-  if (ruling.next < Ruling::Next::hold) trial.cleared = std::max(trial.cleared, trial.step);
+  if (ruling.next < Ruling::Next::hold) cleared(trial) = std::max(cleared(trial), trial.step);
   if (ruling.next == Ruling::Next::hold) {
     queue(trial, Line::held);
     tell_searcher(trial);
@@ -680,20 +676,23 @@ void Plan::record_ruling(TrialRecord& trial, const Ruling& ruling) {
   effects_.changed_trials.insert(trial.id);
 }
 
-bool Plan::can_donate(int trial) const {
-  return policy_view(/*at_rest=*/false).saved_cost(trial).has_value();
+/// The furthest step that the trial has been allowed past, though its record may not say so yet.
+double& Plan::cleared(TrialRecord& trial) {
+  const auto member = round_.cleared.find(trial.id);
+  return member == round_.cleared.end() ? trial.cleared : member->second;
 }
 
-void Plan::check(const Clone& clone) const {
-  if (!can_donate(clone.source))
+/// An exploit outlives the driver only if the donor's checkpoint does. Returns that checkpoint.
+const CheckpointRecord& Plan::persist_donor(const Clone& clone) {
+  if (!policy_view(/*at_rest=*/false).saved_cost(clone.source))
     throw Error(fmt::format("the policy clones trial {}, which has no saved_cost()", clone.source));
+  persist(trials_[clone.source]);
+  return trials_[clone.source].checkpoints.back();
 }
 
 void Plan::clone(TrialRecord& trial, const Clone& clone) {
-  check(clone);
-  // The exploit outlives the driver only if the donor's checkpoint does.
-  persist(trials_[clone.source]);
-  CheckpointRecord copy = trials_[clone.source].checkpoints.back();
+  CheckpointRecord copy = persist_donor(clone);
+  copy.provisional = round_.cleared.contains(trial.id);
   effects_.exploits.push_back(
       {++exploits_, trial.id, trial.iterations, copy, clone.config, trial.config});
   copy.state = {.exploit = exploits_,
@@ -702,7 +701,7 @@ void Plan::clone(TrialRecord& trial, const Clone& clone) {
                 .step = copy.state.step,
                 .peak = trial.peak};
   static_cast<TrainingState&>(trial) = copy.state;
-  trial.cleared = trial.step;
+  cleared(trial) = trial.step;
   add(ledger_.add(trials_, trial.id, std::move(copy)));
   effects_.changed_trials.insert(trial.id);
 }
@@ -721,7 +720,7 @@ void Plan::rewind_to_checkpoint(TrialRecord& trial) {
   static_cast<TrainingState&>(trial) = std::move(earlier);
   if (trial.position() == before) return;
   // The policy must decide again what an undone exploit decided, perhaps at this very report.
-  if (trial.exploit != before.exploit) trial.cleared = std::nextafter(trial.step, -HUGE_VAL);
+  if (trial.exploit != before.exploit) cleared(trial) = std::nextafter(trial.step, -HUGE_VAL);
   queue_.remove(trial);  // The report at which the policy held it has been undone.
   effects_.rewinds.push_back(trial.position());
   effects_.changed_trials.insert(trial.id);
@@ -799,6 +798,14 @@ void Plan::close(TrialRecord& trial, TrialState state) {
   } else {
     trial.closing_as = state;
     tell_searcher(trial);
+  }
+}
+
+/// Finishes those trials whose last checkpoints have just become durable.
+void Plan::finish_closing(const CheckpointEffects& stored) {
+  add(stored);
+  for (const int id : stored.changed_trials) {
+    if (const auto state = trials_[id].closing_as) close(trials_[id], *state);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "tuning/plan/from_study.h"
 #include "tuning/plan/gpu_suspects.h"
 #include "tuning/plan/machine_faults.h"
+#include "tuning/plan/open_round.h"
 
 namespace corral::detail {
 
@@ -118,15 +119,15 @@ class Plan {
   // Trials that wait for the policy.
   void repeat_undone_rulings();
   void wake_held_trials();
-  void check(const Wakeup& wakeup) const;
-  bool carry_out_wakeups();
+  void open_round(const std::vector<Wakeup>& woken);
+  void close_round_if_stored();
   void wake(const Wakeup& wakeup);
   bool at_rest() const;
 
   // A trial's record.
   void record_ruling(TrialRecord& trial, const Ruling& ruling);
-  bool can_donate(int trial) const;
-  void check(const Clone& clone) const;
+  double& cleared(TrialRecord& trial);
+  const CheckpointRecord& persist_donor(const Clone& clone);
   void clone(TrialRecord& trial, const Clone& clone);
   void rewind(TrialRecord& trial);
   void rewind_to_checkpoint(TrialRecord& trial);
@@ -136,6 +137,7 @@ class Plan {
   void refund(TrialRecord& trial);
   void retry(TrialRecord& trial);
   void close(TrialRecord& trial, TrialState state);
+  void finish_closing(const CheckpointEffects& stored);
   void undo_closing(TrialRecord& trial);
   void finish(TrialRecord& trial, TrialState state);
   void tell_searcher(const TrialRecord& trial);
@@ -152,14 +154,14 @@ class Plan {
   std::unique_ptr<Policy> policy_;
 
   std::vector<TrialRecord> trials_;
-  int exploits_;
+  int exploits_ = 0;  ///< The number of the latest.
   TrialQueue queue_;
   std::map<int, AttemptState> live_;  ///< By trial.
   std::optional<int> unplaced_;       ///< The live trial that has no resources yet.
   std::set<int> stopped_by_user_;     ///< These train no more, though they may still complete.
   std::map<int, double> recalled_steps_;
   std::vector<Report> unjudged_;  ///< Reports of an earlier run whose rulings have been undone.
-  std::vector<Wakeup> wakeups_;   ///< The policy's latest, until their donors are on the disk.
+  OpenRound round_;
   CheckpointLedger ledger_;
   EarlyFailures early_failures_;
   GpuSuspects suspects_;

@@ -62,8 +62,12 @@ struct CheckpointRecord {
   TrainingState state;
   Place place = Place::memory;
 
+  /// It is a clone's, of an open round (see OpenRound). Until the round is closed it is kept, but
+  /// does not count as durable.
+  bool provisional = false;
+
   bool inherited() const { return checkpoint.exploit != state.exploit; }
-  bool durable() const { return place >= Place::disk; }
+  bool durable() const { return place >= Place::disk && !provisional; }
 };
 
 struct Failure {
@@ -116,7 +120,6 @@ struct TrialRecord : TrainingState {
 /// What the store holds of earlier runs. Every checkpoint in it is durable.
 struct Records {
   std::vector<TrialRecord> trials;
-  int exploits = 0;  ///< The number of the latest.
 };
 
 /// What a study optimises.

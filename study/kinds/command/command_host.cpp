@@ -6,6 +6,7 @@
 #include "actors/job.h"
 #include "actors/rank.h"
 #include "corral/this_actor.h"
+#include "runtime/error.h"
 #include "study/kinds/command/command_process.h"
 #include "study/kinds/command/placeholders.h"
 #include "trainers/host_collective.h"
@@ -68,6 +69,15 @@ bool is_the_jobs_end() {
 }  // namespace
 
 RankOutcome CommandHost::run(const CommandSpec& spec, const Handle<ReportService>& reports) {
+  try {
+    return run_command(spec, reports);
+  } catch (const MachineFault& error) {
+    return {Failure{error.what(), Failure::Kind::machine}};
+  }
+}
+
+RankOutcome CommandHost::run_command(const CommandSpec& spec,
+                                     const Handle<ReportService>& reports) {
   constexpr Seconds kLookForQuit{0.05};
   const int rank = this_actor::rank();
   HostCollective ranks(current_rank().arena, rank, this_actor::group_size());

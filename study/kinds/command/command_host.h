@@ -20,6 +20,8 @@ class CommandHost {
   RankOutcome run(const CommandSpec& spec, const Handle<ReportService>& reports);
 
  private:
+  RankOutcome run_command(const CommandSpec& spec, const Handle<ReportService>& reports);
+
   std::optional<PortClaim> port_;  ///< Rank 0 keeps it until the whole group ends.
 };
 

@@ -2,13 +2,13 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cerrno>
 #include <random>
 
 #include <fmt/core.h>
 
+#include "runtime/abstract_name.h"
 #include "runtime/error.h"
 
 namespace corral::detail {
@@ -21,14 +21,6 @@ constexpr int kPorts = 8000;
 template <class Address>
 bool try_bind(const Fd& socket, const Address& address) {
   return ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
-}
-
-/// Empty if another run has it.
-Fd try_claim(int port) {
-  Fd socket = Fd::checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  fmt::format_to(&address.sun_path[1], "corral-port-{}", port);
-  return try_bind(socket, address) ? std::move(socket) : Fd();
 }
 
 /// Binds for a moment, on every address as PyTorch's store will, and never listens.
@@ -48,11 +40,12 @@ PortClaim::PortClaim() {
   const int start = static_cast<int>(std::random_device()() % kPorts);
   for (int offset = 0; offset < kPorts; ++offset) {
     port_ = kFirstPort + ((start + offset) % kPorts);
-    claim_ = try_claim(port_);
+    claim_ = claim_abstract_name(fmt::format("corral-port-{}", port_)).value_or(Fd());
     if (claim_ && is_free(port_)) return;
   }
-  throw Error(fmt::format("every TCP port from {} to {} is in use, and a command trial needs one",
-                          kFirstPort, kFirstPort + kPorts - 1));
+  throw MachineFault(
+      fmt::format("every TCP port from {} to {} is in use, and a command trial needs one",
+                  kFirstPort, kFirstPort + kPorts - 1));
 }
 
 int agree_on_port(HostCollective& ranks, std::optional<PortClaim>& claim) {

@@ -1,4 +1,4 @@
-#include "study/run/interrupt.h"
+#include "study/interrupt.h"
 
 #include <algorithm>
 #include <atomic>
@@ -49,6 +49,8 @@ Interrupt::~Interrupt() {
 }
 
 int Interrupt::count() { return std::max(requests.load(), warned ? 1 : 0); }
+
+bool Interrupt::ends_waiting() { return catchers > 0 && requests > (current_job() ? 1 : 0); }
 
 bool Interrupt::by_warning() { return warned; }
 

@@ -18,6 +18,10 @@ class Interrupt {
   static int count();
   static bool by_warning();
 
+  /// Whether the user wants a wait to end now. In a batch job the first signal does not count,
+  /// since it asks for the study to be stored. False while no Interrupt lives.
+  static bool ends_waiting();
+
  private:
   std::map<int, struct sigaction> earlier_;
 };
