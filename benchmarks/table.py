@@ -45,6 +45,7 @@ class Line:
     others: list[Against] = field(default_factory=list)
     show: Callable[[float], str] = duration
     least: float | None = None
+    most: float | None = None
 
 
 _taken: dict[Measure, Samples] = {}
@@ -79,10 +80,10 @@ def _measure(line: Line) -> bool:
         for measure in [line.ours, *floor.settings] * floor.TURNS:
             _take(measure)
     ours = statistics.median(samples_of(line.ours))
-    holds = line.least is None or ours >= line.least
+    holds = (line.least is None or ours >= line.least) and (line.most is None or ours <= line.most)
     own = _summary(samples_of(line.ours), line.show)
-    if line.least is not None:
-        own += f" (goal {line.show(line.least)}{'' if holds else ', **missed**'})"
+    if (goal := line.least or line.most) is not None:
+        own += f" (goal {line.show(goal)}{'' if holds else ', **missed**'})"
     cells = []
     for other in line.others:
         best = min(map(samples_of, other.settings), key=statistics.median)

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import corral
 import work
 from notes import Notes, Samples, note
@@ -87,6 +89,43 @@ def recoveries() -> Samples:
     return study(
         {"kills": 30}, trainable="tiny_steps", stop={"iterations": 31}, **keys
     ).recoveries()
+
+
+def reports_or_restores(trial: corral.Trial) -> float:
+    """The first run only saves. In the second, trial 0 reports until trial 2 has been restored."""
+    restored = trial.folder.parent / "restored"
+    if trial.id == 2:
+        trial.track(state={"weights": np.ones(trial.config["megabytes"] * 1_000_000, np.uint8)})
+    if trial.iteration == 0:
+        trial.report(0)
+        raise RuntimeError("the first run ends here")
+    if trial.id == 1:
+        time.sleep(1)  # Trial 2 waits for this one's place, so trial 0 is under way by then.
+    if trial.id == 2:
+        restored.touch()
+    slowest = 0.0
+    while trial.id == 0 and not restored.exists():
+        began = time.monotonic()
+        trial.report(0)
+        slowest = max(slowest, time.monotonic() - began)
+        time.sleep(0.005)
+    return slowest
+
+
+def reports_beside_a_restore(megabytes: int) -> Samples:
+    def once() -> float:
+        with tempfile.TemporaryDirectory() as out:
+            keys: dict[str, Any] = {"metric": "score", "mode": "min", "trials": 3, "quiet": True}
+            keys |= {"space": {"megabytes": megabytes}, "max_concurrent": 2, "simulate": 8}
+            code = f"{Path(__file__).absolute()}:reports_or_restores"
+            corral.run(python=code, out=out, checkpoint={"every": 1}, **keys)
+            for file in filter(Path.is_file, Path(out, "checkpoints").rglob("*")):
+                with file.open("rb") as cached:
+                    os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            result = corral.resume(out, retry_failed=True, quiet=True, checkpoint={"every": 0})
+            return result.trials[0].metrics["score"]
+
+    return [once() for _ in range(5)]
 
 
 def mlp_steps(synchronised: bool) -> Samples:

@@ -167,6 +167,7 @@ std::optional<ExitStatus> Child::try_wait() {
   return status_;
 }
 
-void Child::let_outlive_parent() const { ::fcntl(lifeline_.first.get(), F_SETFL, 0); }
+/// A helper that has been stopped could not clean up, so the parent's death now continues it.
+void Child::let_outlive_parent() const { ::fcntl(lifeline_.first.get(), F_SETSIG, SIGCONT); }
 
 }  // namespace corral::detail

@@ -127,11 +127,12 @@ TEST_F(GpuSharing, TheLockLastsUntilItsLastHolderExits) {
   detail::unset_env("CORRAL_LOCK_DIR");
   const pid_t keeper = run.family("corral-keeper").at(0);
   const pid_t launcher = run.family("corral-launcher").at(0);
-  for (const pid_t frozen : {keeper, launcher}) ::kill(frozen, SIGSTOP);
-  ::kill(run.pid(), SIGKILL);
-  run.wait();
+  // Each of the two would continue the keeper, if it outlived the other.
+  for (const pid_t frozen : {run.pid(), launcher, keeper}) ::kill(frozen, SIGSTOP);
   ::kill(launcher, SIGKILL);
   ASSERT_TRUE(eventually([&] { return !is_alive(launcher); }));
+  ::kill(run.pid(), SIGKILL);
+  run.wait();
   EXPECT_TRUE(locks.is_held(stand_in_uuid(16))) << "its rank is still alive";
   ::kill(keeper, SIGCONT);
   EXPECT_TRUE(eventually([&] { return !locks.is_held(stand_in_uuid(16)); }));
