@@ -72,8 +72,8 @@ class Child {
   /// Starts one of corral's helpers, with a channel to it. It gets this process's environment, with
   /// `extra` added and `hidden` removed. Throws as `spawn` does.
   ///
-  /// If this process dies, the kernel kills the helper and its process group, even if it is still
-  /// loading the user's program and has run none of corral's code.
+  /// If this process dies once this has returned, the kernel kills the helper and its process
+  /// group, even if it is still loading the user's program and has run none of corral's code.
   Child(const Command& command, Role role, Environment extra = {},
         const std::vector<std::string>& hidden = {});
 

@@ -15,12 +15,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In the driver: the store, the launcher and the checkpoints in hand; and each rank's sockets.
-constexpr std::size_t kDescriptorsOfARun = 20;
-constexpr std::size_t kDescriptorsOfARank = 4;
+// In the driver: the store, the launcher and spare buffers; and each rank's sockets and
+// checkpoints.
+constexpr std::size_t kDescriptorsOfARun = 52;
+constexpr std::size_t kDescriptorsOfARank = 7;
 
 // The driver's threads and the launcher; and a rank's threads, with its share of a keeper.
-constexpr std::size_t kTasksOfARun = 6;
+constexpr std::size_t kTasksOfARun = 9;
 constexpr std::size_t kTasksOfARank = 5;
 
 /// Trying for more would slow a start, and such a study has no tight limit.

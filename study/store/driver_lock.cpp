@@ -1,7 +1,7 @@
 #include "study/store/driver_lock.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <system_error>
@@ -9,6 +9,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/abstract_name.h"
 #include "runtime/error.h"
 
 namespace corral::detail {
@@ -42,10 +43,13 @@ Fd lock_file(const OpenFolder& study) {
 }
 
 /// It waits a moment, which a driver whose folder has just been emptied needs to notice that and
-/// let go. A file system that cannot lock folders leaves the file as the only lock.
-void lock_folder(const OpenFolder& study) {
-  const TimePoint deadline = deadline_after(Seconds(2));
-  while (::flock(study.fd().get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+/// let go.
+Fd claim_folder(const OpenFolder& study) {
+  struct stat folder{};
+  if (::fstat(study.fd().get(), &folder) != 0) throw_errno(study.location().string());
+  const std::string name = fmt::format("corral-study-{}-{}", folder.st_dev, folder.st_ino);
+  for (const TimePoint deadline = deadline_after(Seconds(2));;) {
+    if (std::optional<Fd> claim = claim_abstract_name(name)) return std::move(*claim);
     if (Clock::now() > deadline || DriverLock::is_held(study.path())) throw_has_driver(study);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
@@ -53,10 +57,8 @@ void lock_folder(const OpenFolder& study) {
 
 }  // namespace
 
-DriverLock::DriverLock(const OpenFolder& study) {
-  lock_folder(study);
-  file_ = lock_file(study);
-}
+DriverLock::DriverLock(const OpenFolder& study)
+    : folder_(study.fd().duplicate()), claim_(claim_folder(study)), file_(lock_file(study)) {}
 
 void DriverLock::replace_deleted_file(const OpenFolder& study) {
   if (!is_same_file(file_, study.path() / kName)) file_ = lock_file(study);

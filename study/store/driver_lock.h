@@ -7,8 +7,8 @@
 namespace corral::detail {
 
 /// Makes this process the one driver of a study's folder, until the lock is destroyed or the
-/// process dies. It locks a file, which other machines and `is_held` see, and the folder itself,
-/// which stays locked if that file is deleted.
+/// process dies. It locks a file, which other machines and `is_held` see. In case that is deleted,
+/// it also claims an abstract name that stands for the folder's inode.
 class DriverLock {
  public:
   /// Throws InvalidInput if the folder has a driver, or cannot be written.
@@ -22,6 +22,8 @@ class DriverLock {
   static bool is_held(const std::filesystem::path& study);
 
  private:
+  Fd folder_;  ///< Keeps the number of the inode from being used again.
+  Fd claim_;
   Fd file_;
 };
 

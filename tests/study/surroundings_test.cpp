@@ -51,7 +51,8 @@ class Surroundings : public ScratchTest {
   }
 
   /// Returns once two trials wait at the gate, with their checkpoints on disk.
-  std::unique_ptr<Process> start_gated(Environment variables = {}, const std::string& rest = kFour) {
+  std::unique_ptr<Process> start_gated(Environment variables = {},
+                                       const std::string& rest = kFour) {
     variables["GATE"] = path("gate");
     auto driver = std::make_unique<Process>(corral_command(run_line(rest)), variables);
     EXPECT_TRUE(eventually([&] {
@@ -286,7 +287,8 @@ TEST_F(Surroundings, TheGpuOfARankThatCannotBeKilledIsSetAsideAndTheStudyGoesOn)
     open_gate();
     const Outcome outcome = driver->wait();
     expect_all_four_right(outcome);
-    EXPECT_THAT(outcome.err, HasSubstr("is set aside: it is held by a process that cannot be killed"));
+    EXPECT_THAT(outcome.err,
+                HasSubstr("is set aside: it is held by a process that cannot be killed"));
   }
   EXPECT_TRUE(eventually([&] { return driver->family().empty(); }));
 }
@@ -303,7 +305,9 @@ TEST_F(Surroundings, ALauncherThatHangsIsReplacedAtNoCostToItsTrials) {
 }
 
 TEST_F(Surroundings, AProgramThatIsStillLoadingEndsWithTheDriver) {
-  const fs::path slow = write("slow", "#!/bin/sh\nsleep 600 & touch \"$0.began\"; wait\n");
+  // The driver's first message shows that it has finished starting the program.
+  const fs::path slow =
+      write("slow", "#!/bin/sh\nhead -c 1 <&3 >/dev/null\nsleep 600 & touch \"$0.began\"; wait\n");
   fs::permissions(slow, fs::perms::owner_all);
   const std::string file = write("s.yaml", "program: slow\ntrainable: t\nmetric: m\nmode: min");
   for (const int signal : {SIGINT, SIGKILL}) {
@@ -338,8 +342,9 @@ TEST_F(Surroundings, AHeadThatCannotGoOnStopsTheStudySoThatItCanBeResumed) {
   fs::create_directory(path("tmp"));
   const auto driver = start_gated({{"TMPDIR", path("tmp")}});
   write("file", "");
-  ASSERT_EQ(::renameat2(AT_FDCWD, path("file").c_str(), AT_FDCWD, path("tmp").c_str(),
-                        RENAME_EXCHANGE), 0);
+  ASSERT_EQ(
+      ::renameat2(AT_FDCWD, path("file").c_str(), AT_FDCWD, path("tmp").c_str(), RENAME_EXCHANGE),
+      0);
   const Outcome stopped = driver->wait();
   EXPECT_EQ(stopped.status, 1);
   EXPECT_THAT(stopped.err, AllOf(HasSubstr("Not a directory"), HasSubstr("To carry on")));
@@ -364,15 +369,15 @@ TEST_F(Surroundings, DeletedGpuLocksStillHoldAndAreMadeAgain) {
               HasSubstr("GPU 1 is held by another corral run"));
   fs::remove(path("locks"));
   ::kill(driver->pid(), SIGCONT);
-  EXPECT_TRUE(eventually(
-      [&] { return fs::exists(path("locks")) && names_in(path("locks")).size() == 2; }));
+  EXPECT_TRUE(
+      eventually([&] { return fs::exists(path("locks")) && names_in(path("locks")).size() == 2; }));
   open_gate();
   expect_all_four_right(driver->wait());
 }
 
 TEST_F(Surroundings, EveryLimitOnDescriptorsIsRefusedAtTheStartOrIsEnough) {
   std::set<int> statuses;
-  for (int limit = 12; limit <= 72; limit += 4) {
+  for (int limit = 12; limit <= 92; limit += 5) {
     SCOPED_TRACE(limit);
     fs::remove_all(path("out"));
     const Outcome outcome = run_after("ulimit -n " + std::to_string(limit), run_line(kFour));
@@ -423,8 +428,9 @@ TEST_F(AnotherUser, NoLimitOnProcessesIsChargedToATrial) {
     const Outcome outcome = run_as_them(run_line("", "out", "throws_at_once"), limit);
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.err, HasSubstr("raise 'ulimit -u'"));
-    outcomes.insert(fs::exists(path("out")) ? to_string(read_result(path("out")).trials.at(0).state).data()
-                                            : "refused");
+    outcomes.insert(fs::exists(path("out"))
+                        ? to_string(read_result(path("out")).trials.at(0).state).data()
+                        : "refused");
     if (outcomes.contains("pending")) break;
   }
   EXPECT_THAT(outcomes, ElementsAre("pending", "refused"));
