@@ -184,8 +184,12 @@ StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
     if (trial.finished() && !retried) continue;
     const bool starts_over =
         trial.checkpoints.empty() && (trial.iterations == 0 || trial.finished());
-    carry_over(trial.config, starts_over, stored.study.space, study.space,
-               config_stream(study.seed, trial.id));
+    const auto adapt = [&](Config& config) {
+      carry_over(config, starts_over, stored.study.space, study.space,
+                 config_stream(study.seed, trial.id));
+    };
+    adapt(trial.config);
+    if (trial.first_config) adapt(*trial.first_config);
     // Only the policy that holds a trial would wake it.
     trial.held = trial.held && settings_of(study.policy) == settings_of(stored.study.policy);
     check_fit(study, nodes_of(cluster), trial);

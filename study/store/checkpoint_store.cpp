@@ -30,6 +30,13 @@ std::string why_lost(const ObjectLost& error) {
   return fmt::format("its checkpoint had not reached the disk when {}", error.what());
 }
 
+/// Whether an error from reading a checkpoint is about the checkpoint itself.
+bool is_verdict(const std::exception& error) {
+  return dynamic_cast<const DamagedCheckpoint*>(&error) != nullptr ||
+         dynamic_cast<const ForeignCheckpoint*>(&error) != nullptr ||
+         dynamic_cast<const InvalidInput*>(&error) != nullptr;
+}
+
 }  // namespace
 
 CheckpointStore::CheckpointStore(const StudyFolder& folder, StudyIdentity study, Endpoint& endpoint,
@@ -205,21 +212,20 @@ CheckpointStore::Read CheckpointStore::read(CheckpointId id) {
 }
 
 /// A network file system, or a moment's shortage of descriptors, fails reads of whole files.
+///
+/// It reads by the folder's real name, which is what the user sees in errors and in tracing tools.
+/// That is safe, since nothing is concluded from a read during which the folder has moved.
 CheckpointParts CheckpointStore::read_with_retries(CheckpointId id) {
   constexpr Seconds kLongestPause{2};
   for (Seconds pause{0.1};; pause *= 2) {
+    const fs::path location = folder_.location();
     try {
-      return read_checkpoint(checkpoint_folder(folder_.path(), id), study_, id, endpoint_);
-    } catch (const DamagedCheckpoint&) {
-      throw;
-    } catch (const ForeignCheckpoint&) {
-      throw;
-    } catch (const InvalidInput&) {
-      throw;
+      return read_checkpoint(checkpoint_folder(fs::absolute(location), id), study_, id, endpoint_);
     } catch (const std::exception& error) {
-      if (pause > kLongestPause) throw;
+      if (folder_.location() != location) continue;
+      if (is_verdict(error) || pause > kLongestPause) throw;
       const std::scoped_lock lock(warnings_mutex_);
-      warnings_.push_back(folder_.for_the_user(fmt::format("{}; trying again", error.what())));
+      warnings_.push_back(fmt::format("{}; trying again", error.what()));
     }
     std::this_thread::sleep_for(pause);
   }

@@ -113,15 +113,15 @@ void put_exploit(Database& database, const Exploit& exploit) {
   const CheckpointId& donor = exploit.donor.checkpoint;
   // It may take the number of one that a resume has undone.
   database.replace("exploits", {{"number", exploit.number},
-                               {"trial", exploit.trial},
-                               {"iteration", exploit.iteration},
-                               {"donor", donor.trial},
-                               {"donor_origin", donor.exploit},
-                               {"donor_iteration", donor.iteration},
-                               {"donor_config", exploit.donor.state.config.entries()},
-                               {"config", exploit.config.entries()},
-                               {"replaced_config", exploit.replaced.entries()},
-                               {"time", wall_time()}});
+                                {"trial", exploit.trial},
+                                {"iteration", exploit.iteration},
+                                {"donor", donor.trial},
+                                {"donor_origin", donor.exploit},
+                                {"donor_iteration", donor.iteration},
+                                {"donor_config", exploit.donor.state.config.entries()},
+                                {"config", exploit.config.entries()},
+                                {"replaced_config", exploit.replaced.entries()},
+                                {"time", wall_time()}});
 }
 
 void supersede_after(Database& database, CheckpointId position) {
@@ -147,6 +147,13 @@ std::vector<TrialRecord> get_trials(Database& database) {
                                 row.get<int>("on_disk") == 0 ? CheckpointRecord::Place::nowhere
                                                              : CheckpointRecord::Place::disk});
   });
+  // SQLite takes the other columns from the row that has the minimum.
+  database.each(
+      "SELECT trial, replaced_config, min(number) FROM exploits WHERE NOT superseded GROUP BY "
+      "trial",
+      {}, [&](const Config& row) {
+        trials.at(row.get<std::size_t>("trial")).first_config = json_in(row, "replaced_config");
+      });
   return trials;
 }
 

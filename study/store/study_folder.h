@@ -23,7 +23,7 @@ class StudyFolder {
   /// or cannot be written.
   explicit StudyFolder(const std::filesystem::path& name);
 
-  /// The driver reads and writes only below this path. It is of no use to other processes, and
+  /// The driver writes only below this path. It is of no use to other processes, and
   /// leads nowhere once the folder has been found gone.
   const std::filesystem::path& path() const { return open_.path(); }
 

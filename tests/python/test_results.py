@@ -140,8 +140,9 @@ def test_a_study_of_format_1_is_read_as_it_is_and_migrated_by_a_resume(tmp_path,
     assert after[3].checkpoint.name == "iteration-3-final"
 
 
-def test_a_study_of_format_2_keeps_its_final_state_through_a_resume(tmp_path, code):
-    study = shutil.copytree(FORMATS / "2", tmp_path / "out")
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_a_stored_study_keeps_its_final_state_through_a_resume(tmp_path, code, version):
+    study = shutil.copytree(FORMATS / version, tmp_path / "out")
     result = succeeded(corral.resume(study, trials=2, quiet=True, **code("merges")))
     assert result.best.checkpoint == study / "checkpoints/0/iteration-3-final"
     assert [trial.load("state") for trial in result.trials] == [{"steps": 3, "merges": 1}] * 2

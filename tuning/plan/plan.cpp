@@ -695,6 +695,7 @@ void Plan::clone(TrialRecord& trial, const Clone& clone) {
   copy.provisional = round_.cleared.contains(trial.id);
   effects_.exploits.push_back(
       {++exploits_, trial.id, trial.iterations, copy, clone.config, trial.config});
+  if (trial.exploit == 0) trial.first_config = trial.config;
   copy.state = {.exploit = exploits_,
                 .iterations = copy.state.iterations,
                 .config = clone.config,
@@ -715,7 +716,11 @@ void Plan::rewind_to_checkpoint(TrialRecord& trial) {
   TrainingState earlier =
       trial.checkpoints.empty() ? TrainingState() : trial.checkpoints.back().state;
   // The config goes back only if an exploit is undone, since a resume may have changed it.
-  if (trial.checkpoints.empty() || earlier.exploit == trial.exploit) earlier.config = trial.config;
+  if (earlier.exploit == trial.exploit) {
+    earlier.config = trial.config;
+  } else if (trial.checkpoints.empty()) {
+    earlier.config = trial.first_config.value_or(trial.config);
+  }
   const CheckpointId before = trial.position();
   static_cast<TrainingState&>(trial) = std::move(earlier);
   if (trial.position() == before) return;

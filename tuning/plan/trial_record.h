@@ -101,6 +101,9 @@ struct TrialRecord : TrainingState {
   bool held = false;   ///< It waits for the policy to wake it.
   std::vector<CheckpointRecord> checkpoints;  ///< Oldest first.
 
+  /// The config that its first exploit replaced. It gets that back if it has to start over.
+  std::optional<Config> first_config;
+
   /// The state that it takes once its last checkpoint is on the disk. Until then a kill would lose
   /// that checkpoint, so the store must not call the trial finished.
   std::optional<TrialState> closing_as;
