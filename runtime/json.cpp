@@ -13,21 +13,43 @@ namespace {
 
 using Json = nlohmann::json;
 
-Json json_of(const Value& value) {
-  return std::visit(Overloaded{[](std::monostate) { return Json(); },
-                               [](const Value::List& items) {
-                                 Json array = Json::array();
-                                 for (const Value& item : items) array.push_back(json_of(item));
-                                 return array;
-                               },
-                               [](const Value::Map& entries) {
-                                 Json object = Json::object();
-                                 for (const auto& [key, item] : entries)
-                                   object[key] = json_of(item);
-                                 return object;
-                               },
-                               [](const auto& scalar) { return Json(scalar); }},
-                    value.variant());
+void write_string(const std::string& text, std::string& json) {
+  const bool ascii_only = printable(text) != text;
+  json += Json(text).dump(-1, ' ', ascii_only, Json::error_handler_t::replace);
+}
+
+/// The library would write 1e-05, which a YAML reader takes for text.
+void write(const Value& value, std::string& json) {
+  const auto close = [&](char bracket) {
+    if (json.back() == ',') json.pop_back();
+    json += bracket;
+  };
+  std::visit(Overloaded{[&](std::monostate) { json += "null"; },
+                        [&](bool flag) { json += flag ? "true" : "false"; },
+                        [&](std::int64_t number) { json += std::to_string(number); },
+                        [&](double number) {
+                          json += std::isfinite(number) ? float_text(number) : "null";
+                        },
+                        [&](const std::string& text) { write_string(text, json); },
+                        [&](const Value::List& items) {
+                          json += '[';
+                          for (const Value& item : items) {
+                            write(item, json);
+                            json += ',';
+                          }
+                          close(']');
+                        },
+                        [&](const Value::Map& entries) {
+                          json += '{';
+                          for (const auto& [key, item] : entries) {
+                            write_string(key, json);
+                            json += ':';
+                            write(item, json);
+                            json += ',';
+                          }
+                          close('}');
+                        }},
+             value.variant());
 }
 
 Value value_of(const Json& json, int depth) {
@@ -51,11 +73,12 @@ Value value_of(const Json& json, int depth) {
 }  // namespace
 
 std::string to_json(const Value& value) {
-  const Json json = json_of(value);
-  std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  if (printable(text) != text) text = json.dump(-1, ' ', true, Json::error_handler_t::replace);
-  return text;
+  std::string json;
+  write(value, json);
+  return json;
 }
+
+bool is_json(std::string_view text) { return Json::accept(text); }
 
 Value exact_metrics(const Metrics& metrics) {
   Value::Map entries;

@@ -8,8 +8,11 @@
 namespace corral::detail {
 
 /// On one line, with keys in order. NaN and the infinities become null, and bytes that are not
-/// UTF-8 become U+FFFD. What could steer a terminal is escaped.
+/// UTF-8 become U+FFFD. What could steer a terminal is escaped. Floats are as `float_text` has
+/// them.
 std::string to_json(const Value& value);
+
+bool is_json(std::string_view text);
 
 /// Throws Error.
 Value from_json(std::string_view text);

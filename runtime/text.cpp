@@ -109,6 +109,17 @@ std::string join(const std::vector<int>& items, std::string_view separator) {
   return fmt::format("{}", fmt::join(items, separator));
 }
 
+std::string float_text(double number) {
+  // PyYAML needs a point before an exponent, and argparse takes "-1.0e-05" for an option.
+  const double size = std::abs(number);
+  const bool is_plain = number <= 0 || (size >= 1e-12 && size < 1e16);
+  std::array<char, 400> digits{};  // The smallest double has 324 decimals.
+  const auto format = is_plain ? std::chars_format::fixed : std::chars_format::scientific;
+  std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), number, format).ptr);
+  if (text.find('.') == std::string::npos) text.insert(std::min(text.find('e'), text.size()), ".0");
+  return text;
+}
+
 std::string count_of(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
@@ -208,6 +219,14 @@ std::size_t find_invalid_utf8(std::string_view text) {
     if (!take_code_point(rest)) return offset;
   }
   return std::string_view::npos;
+}
+
+std::string valid_utf8(std::string_view text) {
+  std::string valid;
+  for (std::size_t at = 0; (at = find_invalid_utf8(text)) != std::string_view::npos;
+       text.remove_prefix(at + 1))
+    valid.append(text.substr(0, at)).append("\uFFFD");
+  return valid.append(text);
 }
 
 std::size_t take_character_width(std::string_view& text) {

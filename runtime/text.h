@@ -34,6 +34,10 @@ std::optional<Number> parse_number(std::string_view text) {
   return number;
 }
 
+/// The shortest exact form of a finite number that JSON, PyYAML and argparse all read as a float:
+/// "0.0", "-0.00001" or "1.0e+30".
+std::string float_text(double number);
+
 /// "1 GPU", "2 GPUs".
 std::string count_of(std::int64_t count, std::string_view noun);
 
@@ -64,6 +68,9 @@ std::string without_colours(std::string_view text);
 
 /// The offset of the first byte that is not part of a valid UTF-8 character, or npos.
 std::size_t find_invalid_utf8(std::string_view text);
+
+/// The text with U+FFFD for each byte that is not part of a valid UTF-8 character.
+std::string valid_utf8(std::string_view text);
 
 /// Removes the first character from UTF-8 `text`, which must not be empty, and returns the number
 /// of columns that the character takes on a terminal.

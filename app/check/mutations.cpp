@@ -1,6 +1,7 @@
 #include "app/check/mutations.h"
 
 #include "tuning/policy/mutation.h"
+#include "tuning/search/axes.h"
 
 namespace corral::detail {
 namespace {
@@ -35,7 +36,7 @@ std::optional<Config> with_distant_value(const Config& config, const std::string
   for (const Value& value : distant_values(range, present)) {
     if (same_value(value, present)) continue;
     Config mutated = config;
-    mutated.set(parameter, value);
+    set_parameter(mutated, parameter, value, space);
     // A new choice may bring other parameters into being, or rule them out.
     return Axes(space).draw(Random(0), mutated);
   }

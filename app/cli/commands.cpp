@@ -13,8 +13,10 @@
 #include "runtime/json.h"
 #include "runtime/text.h"
 #include "scheduler/topology/topology_file.h"
+#include "study/spec/space_settings.h"
 #include "study/spec/study_file.h"
 #include "study/store/reading.h"
+#include "tuning/search/axes.h"
 
 namespace corral::detail {
 namespace {
@@ -119,7 +121,15 @@ ExitCode replay_command(const Arguments& arguments) {
   study.name += "-replay";
   study.trials = 1;
   study.policy = Replay{result.best->schedule};
-  study.stop = {.iterations = result.best->iteration};
+  const Space changed = with_overrides(study, arguments.overrides, arguments.registered).space;
+  for (Stretch& stretch : std::get<Replay>(study.policy).schedule)
+    carry_over(stretch.config, /*starts_over=*/true, study.space, changed, Random(study.seed));
+  // A changed parameter may be the one that says how long a trial is.
+  const TrialResult& winner = result.trials.at(result.best->id);
+  const bool ended_there =
+      winner.state == TrialState::completed && winner.iterations == result.best->iteration;
+  if (settings_of(changed) == settings_of(study.space) || !ended_there)
+    study.stop = {.iterations = result.best->iteration};
   return conclude(run(with_overrides(study, arguments.overrides, arguments.registered),
                       {arguments.out, merged(setup.cluster, cluster_options(arguments))}),
                   arguments.json);

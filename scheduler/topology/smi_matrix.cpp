@@ -13,13 +13,24 @@ namespace {
 
 using Words = std::vector<std::string_view>;
 
-/// Drops the codes that underline or colour text, with or without their escape byte, and turns the
-/// no-break spaces of web pages into plain ones.
+/// Drops the codes that underline or colour text, with or without their escape byte, and Markdown's
+/// bars and emphasis. Turns the no-break spaces of web pages into plain ones, and parts cells that
+/// a narrow column has run together, as in "NV12NV12" or "SYS0-15".
 std::string without_decoration(std::string_view text) {
-  static const RE2 decoration(R"(\x1b|\^\[|\[[0-9;]*m|\xC2\xA0)", RE2::Latin1);
+  static const RE2 decoration(R"(\x1b|\^\[|\[[0-9;]*m|\xC2\xA0|[|*`])", RE2::Latin1);
+  static const RE2 label_or_link(R"((?:GPU|NIC|NV)\d+|PIX|PXB|PHB|NODE|SYS|SOC|N/A|CPU|NUMA)",
+                                 RE2::Latin1);
   std::string plain(text);
   RE2::GlobalReplace(&plain, decoration, " ");
+  RE2::GlobalReplace(&plain, label_or_link, R"( \0 )");
   return plain;
+}
+
+/// nvidia-smi cuts a long list of single CPUs off at the width of its column, with no sign of that.
+bool may_be_cut(std::string_view cpus) {
+  constexpr std::size_t kWidthOfACutList = 12;
+  return cpus.ends_with(',') || (cpus.size() >= kWidthOfACutList &&
+                                 split(cpus, ',').back().find('-') == std::string_view::npos);
 }
 
 std::optional<int> gpu_number(std::string_view label) {
@@ -94,6 +105,7 @@ class MatrixParser {
     columns_ = affinity == words.end() ? words.size() : affinity - words.begin() - 1;
     has_numa_ = std::ranges::count(words, "Affinity") > 1;
     has_cpus_ = affinity != words.end();
+    affinity_columns_ = std::ranges::count(words, "Affinity") + std::ranges::count(words, "ID");
     for (const std::string_view word : words) {
       const std::optional<int> number = gpu_number(word);
       if (!number) break;
@@ -146,17 +158,33 @@ class MatrixParser {
   }
 
   void read_affinity(Words cells, Gpu& gpu) {
+    // A job that may use none of the GPU's own CPUs sees a blank cell. The row is then one short,
+    // and begins with the NUMA node.
+    const bool is_blank = has_numa_ && !cells.empty() && cells.size() + 1 == affinity_columns_ &&
+                          cells[0].size() <= 2 && parse_number<int>(cells[0]);
+    if (is_blank) cells.insert(cells.begin(), "N/A");
     cpu_cells_.push_back(cells.empty() ? "" : cells[0]);
-    if (cells.empty() || cells[0] == "N/A") return;
-    if (has_numa_ && (cells.size() == 1 || cells[1] == "N/A")) split_fused_cell(cells);
-    const auto cpus = parse_cpu_list(cells[0]);
+    const bool has_list = !cells.empty() && cells[0] != "N/A";
+    if (has_list && has_numa_ && (cells.size() == 1 || cells[1] == "N/A")) split_fused_cell(cells);
+    has_numa_cell_.push_back(cells.size() > 1);
+    // A range or a list of nodes, or N/A, says that the GPU is near none in particular.
+    if (has_numa_ && cells.size() > 1) gpu.numa = parse_number<int>(cells[1]);
+    lists_all_cpus_ = lists_all_cpus_ && has_list && !may_be_cut(cells[0]);
+    if (has_list) gpu.cpus = read_cpus(cells[0], gpu);
+  }
+
+  std::vector<int> read_cpus(std::string_view cell, const Gpu& gpu) const {
+    // The cut may have come after a comma, or inside a number, which is then out of order.
+    const Words items = split(cell, ',');
+    const bool ends_in_a_stub =
+        may_be_cut(cell) && items.size() > 1 &&
+        items.back().size() < split(items[items.size() - 2], '-').back().size();
+    const auto cpus = parse_cpu_list(ends_in_a_stub ? cell.substr(0, cell.rfind(',')) : cell);
     if (!cpus || !has_cpus_)
       fail(fmt::format(
           "'{}' follows the links of GPU{}, and is no CPU list under a 'CPU Affinity' heading",
-          cells[0], gpu.number));
-    gpu.cpus = *cpus;
-    // A range of nodes, or N/A, says that the GPU is near none in particular.
-    if (has_numa_ && cells.size() > 1) gpu.numa = parse_number<int>(cells[1]);
+          cell, gpu.number));
+    return *cpus;
   }
 
   /// Detects a file that is cut off inside the last row's affinity columns. All links are still
@@ -167,20 +195,20 @@ class MatrixParser {
     const auto extends_the_last = [&](std::string_view cell) {
       return cell != cpu_cells_.back() && cell.starts_with(cpu_cells_.back());
     };
-    if ((node_.gpus[node_.gpus.size() - 2].numa && !last.numa) ||
+    if ((has_numa_cell_[node_.gpus.size() - 2] && !has_numa_cell_.back()) ||
         std::ranges::any_of(cpu_cells_, extends_the_last)) {
       fail(fmt::format("the file ends inside the row of GPU{}; paste all of it", last.number));
     }
   }
 
-  /// The matrix lists only CPUs that are near a GPU. Unless they run from 0 without a gap, the node
-  /// has others, and how many is unknown.
+  /// The matrix lists only CPUs that are near a GPU. Unless every list is whole, and together they
+  /// run from 0 without a gap, the node may have others, and how many is unknown.
   void gather_cpus() {
     std::set<int> cpus;
     for (const Gpu& gpu : node_.gpus) cpus.insert(gpu.cpus.begin(), gpu.cpus.end());
     node_.cpus.assign(cpus.begin(), cpus.end());
     const int count = static_cast<int>(cpus.size());
-    if (count > 0 && node_.cpus.back() == count - 1) node_.cpu_capacity = count;
+    if (lists_all_cpus_ && count > 0 && node_.cpus.back() == count - 1) node_.cpu_capacity = count;
   }
 
   std::string text_;
@@ -190,6 +218,9 @@ class MatrixParser {
   std::vector<int> numbers_;
   Words cpu_cells_;
   std::size_t columns_ = 0;  ///< The link columns: GPUs and network cards.
+  std::size_t affinity_columns_ = 0;
+  std::vector<bool> has_numa_cell_;
+  bool lists_all_cpus_ = true;
   bool has_cpus_ = false;
   bool has_numa_ = false;
   Topology node_;

@@ -1,3 +1,5 @@
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -11,6 +13,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "runtime/error.h"
+#include "runtime/json.h"
 #include "runtime/text.h"
 #include "study/spec/setting.h"
 
@@ -129,6 +132,36 @@ std::string_view syntax_hint(const std::string& text) {
   return "check the indentation, brackets and quotes here and just above";
 }
 
+/// JSON, as Python writes it, spells a character above U+FFFF as a pair of escapes, which YAML does
+/// not allow. This gives such text with the characters themselves, and any other text as it is.
+std::string without_surrogate_pairs(const std::string& text) {
+  static const RE2 up_to_a_pair(R"(((?:[^\\]|\\[\s\S])*?)((?i:\\ud[89ab]..\\ud[c-f]..)))",
+                                RE2::Latin1);
+  if (!is_json(text)) return text;
+  std::string plain;
+  re2::StringPiece rest(text);
+  for (std::string before, pair; RE2::Consume(&rest, up_to_a_pair, &before, &pair);)
+    plain += before + from_json('"' + pair + '"').to_string();
+  return plain.append(rest.data(), rest.size());
+}
+
+/// Whether the comma between two items of a list lies inside one number, as in 1,000 or 0,01. YAML
+/// would split it in silence.
+bool comma_splits_a_number(const YAML::Node& before, const YAML::Node& after) {
+  const auto is_bare_digits = [](const YAML::Node& item) {
+    if (!item.IsScalar() || is_quoted(item)) return false;
+    const std::string_view typed = item.Scalar();
+    return !typed.empty() &&
+           std::ranges::all_of(typed.substr(typed.starts_with('-') ? 1 : 0), is_digit);
+  };
+  const auto is_padded = [](const std::string& digits) {
+    return digits.size() > 1 && digits[0] == '0';
+  };
+  return is_bare_digits(before) && is_bare_digits(after) &&
+         after.Mark().pos == before.Mark().pos + std::ssize(before.Scalar()) + 1 &&
+         is_padded(after.Scalar()) && !is_padded(before.Scalar());
+}
+
 /// yaml-cpp takes a stray comma at the top level for an endless run of empty documents.
 class StrayCommaCheck final : public YAML::EventHandler {
  public:
@@ -170,8 +203,9 @@ class SettingBuilder {
   void read(const std::string& text, Setting& target) {
     std::vector<YAML::Node> documents;
     try {
-      const StrayCommaCheck commas(text);
-      documents = YAML::LoadAll(text);
+      const std::string yaml = without_surrogate_pairs(text);
+      const StrayCommaCheck commas(yaml);
+      documents = YAML::LoadAll(yaml);
     } catch (const YAML::DeepRecursion& error) {
       fail_at(error.mark, too_deep());
     } catch (const YAML::Exception& error) {
@@ -222,7 +256,15 @@ class SettingBuilder {
       target.value_problem_ = problem_as_value(node);
     } else if (node.IsSequence()) {
       target.kind_ = Setting::Kind::list;
+      std::optional<YAML::Node> previous;
       for (const auto& item : node) {
+        if (previous && comma_splits_a_number(*previous, item)) {
+          fail_at(item.Mark(),
+                  fmt::format("{},{} would be read as two values; write a number with no comma in "
+                              "it, as in 1000 or 0.01, and put a space after a comma between two",
+                              previous->Scalar(), item.Scalar()));
+        }
+        previous.emplace(item);
         Setting& element = target.children_.emplace_back();
         element.location_ = location_of(item.Mark());
         element.key_ = target.key_;
@@ -292,12 +334,20 @@ void Setting::override_with(const std::string& assignment) {
                        ": expected key=value, as in --set stop.iterations=10");
   }
   Setting* target = this;
-  for (const std::string_view step : path) {
+  for (auto next = path.begin(); next != path.end(); ++next) {
+    std::string_view step = *next;
     if (target->kind_ != Kind::map) target->reset(Kind::map, location);
     // A group's parameters are named without the word "group".
     const auto group = std::ranges::find(target->children_, "group", &Setting::name_);
     if (group != target->children_.end() && group->is_map() && step != "group" && step != "when")
       target = &*group;
+    // A key may have dots of its own, as a parameter's name does.
+    for (auto last = path.end() - 1; last > next; --last) {
+      const std::string_view dotted(step.begin(), last->end());
+      if (std::ranges::count(target->children_, dotted, &Setting::name_) == 0) continue;
+      step = dotted;
+      next = last;
+    }
     // There is one searcher and one policy, so naming another replaces it.
     const bool is_algorithm = target->key_ == "search" || target->key_ == "policy";
     if (is_algorithm)

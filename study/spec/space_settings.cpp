@@ -4,6 +4,7 @@
 
 #include "runtime/overloaded.h"
 #include "runtime/text.h"
+#include "tuning/search/axes.h"
 
 namespace corral::detail {
 namespace {
@@ -94,16 +95,24 @@ Space read_space(const Setting& parameters) {
 }
 
 Value settings_of(const Space& space) {
-  Config nested;
+  Map root;
   for (const auto& [name, parameter] : space) {
-    std::string key;
-    for (const char letter : name) key += letter == '.' ? ".group." : std::string(1, letter);
+    // It goes into its groups, but not into a name that is a parameter itself.
+    Map* group = &root;
+    std::size_t start = 0;
+    for (std::size_t dot = 0;
+         (dot = name.find('.', start)) != std::string::npos && !space.contains(name.substr(0, dot));
+         start = dot + 1) {
+      Value& inner =
+          group->try_emplace(name.substr(start, dot - start), Map{{"group", Map()}}).first->second;
+      group = &std::get<Map>(std::get<Map>(inner.variant())["group"].variant());
+    }
     Map settings = settings_of(parameter.domain);
     if (!parameter.when.empty())
       settings["when"] = Map(parameter.when.begin(), parameter.when.end());
-    nested.set(key, std::move(settings));
+    (*group)[name.substr(start)] = std::move(settings);
   }
-  return nested.entries();
+  return root;
 }
 
 Domain read_domain(const Setting& setting) {
@@ -131,7 +140,9 @@ Config read_config(const Setting& setting) {
   for (const Setting& entry : setting.entries()) {
     if (std::ranges::count(entry.name(), '.') > kMaxStudyNesting)
       entry.fail("this name has too many dots");
-    config.set(entry.name(), entry.value());
+    set_parameter(config, entry.name(), entry.value(), [&](const std::string& prefix) {
+      return setting.find(prefix) != nullptr && !setting.find(prefix)->is_map();
+    });
   }
   return config;
 }

@@ -10,12 +10,9 @@
 namespace corral::detail {
 namespace {
 
-void validate_name(const Space& space, const std::string& name) {
+void validate_name(const std::string& name) {
   if (std::ranges::count(split(name, '.'), "") > 0)
     throw InvalidInput("a parameter's name, and each dotted part of it, needs a letter or digit");
-  const auto inside = space.lower_bound(name + ".");
-  if (inside != space.end() && inside->first.starts_with(name + "."))
-    throw InvalidInput("this is both a parameter and a group; rename one");
 }
 
 void validate_condition(const Space& space, const std::string& name,
@@ -41,7 +38,7 @@ void validate_condition(const Space& space, const std::string& name,
 Axes::Axes(const Space& space) {
   for (const auto& entry : space) {
     check_key("space." + entry.first, [&] {
-      validate_name(space, entry.first);
+      validate_name(entry.first);
       validate(entry.second.domain);
     });
   }
@@ -82,7 +79,10 @@ Axes::Point Axes::point(const std::function<Value(std::size_t)>& pick) const {
 Config Axes::config_at(const Point& point) const {
   Config config;
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-    if (const std::optional<Value>& value = point[axis]) config.set(axes_[axis].name, *value);
+    if (const std::optional<Value>& value = point[axis]) {
+      set_parameter(config, axes_[axis].name, *value,
+                    [this](const std::string& name) { return numbers_.contains(name); });
+    }
   }
   return config;
 }
@@ -93,6 +93,35 @@ Config Axes::draw(const Random& random, const Config& given) const {
     return given.contains(axis.name) ? given.get<Value>(axis.name)
                                      : value_at(axis.domain, random.branch(axis.name).unit());
   }));
+}
+
+void set_parameter(Config& config, std::string_view name, Value value,
+                   const std::function<bool(const std::string&)>& is_parameter) {
+  std::size_t dot = name.find('.');
+  while (dot != std::string_view::npos && !is_parameter(std::string(name.substr(0, dot))))
+    dot = name.find('.', dot + 1);
+  if (dot == std::string_view::npos) {
+    config.set(name, std::move(value));
+    return;
+  }
+  const std::size_t group_end = name.rfind('.', dot - 1);
+  if (group_end == std::string_view::npos) {
+    Value::Map entries = config.entries();
+    entries[std::string(name)] = std::move(value);
+    config = Config(std::move(entries));
+    return;
+  }
+  const std::string_view group = name.substr(0, group_end);
+  const auto held = config.get<Value>(group, Value());
+  Value::Map entries =
+      held.get_if<Value::Map>() == nullptr ? Value::Map() : *held.get_if<Value::Map>();
+  entries[std::string(name.substr(group_end + 1))] = std::move(value);
+  config.set(group, std::move(entries));
+}
+
+void set_parameter(Config& config, std::string_view name, Value value, const Space& space) {
+  set_parameter(config, name, std::move(value),
+                [&](const std::string& prefix) { return space.contains(prefix); });
 }
 
 void carry_over(Config& config, bool starts_over, const Space& before, const Space& after,
@@ -106,11 +135,12 @@ void carry_over(Config& config, bool starts_over, const Space& before, const Spa
         starts_over || (is_constant(earlier->second.domain) && is_constant(domain));
     // A constant is always set again, since lies_in() cannot tell a change from 1 to 1.0.
     if (may_change && (is_constant(domain) || !lies_in(domain, config.get<Value>(name))))
-      config.set(name, value_at(domain, random.branch(name).unit()));
+      set_parameter(config, name, value_at(domain, random.branch(name).unit()), after);
   }
   const Config drawn = Axes(after).draw(random, config);
   for (const auto& entry : after) {
-    if (drawn.contains(entry.first)) config.set(entry.first, drawn.get<Value>(entry.first));
+    if (drawn.contains(entry.first))
+      set_parameter(config, entry.first, drawn.get<Value>(entry.first), after);
   }
 }
 

@@ -53,4 +53,11 @@ inline bool is_constant(const Domain& domain) { return std::holds_alternative<Va
 void carry_over(Config& config, bool starts_over, const Space& before, const Space& after,
                 const Random& random);
 
+/// As Config::set, for one of a space's parameters. A name may be both a parameter and the prefix
+/// of others, as "optim" is of "optim.lr". It then cannot be a group, so the others lie beside it,
+/// under keys that keep their dots. `is_parameter` tells which names are.
+void set_parameter(Config& config, std::string_view name, Value value,
+                   const std::function<bool(const std::string&)>& is_parameter);
+void set_parameter(Config& config, std::string_view name, Value value, const Space& space);
+
 }  // namespace corral::detail

@@ -61,16 +61,18 @@ std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
 Config initial_config(const Space& space, const Axes& axes, Config config) {
   for (const auto& [key, value] : config.flattened()) {
     // A parameter's value may itself be a map.
-    const auto above = std::ranges::find_if(
-        space, [&](const auto& entry) { return (key + ".").starts_with(entry.first + "."); });
+    const auto above =
+        space.contains(key) ? space.find(key) : std::ranges::find_if(space, [&](const auto& entry) {
+          return key.starts_with(entry.first + ".");
+        });
     if (above == space.end())
       throw InvalidInput(
           fmt::format("the space has no parameter '{}'; {}", key, suggest(key, keys_of(space))));
     const Domain& domain = above->second.domain;
     if (std::holds_alternative<IntRange>(domain))
-      config.set(key, config.get<std::int64_t>(above->first));
+      set_parameter(config, key, config.get<std::int64_t>(above->first), space);
     if (std::holds_alternative<Uniform>(domain) || std::holds_alternative<LogUniform>(domain))
-      config.set(key, config.get<double>(above->first));
+      set_parameter(config, key, config.get<double>(above->first), space);
   }
   const Config whole = axes.draw(Random(0), config);
   for (const auto& [name, parameter] : space) {
