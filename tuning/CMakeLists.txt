@@ -4,7 +4,7 @@ corral_layer(tuning
     plan/gpu_suspects.cpp plan/plan.cpp plan/stop_rules.cpp plan/time_limits.cpp
     plan/trial_queue.cpp plan/trial_record.cpp
     policy/asha.cpp policy/median.cpp policy/mutation.cpp policy/pbt.cpp policy/policy.cpp
-    policy/replay.cpp
+    policy/replay.cpp policy/scored_only.cpp
     search/axes.cpp search/config_source.cpp search/domain.cpp search/grid.cpp search/parzen.cpp
     search/search.cpp search/sobol.cpp search/tpe.cpp
   ON corral_actors)

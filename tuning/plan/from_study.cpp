@@ -9,6 +9,7 @@
 #include "tuning/policy/median.h"
 #include "tuning/policy/pbt.h"
 #include "tuning/policy/replay.h"
+#include "tuning/policy/scored_only.h"
 
 namespace corral {
 
@@ -40,18 +41,22 @@ Objective objective_of(const Study& study) {
 
 std::unique_ptr<Policy> make_policy(const Study& study) {
   using Made = std::unique_ptr<Policy>;
-  return std::visit(Overloaded{[](Fifo) -> Made { return std::make_unique<FifoPolicy>(); },
-                               [](const Asha& asha) { return checked<AshaPolicy>(asha); },
-                               [](const Median& median) { return checked<MedianPolicy>(median); },
-                               [](const Replay& replay) { return checked<ReplayPolicy>(replay); },
-                               [&](const Pbt& pbt) -> Made {
-                                 check_key("policy", [&] { validate(pbt, study.space); });
-                                 return std::make_unique<PbtPolicy>(pbt, study.space, study.seed);
-                               },
-                               [&](const Custom<Policy>& custom) {
-                                 return build("policy", custom, study.space, study.seed);
-                               }},
-                    study.policy);
+  const auto by_score = [&](Made policy) -> Made {
+    return std::make_unique<ScoredOnly>(std::move(policy), study.metric);
+  };
+  return std::visit(
+      Overloaded{[](Fifo) -> Made { return std::make_unique<FifoPolicy>(); },
+                 [&](const Asha& asha) { return by_score(checked<AshaPolicy>(asha)); },
+                 [&](const Median& median) { return by_score(checked<MedianPolicy>(median)); },
+                 [](const Replay& replay) { return checked<ReplayPolicy>(replay); },
+                 [&](const Pbt& pbt) -> Made {
+                   check_key("policy", [&] { validate(pbt, study.space); });
+                   return by_score(std::make_unique<PbtPolicy>(pbt, study.space, study.seed));
+                 },
+                 [&](const Custom<Policy>& custom) {
+                   return build("policy", custom, study.space, study.seed);
+                 }},
+      study.policy);
 }
 
 ConfigSource make_config_source(const Study& study) {

@@ -26,7 +26,8 @@ void advance(TrainingState& trial, const Metrics& metrics, const Objective& obje
   trial.metrics = metrics;
   trial.step = objective.step(trial.iterations, metrics).value_or(trial.step);
   const Score mark{trial.exploit, trial.iterations, trial.step, objective.cost(metrics)};
-  if (metrics.contains(objective.metric)) trial.last = mark;
+  if (!metrics.contains(objective.metric)) return;
+  trial.last = mark;
   if (mark.cost < (trial.peak ? trial.peak->cost : HUGE_VAL)) trial.peak = mark;
   if (!trial.gain || mark.cost < trial.gain->cost - rules.plateau.value_or(Plateau()).min_delta)
     trial.gain = mark;
@@ -38,7 +39,8 @@ bool is_met(const StopRules& rules, const Objective& objective, const TrialRecor
          (rules.time && trial.run_time >= *rules.time) ||
          (rules.target &&
           objective.cost(trial.metrics) <= cost_of(*rules.target, objective.mode)) ||
-         (rules.plateau && trial.gain && trial.step - trial.gain->step >= rules.plateau->patience);
+         (rules.plateau && trial.gain && trial.last &&
+          trial.last->step - trial.gain->step >= rules.plateau->patience);
 }
 
 }  // namespace corral::detail

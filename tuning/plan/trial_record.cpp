@@ -33,7 +33,10 @@ class RecordsView final : public TrialSource {
     // forth for ever.
     if (view(id).finished || checkpoints.empty() || checkpoints.back().inherited())
       return std::nullopt;
-    return objective_.cost(checkpoints.back().state.metrics);
+    // The checkpoint's own report may lack the metric.
+    return checkpoints.back()
+        .state.last.value_or(Score{.cost = objective_.cost(checkpoints.back().state.metrics)})
+        .cost;
   }
 
  private:

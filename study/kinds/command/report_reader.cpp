@@ -22,15 +22,27 @@ std::string excerpt_of(std::string_view line) {
   return std::string(line.substr(0, kLongestQuote));
 }
 
-/// Takes nan and inf in any case, .5 as bc prints it, and tensor(0.5) as PyTorch does. A greedy
-/// pattern often captures the comma or the bracket after the number too.
+/// The number that all of the text spells, bare or in one of the wrappers that array libraries
+/// print. Takes nan and inf in any case, and .5 as bc prints it.
 std::optional<double> number_spelled(std::string_view text) {
-  text = text.substr(text.find_last_of("([") + 1);
-  text = trim(text.substr(0, text.find_last_not_of(".,;%)]}") + 1));
+  // A pattern that stops at a space captures only the start of tensor(0.5, device='cuda:0').
+  static const RE2 wrapper(R"((?:tensor|tf\.Tensor|[Aa]rray|(?:np|numpy)\.(?:float|u?int|bool)\w*))"
+                           R"(\(\[*([^\[\](),]+)(?:\]*\)?,?|\]*,\s*\w+=.*))");
+  std::string inside;
+  if (RE2::FullMatch(re2::StringPiece(text.data(), text.size()), wrapper, &inside)) text = inside;
+  text = trim(text);
   const std::string word = lower_case(text.substr(text.starts_with('+') ? 1 : 0));
   if (word == "true" || word == "false") return word == "true" ? 1 : 0;
   if (word == "null" || word == "none") return NAN;
   return parse_number<double>(word);
+}
+
+/// As `number_spelled`. A greedy pattern often captures the quotes, brackets or comma around it
+/// too.
+std::optional<double> number_captured(std::string_view text) {
+  text = trim(text);
+  text.remove_prefix(std::min(text.find_first_not_of("'\"([{"), text.size()));
+  return number_spelled(text.substr(0, text.find_last_not_of("'\".,;%)]}") + 1));
 }
 
 bool in_word(unsigned char letter) {
@@ -38,16 +50,16 @@ bool in_word(unsigned char letter) {
          letter == '_';
 }
 
-/// Takes the bare word that `text` starts with. Of np.float64(0.5) or tensor(0.5, device='cuda:0'),
-/// it takes all and gives the first argument.
+/// Takes the bare word that `text` starts with, and the arguments of a call that it names.
 std::string_view take_word(std::string_view& text) {
-  const std::string_view word(text.begin(), std::ranges::find_if_not(text, in_word));
-  text.remove_prefix(word.size());
-  const std::size_t end = text.starts_with('(') ? text.find(')') : std::string_view::npos;
-  if (end == std::string_view::npos) return word;
-  const std::string_view argument = split(text.substr(1, end - 1), ',')[0];
-  text.remove_prefix(end + 1);
-  return argument;
+  std::size_t end = std::ranges::find_if_not(text, in_word) - text.begin();
+  for (int depth = 0; end < text.size() && (depth > 0 || text[end] == '(');) {
+    depth += (text[end] == '(' ? 1 : 0) - (text[end] == ')' ? 1 : 0);
+    if (++end; depth == 0) break;
+  }
+  const std::string_view word = text.substr(0, end);
+  text.remove_prefix(end);
+  return word;
 }
 
 /// Takes the text in either kind of quotes that `text` starts with, and gives it as JSON would.
@@ -56,6 +68,8 @@ std::string take_quoted(std::string_view& text) {
   std::size_t at = 1;
   for (; at < text.size() && text[at] != text[0]; ++at) {
     if (text[at] == '"') inside += '\\';
+    // JSON lacks some of Python's escapes. Only a key's letters could matter, and not such ones.
+    if (text[at] == '\\' && text.substr(at + 1, 1).find_first_of("'x") == 0) ++at;
     if (text[at] == '\\') inside += text[at++];
     inside += text.substr(at, 1);
   }
@@ -64,18 +78,20 @@ std::string take_quoted(std::string_view& text) {
 }
 
 /// Puts every bare word in quotes, and makes Python's quotes and tuples JSON's. What Python and
-/// printf write for a number is then text to the JSON parser, which would refuse half of it.
+/// printf write for a number is then text to the JSON parser, which would refuse half of it. What
+/// follows the object is left out.
 std::string with_all_quoted(std::string_view text) {
   std::string json;
-  while (!text.empty()) {
+  for (int depth = 0; !text.empty() && (depth > 0 || json.empty());) {
     const char letter = text[0];
     if (in_word(letter)) {
-      json.append(1, '"').append(take_word(text)).append(1, '"');
+      json += to_json(std::string(take_word(text)));
     } else if (letter == '"' || letter == '\'') {
       json.append(1, '"').append(take_quoted(text)).append(1, '"');
     } else {
       const std::size_t bracket = std::string_view("()").find(letter);
       json += bracket == std::string_view::npos ? letter : "[]"[bracket];
+      depth += (letter == '{' ? 1 : 0) - (letter == '}' ? 1 : 0);
       text.remove_prefix(1);
     }
   }
@@ -90,6 +106,21 @@ Metrics metrics_of_object(std::string_view object) {
       metrics[name] = *number;
   }
   return metrics;
+}
+
+/// The line from the brace that follows the mark. A progress bar or a logger may come before that,
+/// and the logger may be named corral too. Empty if the line is no report.
+std::string object_after_mark(std::string_view line) {
+  static const RE2 shell_trace(R"(\++ )");
+  static const RE2 mark(R"(corral:\s*(\{.*))");
+  re2::StringPiece text(line.data(), line.size());
+  std::string object;
+  if (line.find(kMark) == std::string_view::npos || RE2::Consume(&text, shell_trace) ||
+      !RE2::PartialMatch(text, mark, &object))
+    return "";
+  // A logger that quotes its message has escaped the quotes in it.
+  if (object.starts_with(R"({\")")) RE2::GlobalReplace(&object, R"(\\(["\\]))", R"(\1)");
+  return object;
 }
 
 }  // namespace
@@ -126,13 +157,11 @@ ReportReader::ReportReader(const std::string& metric, const std::string& pattern
 }
 
 std::optional<Metrics> ReportReader::read(std::string_view line) const {
-  const std::string plain = without_colours(line);
+  std::string plain = valid_utf8(without_colours(line));
+  std::erase(plain, '\b');  // Keras draws its progress bar with these.
   const std::string_view text = trim(plain);
-  // A progress bar or a logger may come before the mark. The shell's trace of an echo is no report.
-  const std::size_t mark = text.starts_with('+') ? std::string_view::npos : text.find(kMark);
-  const std::string_view object =
-      mark == std::string_view::npos ? "" : trim(text.substr(mark + kMark.size()));
-  if (!object.starts_with('{')) return match(plain);
+  const std::string object = object_after_mark(text);
+  if (object.empty()) return match(plain);
   try {
     return metrics_of_object(object);
   } catch (const Error&) {
@@ -153,8 +182,7 @@ std::optional<Metrics> ReportReader::match(std::string_view line) const {
   for (const auto& [group, name] : metric_of_group_) {
     if (groups[group].data() == nullptr) continue;
     const std::string_view captured(groups[group].data(), groups[group].size());
-    // A greedy group often takes the comma or the full stop after the number.
-    const auto number = number_spelled(captured);
+    const auto number = number_captured(captured);
     if (!number) {
       throw Error(fmt::format("metric_pattern captures '{}', which is not a number, from '{}'",
                               excerpt_of(captured), excerpt_of(line)));
