@@ -2,8 +2,11 @@ corral_layer(study
   SOURCES
     interrupt.cpp
     kinds/command_kind.cpp kinds/native_kind.cpp kinds/python_kind.cpp kinds/trial_kind.cpp
-    kinds/command/command_host.cpp kinds/command/command_process.cpp kinds/command/invocation.cpp
+    kinds/command/command_host.cpp kinds/command/command_process.cpp kinds/command/config_file.cpp
+    kinds/command/event_files.cpp kinds/command/file_copy.cpp kinds/command/invocation.cpp
     kinds/command/placeholders.cpp kinds/command/port.cpp kinds/command/report_reader.cpp
+    kinds/command/reporter.cpp kinds/command/save_finder.cpp kinds/command/save_path.cpp
+    kinds/command/save_watcher.cpp kinds/command/words.cpp
     run/cluster_executor.cpp run/diagnosis.cpp run/dry_run.cpp run/folder_claim.cpp
     run/live_attempt.cpp run/machine_checks.cpp run/run_study.cpp run/runner.cpp run/search_worker.cpp
     spec/algorithm_settings.cpp spec/keys.cpp spec/setting.cpp spec/setting_yaml.cpp spec/space_settings.cpp

@@ -28,7 +28,9 @@ struct RankOutcome {
 struct TrialStart {
   Config config;
   std::int64_t iteration = 0;
-  CheckpointParts state;  ///< Empty for a fresh start.
+  CheckpointParts state;          ///< Empty for a fresh start.
+  std::filesystem::path files{};  ///< For a command, the checkpoint's folder in place of `state`.
+  double step = 0;                ///< In the study's unit.
 };
 
 struct AttemptSpec {
@@ -39,13 +41,16 @@ struct AttemptSpec {
   std::filesystem::path folder;
   TrialStart start;
   std::string metric;
-  std::filesystem::path directory;  ///< The working directory. Empty leaves it unchanged.
+  std::filesystem::path directory;      ///< The working directory. Empty leaves it unchanged.
+  std::filesystem::path copies_stem{};  ///< Begins the paths of a command's SavedFiles.
 };
 
 /// The driver's answer to a report, which is the same for all ranks.
 namespace verdict {
 struct Continue {};
-struct Save {};
+struct Save {
+  bool is_last = false;  ///< The ranks will be told to leave afterwards.
+};
 struct Leave {};
 }  // namespace verdict
 
@@ -59,6 +64,12 @@ struct RankReport {
   Seconds worked{};    ///< Time spent on this iteration, without set-up and waits for the driver.
 };
 
+/// A command's answer to a request to save.
+struct SavedFiles {
+  std::string
+      folder;  ///< The name of the copy of its save. Empty if it has made none at that report.
+};
+
 /// A warning for the user. The driver answers it without waiting for the other ranks.
 struct Remark {
   std::string text;
@@ -69,7 +80,7 @@ struct Submission {
   int trial = 0;
   int attempt = 0;
   int rank = 0;
-  std::variant<RankReport, CheckpointPart, Remark> body;
+  std::variant<RankReport, CheckpointPart, Remark, SavedFiles> body;
 };
 
 /// The actor in the driver that ranks call. It queues submissions, which the driver answers once

@@ -46,6 +46,7 @@ class StudyCheck {
   using Kind = CheckProblem::Kind;
   using Outcome = CheckedMutation::Outcome;
 
+  bool is_command() const { return !study_.command.empty(); }
   std::int64_t after() const { return result_.restored_after; }
 
   /// Adds a run to the baseline. False if it failed.
@@ -132,13 +133,17 @@ class StudyCheck {
     if (const std::optional<Difference> fault = first_fault(run.curve)) {
       const bool saves_nothing = kind == Kind::restore && !run.saved_state;
       result_.problems.push_back(
-          {kind, explain_difference(how, *fault, baseline_.first(), after(), saves_nothing),
+          {kind,
+           is_command()
+               ? explain_command_difference(how, *fault, baseline_.first(), after())
+               : explain_difference(how, *fault, baseline_.first(), after(), saves_nothing),
            fault->iteration, fault->metric});
       return false;
     }
     const std::int64_t length = std::ssize(run.curve);
     if (length != result_.iterations && !length_varies_) {
-      result_.problems.push_back({kind, explain_length(how, length, result_.iterations),
+      result_.problems.push_back({kind,
+                                  explain_length(how, length, result_.iterations, is_command()),
                                   std::min(length, result_.iterations) + 1});
       return false;
     }
@@ -148,6 +153,10 @@ class StudyCheck {
   bool check_restore() {
     runs_.announce(fmt::format("Restoring into fresh processes after iteration {}", after()));
     const TrialRun run = runs_.restored(result_.config, after());
+    if (is_command() && !run.saved_state && !run.error) {
+      result_.problems.push_back({Kind::restore, explain_no_save(study_.checkpoint.path, after())});
+      return false;
+    }
     if (!is_faithful(run, Kind::restore)) return false;
     if (!run.saved_state) {
       result_.warnings.emplace_back(
@@ -211,7 +220,7 @@ class StudyCheck {
                                mutation.to.to_string()));
     const TrialRun fresh = runs_.unbroken(mutated);
     if (fresh.error || shows_effect(mutation, baseline_.first(), fresh.curve, kClearMargin)) {
-      blame(explain_ignored(mutation));
+      blame(explain_ignored(mutation, is_command()));
       return Outcome::ignored;
     }
     result_.warnings.push_back(explain_unknown(mutation, result_.iterations));
@@ -251,10 +260,10 @@ class StudyCheck {
 };
 
 void require_checkable(const Study& study, const CheckOptions& options) {
-  if (!kind_of(study).abilities().checkpoints) {
+  if (!abilities_of(study).checkpoints) {
     throw InvalidInput(
-        "corral cannot checkpoint a command, so there is no restore to check; it checks trials "
-        "that are given by 'python' or 'trainable'");
+        "corral cannot checkpoint a command that has no checkpoint.path, so there is no restore to "
+        "check; say where the command saves");
   }
   if (options.iterations < 2)
     throw InvalidInput("iterations must be 2 or more, so that a restore can come between them");

@@ -69,11 +69,34 @@ std::string explain_difference(const std::string& how, const Difference& differe
                          : likely_cause(difference, unbroken, after));
 }
 
-std::string explain_length(const std::string& how, std::int64_t found, std::int64_t expected) {
+std::string explain_command_difference(const std::string& how, const Difference& difference,
+                                       const Curve& unbroken, std::int64_t after) {
   return fmt::format(
-      "{}, the trial runs to iteration {}, and to {} unbroken.\nStart its loop at the trial's "
-      "iteration, and track() any counter that ends it.",
-      how, found, expected);
+      "{}, {}.\n{}", how, both_readings(difference),
+      starts_over(difference, unbroken, after)
+          ? "The script seems to have started over. Give checkpoint.resume_args the words that "
+            "make it "
+            "load its save."
+          : "The script's save lacks something, such as the optimizer, a random generator or the "
+            "position in the data. If it first reports again the step that it has restored, report "
+            "that step and name it as the study's unit.");
+}
+
+std::string explain_no_save(const std::string& path, std::int64_t iteration) {
+  return fmt::format(
+      "The command has left no whole save at {} at iteration {}.\nSee that it saves there. If it "
+      "saves "
+      "only every Nth report, check with --iterations set to twice N.",
+      path, iteration);
+}
+
+std::string explain_length(const std::string& how, std::int64_t found, std::int64_t expected,
+                           bool is_command) {
+  return fmt::format(
+      "{}, the trial runs to iteration {}, and to {} unbroken.\n{}", how, found, expected,
+      is_command
+          ? "Have the script save its place in its loop, and go on from there."
+          : "Start its loop at the trial's iteration, and track() any counter that ends it.");
 }
 
 std::string explain_failed_clone(const CheckedMutation& mutation, const std::string& error) {
@@ -83,13 +106,18 @@ std::string explain_failed_clone(const CheckedMutation& mutation, const std::str
       change_in(mutation), error, mutation.parameter);
 }
 
-std::string explain_ignored(const CheckedMutation& mutation) {
+std::string explain_ignored(const CheckedMutation& mutation, bool is_command) {
   return fmt::format(
       "Mutating {} has no effect on a clone, though it changes a trial that starts with "
-      "it.\nProbably the restored state overwrites it. Take {} from the config after track(), and "
-      "do not track it. If it matters only at the start, list only the other parameters in "
-      "policy.pbt.mutate.",
-      change_in(mutation), mutation.parameter);
+      "it.\nProbably the restored state overwrites it. {}. If it matters only at the start, list "
+      "only "
+      "the other parameters in policy.pbt.mutate.",
+      change_in(mutation),
+      is_command ? fmt::format("Have the script set {} from its arguments after it has loaded its "
+                               "save, in the optimizer and the scheduler too",
+                               mutation.parameter)
+                 : fmt::format("Take {} from the config after track(), and do not track it",
+                               mutation.parameter));
 }
 
 std::string explain_noise(const std::string& metric, double allowed) {

@@ -23,9 +23,13 @@ std::string explain_no_numbers(std::int64_t iterations);
 std::string explain_failure(const std::string& how, const std::string& error);
 std::string explain_difference(const std::string& how, const Difference& difference,
                                const Curve& unbroken, std::int64_t after, bool saves_nothing);
-std::string explain_length(const std::string& how, std::int64_t found, std::int64_t expected);
+std::string explain_length(const std::string& how, std::int64_t found, std::int64_t expected,
+                           bool is_command);
+std::string explain_no_save(const std::string& path, std::int64_t iteration);
+std::string explain_command_difference(const std::string& how, const Difference& difference,
+                                       const Curve& unbroken, std::int64_t after);
 std::string explain_failed_clone(const CheckedMutation& mutation, const std::string& error);
-std::string explain_ignored(const CheckedMutation& mutation);
+std::string explain_ignored(const CheckedMutation& mutation, bool is_command);
 
 // Warnings.
 std::string explain_noise(const std::string& metric, double allowed);

@@ -51,7 +51,8 @@ Study as_one_trial(Study study, std::int64_t iterations) {
   study.stop = {.iterations = std::min(iterations, study.stop.iterations.value_or(iterations)),
                 .steps = study.stop.steps};
   // With `every`, a trial that saves nothing goes on from where it was, which shows what it lacks.
-  study.checkpoint = {.every = iterations};
+  study.checkpoint.every = iterations;
+  study.checkpoint.keep = 1;
   study.timeout.trial.reset();
   study.timeout.study.reset();
   study.max_failures = 0;
@@ -101,7 +102,7 @@ TrialRun TrialRuns::restored(const Config& config, std::int64_t after) {
     Records records = store.records();
     TrialRecord& trial = records.trials.at(0);
     trial.state = TrialState::paused;
-    saved_state = !trial.checkpoints.empty() &&
+    saved_state = trial.current_checkpoint() != nullptr &&
                   trial.checkpoints.back().place != CheckpointRecord::Place::nowhere;
     run_to_end(study, store, std::move(records));
   }

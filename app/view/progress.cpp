@@ -92,13 +92,28 @@ void Progress::attempt_changed(const event::OfAttempt& event, const Effects& eff
                             study_.metric, join(keys_of(report->metrics))));
     }
   }
-  if (const auto* saved = std::get_if<event::Saved>(&event.what);
-      saved != nullptr && saved->empty && needs_state_) {
+  const auto* saved = std::get_if<event::Saved>(&event.what);
+  if (saved != nullptr && saved->empty && plan_.abilities().saves_itself()) {
+    warn_if_never_saved(trial);
+  } else if (saved != nullptr && saved->empty && needs_state_) {
     warn_once(
         "the trainable saves no state, so a paused or cloned trial gets only its config and "
         "iteration; track() the state, or override save() and load()");
   }
   if (const auto* exit = std::get_if<event::Exited>(&event.what)) exited(trial, *exit);
+}
+
+void Progress::warn_if_never_saved(const TrialRecord& trial) {
+  constexpr int kReportsBeforeWarning = 3;
+  if (!trial.checkpoints.empty() || (trial.iterations < kReportsBeforeWarning && !trial.finished()))
+    return;
+  warn_once(
+      fmt::format("corral has found no whole save of a trial at {}. Until it does, the trial "
+                  "cannot be paused or "
+                  "cloned, and starts over after a failure or an interrupt. See that the script "
+                  "saves there, closes "
+                  "its files, and trains between its reports",
+                  study_.checkpoint.path));
 }
 
 void Progress::fell_back(const TrialRecord& trial, const std::string& why) {
@@ -130,15 +145,20 @@ void Progress::ended() {
 void Progress::winding_up(StudyState why) {
   if (why == StudyState::interrupted && listener_.interrupted) listener_.interrupted();
   if (why == StudyState::gave_up) {
+    const bool has_failures =
+        std::ranges::count(plan_.trials(), TrialState::failed, &TrialRecord::state) > 0;
     display_.say(
-        fmt::format("giving up: the first {} failed in the same way, before any report "
+        fmt::format("giving up: the first {} {}, before any report "
                     "(give_up_after: 0 turns this off)",
-                    count_of(study_.give_up_after, "trial")));
+                    count_of(study_.give_up_after, "trial"),
+                    has_failures ? "failed in the same way" : "ended"));
     return;
   }
-  const char* const consequence = plan_.abilities().waits_at_reports
-                                      ? "trials checkpoint at their next report, and stop"
-                                      : "trials are sent SIGTERM";
+  const char* consequence = "trials checkpoint at their next report, and stop";
+  if (plan_.abilities().saves_itself())
+    consequence = "trials are stopped after their next whole save";
+  if (!plan_.abilities().checkpoints)
+    consequence = "trials are sent SIGTERM, and a resume starts their commands again";
   if (why == StudyState::died) {
     display_.say(fmt::format("the study cannot go on: {}", consequence));
     return;

@@ -36,6 +36,7 @@ class Progress : public RunObserver {
   void placed(const TrialRecord& trial, const Placement& placement);
   void exploited(const Exploit& exploit);
   void exited(const TrialRecord& trial, const event::Exited& exit);
+  void warn_if_never_saved(const TrialRecord& trial);
   void fell_back(const TrialRecord& trial, const std::string& why);
   void winding_up(StudyState why);
   void warn_once(const std::string& warning);

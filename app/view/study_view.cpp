@@ -197,7 +197,8 @@ std::string how_it_ended(StudyState state, const std::filesystem::path& folder) 
              "trials than asked for.";
     case StudyState::gave_up:
       return fmt::format(
-          "The study gave up, as its first trials all failed alike. Once the cause is mended: {} "
+          "The study gave up, as its first trials all failed alike or reported nothing. Once the "
+          "cause is mended: {} "
           "--retry-failed",
           line);
     case StudyState::timed_out:

@@ -43,6 +43,12 @@ struct CheckpointRules {
 
   /// How many of a trial's latest checkpoints stay on disk, beside its best.
   int keep = 1;
+
+  /// For a command: the file, folder or pattern that it saves to, inside "{trial_dir}".
+  std::string path{};
+
+  /// For a command: words that are added when corral has put a checkpoint at `path`.
+  std::vector<std::string> resume_args{};
 };
 
 /// Hard time limits, which are enforced even if the trial does not respond. Those that are not set
@@ -110,6 +116,10 @@ struct Study {
   int give_up_after = 5;  ///< End a run whose first N trials all fail alike. 0 never does.
   /// Whether one trial's processes serve the next. By default, only for a C++ trainable.
   std::optional<bool> warm{};
+  bool in_trial_dir = false;  ///< Each trial's command runs in that trial's own folder.
+  std::string tensorboard{};  ///< A command's reports come from the event files below this folder.
+  /// Parameters whose whole floats fill a placeholder without a point, as in 1000.
+  std::vector<std::string> as_integers{};
 };
 
 /// Reads a study file, in YAML or JSON. Each override is "key=value", as for --set. `registered`

@@ -60,12 +60,13 @@ Environment environment_of(Trial& trial) {
   const Attempt& attempt = Attempt::of(trial);
   const int port = agree_on_port(attempt.collective(), claim);
   const AttemptSpec& spec = attempt.spec();
-  return command_environment({.trial = spec.trial,
-                              .attempt = spec.attempt,
-                              .seed = spec.seed,
-                              .folder = trial.folder(),
-                              .config = trial.config()},
-                             trial.rank(), trial.world_size(), port, current_environment());
+  const TrialValues values{.config = trial.config(),
+                           .trial = spec.trial,
+                           .folder = trial.folder(),
+                           .seed = spec.seed,
+                           .port = port};
+  return command_environment({.values = values, .attempt = spec.attempt}, trial.rank(),
+                             trial.world_size(), current_environment());
 }
 
 void bind_checkpoint(nb::module_& module) {

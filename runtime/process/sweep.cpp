@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <map>
 #include <thread>
 #include <vector>
 
@@ -19,16 +20,26 @@ namespace corral::detail {
 namespace {
 
 /// Scans /proc, since not every kernel has /proc/PID/task/TID/children.
-std::vector<ProcessInfo> list_children(pid_t parent) {
-  std::vector<ProcessInfo> children;
+std::multimap<pid_t, ProcessInfo> processes_by_parent() {
+  std::multimap<pid_t, ProcessInfo> processes;
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     const auto pid = parse_number<pid_t>(entry.path().filename().native());
     const auto stat = pid ? try_read_file(entry.path() / "stat") : std::nullopt;
     if (!pid || !stat) continue;
     // "pid (name) state parent group session ...", where the name may hold anything.
     const auto fields = split_words(std::string_view(*stat).substr(stat->rfind(')') + 1));
-    if (fields.size() < 4 || parse_number<pid_t>(fields[1]) != parent) continue;
-    children.push_back({.pid = *pid, .session = parse_number<pid_t>(fields[3]).value_or(0)});
+    if (fields.size() < 4) continue;
+    processes.emplace(
+        parse_number<pid_t>(fields[1]).value_or(0),
+        ProcessInfo{.pid = *pid, .session = parse_number<pid_t>(fields[3]).value_or(0)});
+  }
+  return processes;
+}
+
+std::vector<ProcessInfo> list_children(pid_t parent) {
+  std::vector<ProcessInfo> children;
+  for (const auto& [its_parent, process] : processes_by_parent()) {
+    if (its_parent == parent) children.push_back(process);
   }
   return children;
 }
@@ -48,6 +59,15 @@ bool reap_by(pid_t child, TimePoint deadline) {
 bool has_children() {
   siginfo_t ignored{};
   return ::waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+std::vector<pid_t> descendants_of(pid_t ancestor) {
+  std::multimap<pid_t, ProcessInfo> processes = processes_by_parent();
+  std::vector<pid_t> family{ancestor};
+  for (std::size_t next = 0; next < family.size(); ++next) {
+    while (const auto child = processes.extract(family[next])) family.push_back(child.mapped().pid);
+  }
+  return {family.begin() + 1, family.end()};
 }
 
 std::size_t count_siblings() {

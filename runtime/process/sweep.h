@@ -19,6 +19,8 @@ bool reap_by(pid_t child, TimePoint deadline);
 
 bool has_children();
 
+std::vector<pid_t> descendants_of(pid_t ancestor);
+
 /// The other children of this process's parent, which must have one thread.
 std::size_t count_siblings();
 

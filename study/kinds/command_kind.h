@@ -7,8 +7,10 @@ namespace corral::detail {
 /// Any program, which gets its config as arguments and prints its reports.
 class CommandKind final : public TrialKind {
  public:
-  Abilities abilities() const override {
-    return {.checkpoints = false, .waits_at_reports = false, .restores_in_place = false};
+  Abilities abilities(const Study& study) const override {
+    return {.checkpoints = !study.checkpoint.path.empty(),
+            .waits_at_reports = false,
+            .restores_in_place = false};
   }
   void validate(const Study& study) const override;
   void check_code(const Study& study, const Cluster& cluster, bool simulated) const override;

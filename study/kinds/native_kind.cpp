@@ -15,6 +15,13 @@ namespace corral::detail {
 void NativeKind::validate(const Study& study) const {
   require_key(study.metric_pattern.empty(), "metric_pattern",
               "only a command's output is matched; remove it");
+  require_key(study.tensorboard.empty(), "tensorboard",
+              "only a command's files are read; remove it");
+  require_key(!study.in_trial_dir, "in_trial_dir",
+              "it is for a command; use the trial's folder in your code");
+  require_key(
+      study.checkpoint.path.empty() && study.checkpoint.resume_args.empty(), "checkpoint",
+      "path and resume_args are for a command, which saves by itself; track() the state instead");
 }
 
 void NativeKind::check_code(const Study& study, const Cluster& cluster, bool /*simulated*/) const {

@@ -27,7 +27,7 @@ class TrialKind {
  public:
   virtual ~TrialKind() = default;
 
-  virtual Abilities abilities() const { return {}; }
+  virtual Abilities abilities(const Study& /*study*/) const { return {}; }
 
   /// Whether one trial's processes serve the next, if the study does not say.
   virtual bool is_warm_by_default() const { return false; }
@@ -47,5 +47,7 @@ class TrialKind {
 
 /// Goes by which of `python`, `command` and `trainable` the study has.
 const TrialKind& kind_of(const Study& study);
+
+inline Abilities abilities_of(const Study& study) { return kind_of(study).abilities(study); }
 
 }  // namespace corral::detail

@@ -158,8 +158,12 @@ void ClusterExecutor::handle_reports(Events& events) {
       observer_.warn(remark->text, submission.trial);
       reply.send(verdict::Continue{});
     } else if (auto event = attempt.accept(std::move(submission), std::move(reply))) {
-      if (std::holds_alternative<event::Saved>(event->what))
+      const auto* saved = std::get_if<event::Saved>(&event->what);
+      if (saved != nullptr && !plan_.abilities().saves_itself()) {
         checkpoints_.put(attempt.saving(), attempt.take_checkpoint());
+      } else if (saved != nullptr && !saved->empty) {
+        checkpoints_.put_files(attempt.saving(), attempt.saved_files());
+      }
       events.emplace_back(std::move(*event));
     }
   }
@@ -230,11 +234,13 @@ void ClusterExecutor::carry_out(const Action& action) {
   };
   std::visit(
       Overloaded{
-          [&](const action::Load& load) { checkpoints_.load(load); },
+          [&](const action::Load& load) {
+            checkpoints_.load(load, plan_.abilities().saves_itself());
+          },
           [&](const action::Start& request) { start(id, request); },
           [&](const action::Restore& state) { if_live(&LiveAttempt::answer, start_from(state)); },
           [&](action::Continue) { if_live(&LiveAttempt::answer, verdict::Continue{}); },
-          [&](action::Save save) { if_live(&LiveAttempt::save, save.checkpoint); },
+          [&](action::Save save) { if_live(&LiveAttempt::save, save); },
           [&](action::Leave leave) { if_live(&LiveAttempt::dismiss, leave.completed); },
           [&](action::Terminate) { if_live(&LiveAttempt::terminate); },
           [&](const action::Kill& kill) { if_live(&LiveAttempt::kill, kill.cause); },
@@ -248,12 +254,14 @@ void ClusterExecutor::start(AttemptId id, const action::Start& start) {
   const std::filesystem::path own_folder = trial_folder(folder_.path(), id.trial);
   folder_.require_present();
   std::filesystem::create_directories(own_folder);
-  const AttemptSpec spec{.trial = id.trial,
-                         .attempt = id.number,
-                         .seed = seed_of_trial(study, id.trial),
-                         .folder = location_of(id.trial),
-                         .start = start_from(start.state),
-                         .metric = study.metric};
+  const AttemptSpec spec{
+      .trial = id.trial,
+      .attempt = id.number,
+      .seed = seed_of_trial(study, id.trial),
+      .folder = location_of(id.trial),
+      .start = start_from(start.state),
+      .metric = study.metric,
+      .copies_stem = copies_stem(std::filesystem::absolute(folder_.location()), id)};
   const auto refuse = [&](const std::exception& error, Failure::Kind kind) {
     refused_starts_.emplace_back(event::OfAttempt{id, event::Exited{Failure{error.what(), kind}}});
   };
@@ -271,14 +279,21 @@ void ClusterExecutor::start(AttemptId id, const action::Start& start) {
 }
 
 TrialStart ClusterExecutor::start_from(const action::Restore& state) const {
-  return {state.config, state.iteration,
-          state.checkpoint ? checkpoints_.loaded(*state.checkpoint) : CheckpointParts()};
+  TrialStart start{.config = state.config, .iteration = state.iteration, .step = state.step};
+  if (!state.checkpoint) return start;
+  start.state = checkpoints_.loaded(*state.checkpoint);
+  if (plan_.abilities().saves_itself())
+    start.files =
+        checkpoint_folder(std::filesystem::absolute(folder_.location()), *state.checkpoint);
+  return start;
 }
 
 void ClusterExecutor::close() {
   pass_on_warnings(health_of(cluster_));
   end_warm_groups();
-  if (!abandoned_) checkpoints_.drain();
+  if (abandoned_) return;
+  checkpoints_.drain();
+  if (plan_.abilities().saves_itself()) checkpoints_.remove_strays(plan_.trials());
 }
 
 }  // namespace corral::detail

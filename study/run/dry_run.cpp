@@ -8,7 +8,7 @@
 
 #include "actors/driver.h"
 #include "runtime/text.h"
-#include "study/kinds/command/placeholders.h"
+#include "study/kinds/command/words.h"
 #include "study/kinds/trial_kind.h"
 #include "study/spec/validation.h"
 #include "study/spec/warnings.h"
@@ -88,7 +88,7 @@ DryRun place(const Study& study, const Nodes& nodes, const ClusterOptions& optio
   if (!is_allocation(nodes)) skip_busy_gpus(allocator.node(0), options, result);
 
   ConfigSource configs = make_config_source(study);
-  Plan plan(study, kind_of(study).abilities(), nodes);
+  Plan plan(study, abilities_of(study), nodes);
   plan.ignore_headroom();
   for (Event event = event::Tick{}; result.placements.size() < most_listed;) {
     const Effects effects = plan.on(event, Seconds());
@@ -126,9 +126,9 @@ DryRun dry_run(const Study& study, const ClusterOptions& options, std::optional<
   validate(study);
   DryRun result = place(study, nodes_for(options, nodes), options);
   for (PlannedTrial& planned : result.placements) {
-    const Placeholders values(planned.config, planned.trial, "{trial_dir}");
+    const Placeholders values(TrialValues::of(study, planned.trial, planned.config, "{trial_dir}"));
     for (const auto& [name, value] : values.fill(study.env)) planned.env[name] = value;
-    planned.command = values.fill(study.command);
+    planned.command = fill_words(study.command, values);
   }
   try {
     // It needs no GPU, so no second probe.

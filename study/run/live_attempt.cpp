@@ -17,7 +17,8 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const actio
     : study_(study),
       kind_(kind_of(study)),
       resources_(request.resources),
-      env_(Placeholders(spec.start.config, spec.trial, spec.folder).fill(study.env)),
+      env_(Placeholders(TrialValues::of(study, spec.trial, spec.start.config, spec.folder))
+               .fill(study.env)),
       logs_(std::move(logs), rank_count(resources_)),
       spec_(std::move(spec)),
       reports_(std::move(reports)) {
@@ -87,7 +88,7 @@ void LiveAttempt::enforce_grace() {
   overstayed_ = true;
   // Ranks that do not wait at reports have not heard of their dismissal, so they get a signal
   // first.
-  if (phase_ == Phase::dismissed && !kind_.abilities().waits_at_reports) {
+  if (phase_ == Phase::dismissed && !kind_.abilities(study_).waits_at_reports) {
     terminate();
   } else {
     end(std::nullopt);
@@ -179,8 +180,12 @@ std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply
   replies_.push_back(std::move(reply));
   if (phase_ != Phase::running) {
     // Ranks that do not wait at reports have gone on to an iteration that nobody wants.
-    if (!kind_.abilities().waits_at_reports) terminate();
+    if (!kind_.abilities(study_).waits_at_reports) terminate();
     return std::nullopt;
+  }
+  if (auto* files = std::get_if<SavedFiles>(&submission.body)) {
+    saved_files_ = std::move(files->folder);
+    return happened(event::Saved{saved_files_.empty()});
   }
   auto* report = std::get_if<RankReport>(&submission.body);
   if (report == nullptr) {
@@ -202,9 +207,9 @@ void LiveAttempt::answer(const Verdict& verdict) {
   for (const Reply<Verdict>& reply : std::exchange(replies_, {})) reply.send(verdict);
 }
 
-void LiveAttempt::save(CheckpointId id) {
-  saving_ = id;
-  answer(verdict::Save{});
+void LiveAttempt::save(const action::Save& request) {
+  saving_ = request.checkpoint;
+  answer(verdict::Save{request.is_last});
 }
 
 void LiveAttempt::dismiss(bool completed) {
@@ -213,7 +218,7 @@ void LiveAttempt::dismiss(bool completed) {
   phase_ = Phase::dismissed;
   must_leave_by_ = deadline_after(study_.timeout.grace);
   // Ranks that have done all their iterations are likely to save a model next, and then to exit.
-  if (!kind_.abilities().waits_at_reports && !completed) terminate();
+  if (!kind_.abilities(study_).waits_at_reports && !completed) terminate();
 }
 
 void LiveAttempt::terminate() {

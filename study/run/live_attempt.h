@@ -60,10 +60,11 @@ class LiveAttempt {
   /// After Saved: the id that `save` was given, and what the ranks have sent.
   CheckpointId saving() const { return saving_; }
   CheckpointParts take_checkpoint() { return std::exchange(parts_, {}); }
+  const std::string& saved_files() const { return saved_files_; }
 
   // These three answer the ranks that wait.
   void answer(const Verdict& verdict);
-  void save(CheckpointId id);
+  void save(const action::Save& request);
   void dismiss(bool completed);
 
   /// Signals the ranks, and gives them the grace period to end.
@@ -115,6 +116,7 @@ class LiveAttempt {
   RankReport report_;
   CheckpointId saving_;
   CheckpointParts parts_;
+  std::string saved_files_;
 };
 
 }  // namespace corral::detail

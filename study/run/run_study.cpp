@@ -142,7 +142,7 @@ StudyResult drive(const Cluster& cluster, Store& store, RunRequest request,
 void run_on(const Cluster& cluster, Store& store, RunRequest request, const MakeObserver& observe) {
   const Study& study = request.setup.study;
   const Nodes& nodes = nodes_of(cluster);
-  Plan plan(study, kind_of(study).abilities(), nodes, std::move(request.earlier));
+  Plan plan(study, abilities_of(study), nodes, std::move(request.earlier));
   store.begin(request.setup, nodes, plan.trials());
   const std::unique_ptr<RunObserver> observer = observe(plan, nodes, store.folder());
   ClusterExecutor executor(plan, cluster, store.folder(), store.identity(), *observer);

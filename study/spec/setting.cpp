@@ -44,8 +44,9 @@ const Setting* Setting::find(std::string_view name) const {
 }
 
 const Setting& Setting::nearest(std::string_view key) const {
+  const auto exact = std::ranges::find(children_, key, &Setting::name_);
+  if (exact != children_.end()) return *exact;
   for (const Setting& entry : children_) {
-    if (key == entry.name_) return entry;
     if (key.starts_with(entry.name_ + "."))
       return entry.nearest(key.substr(entry.name_.size() + 1));
     if (entry.name_ == "group") return entry.nearest(key);

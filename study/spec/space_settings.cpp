@@ -1,6 +1,7 @@
 #include "study/spec/space_settings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/overloaded.h"
 #include "runtime/text.h"
@@ -86,7 +87,34 @@ void add_parameters(const Setting& parameters, const std::string& prefix, const 
   }
 }
 
+bool is_typed_whole(const Setting& setting) {
+  if (setting.is_list()) return std::ranges::all_of(setting.items(), is_typed_whole);
+  if (!setting.is_map()) return setting.text().find('.') == std::string::npos;
+  return std::ranges::all_of(setting.entries(), [](const Setting& entry) {
+    return entry.name() == "when" || is_typed_whole(entry);
+  });
+}
+
 }  // namespace
+
+bool has_whole_floats(const Domain& domain) {
+  const auto is_whole_float = [](const Value& value) {
+    const auto* number = value.get_if<double>();
+    return number != nullptr && std::trunc(*number) == *number;
+  };
+  if (const auto* choice = std::get_if<Choice>(&domain))
+    return std::ranges::any_of(choice->values, is_whole_float);
+  return count_values(domain) && is_whole_float(nth_value(domain, 0));
+}
+
+std::vector<std::string> typed_as_integers(const Setting& parameters, const Space& space) {
+  std::vector<std::string> names;
+  for (const auto& [name, parameter] : space) {
+    if (has_whole_floats(parameter.domain) && is_typed_whole(parameters.nearest(name)))
+      names.push_back(name);
+  }
+  return names;
+}
 
 Space read_space(const Setting& parameters) {
   Space space;

@@ -7,6 +7,13 @@
 
 namespace corral::detail {
 
+/// Whether a domain that is not continuous has floats that are whole numbers.
+bool has_whole_floats(const Domain& domain);
+
+/// The parameters that hold floats, although every number of theirs was typed as a whole one with
+/// no point, as in 1e3 or {uniform: [16, 128], step: 16}. Continuous ranges do not count.
+std::vector<std::string> typed_as_integers(const Setting& parameters, const Space& space);
+
 Space read_space(const Setting& parameters);
 Value settings_of(const Space& space);
 

@@ -1,6 +1,7 @@
 #include "study/spec/study_file.h"
 
 #include "runtime/files.h"
+#include "study/spec/space_settings.h"
 #include "study/spec/study_keys.h"
 #include "study/spec/validation.h"
 
@@ -30,6 +31,13 @@ Study detail::study_from(Setting root, const std::filesystem::path& file,
   const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
   Study study{.name = file.stem(), .directory = std::filesystem::weakly_canonical(folder)};
   read_keys(root, study_keys(study, folder, registered));
+  const bool has_placeholders = !study.command.empty() || !study.env.empty();
+  if (const Setting* space = root.find("space"); space != nullptr && has_placeholders) {
+    for (std::string& name : typed_as_integers(*space, study.space)) {
+      if (std::ranges::count(study.as_integers, name) == 0)
+        study.as_integers.push_back(std::move(name));
+    }
+  }
   try {
     validate(study);
     if (root.find("trials") == nullptr && std::holds_alternative<GridSearch>(study.search))

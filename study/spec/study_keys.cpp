@@ -6,6 +6,7 @@
 
 #include "runtime/json.h"
 #include "runtime/text.h"
+#include "study/kinds/command/words.h"
 #include "study/spec/algorithm_settings.h"
 #include "study/spec/space_settings.h"
 
@@ -26,6 +27,23 @@ Key opt_in_key(std::string name, bool& field) {
   Key key = plain_key(std::move(name), field);
   key.write = [&field] { return field ? std::optional<Value>(true) : std::nullopt; };
   return key;
+}
+
+/// Leaves a key for text or a list out while that is empty.
+Key unless_empty(Key key) {
+  key.write = [write = key.write] {
+    const std::optional<Value> value = write();
+    return value == Value("") || value == Value(Value::List()) ? std::nullopt : value;
+  };
+  return key;
+}
+
+/// One name, or a list of names.
+std::vector<std::string> texts_in(const Setting& given) {
+  std::vector<std::string> texts;
+  for (const Setting& item : given.is_list() ? given.items() : std::vector{given})
+    texts.push_back(item.text());
+  return texts;
 }
 
 Key size_key(std::string name, std::uint64_t& field_bytes) {
@@ -112,20 +130,62 @@ std::string read_word(const Setting& word) {
   return word.text();
 }
 
-Key command_key(std::vector<std::string>& command) {
-  const auto read = [&command](const Setting& given) {
+std::string read_map_word(const Setting& word) {
+  const auto& kinds = kinds_of_word();
+  const auto kind =
+      std::ranges::find_if(kinds, [&](const auto& entry) { return word.find(entry.first); });
+  if (kind == kinds.end()) {
+    if (word.entries().size() == 1 && word.find(word.entries()[0].name()) == nullptr)
+      read_word(word);
+    word.fail(
+        fmt::format("a word that is a map needs one of the keys {}, as in {{flag: --amp, if: amp}}",
+                    join(keys_of(kinds))));
+  }
+  Value::Map map;
+  for (const Setting& entry : word.entries(kind->second)) {
+    if (entry.name() == "except") {
+      map["except"] = list_of(texts_in(entry));
+    } else if (entry.name() == "set") {
+      Value::Map settings;
+      for (const Setting& setting : entry.entries())
+        settings[setting.name()] = setting.is_map() ? Value(read_word(setting)) : setting.value();
+      map["set"] = std::move(settings);
+    } else {
+      map[entry.name()] = read_word(entry);
+    }
+  }
+  return word_from_map(map);
+}
+
+Key words_key(std::string name, std::vector<std::string>& words) {
+  const auto read = [&words](const Setting& given) {
     if (given.is_list()) {
-      for (const Setting& word : given.items()) command.push_back(read_word(word));
+      for (const Setting& word : given.items())
+        words.push_back(word.is_map() ? read_map_word(word) : read_word(word));
       return;
     }
-    command = {given.text()};
-    std::vector<std::string> words;
-    for (const std::string_view word : split_words(command[0]))
-      words.push_back(to_json(std::string(word)));
-    if (words.size() > 1)
-      given.fail("no shell splits a command, so list its words: [" + join(words) + "]");
+    words = {given.text()};
+    std::vector<std::string> quoted;
+    for (const std::string_view word : split_words(words[0]))
+      quoted.push_back(to_json(std::string(word)));
+    if (quoted.size() > 1)
+      given.fail("no shell splits a command, so list its words: [" + join(quoted) + "]");
   };
-  return {"command", read, [&command] { return list_of(command); }};
+  const auto write = [&words] {
+    Value::List list;
+    for (const std::string& word : words) {
+      const std::optional<Config> map = map_in_word(word);
+      list.push_back(map ? Value(map->entries()) : Value(word));
+    }
+    return Value(list);
+  };
+  return {std::move(name), read, write};
+}
+
+Key text_with_placeholders_key(std::string name, std::string& field) {
+  return unless_empty({std::move(name),
+                       [&field](const Setting& given) { field = read_word(given); },
+                       [&field] { return Value(field); }});
 }
 
 Key env_key(std::map<std::string, std::string>& env) {
@@ -145,9 +205,14 @@ Key program_key(fs::path& program, const fs::path& folder) {
           [&program] { return program.empty() ? Value() : Value(fs::absolute(program).string()); }};
 }
 
-Key directory_key(fs::path& directory, const fs::path& folder) {
-  const auto read = [&directory, folder](const Setting& given) {
-    directory = fs::weakly_canonical(folder / given.text());
+Key directory_key(Study& study, const fs::path& folder) {
+  fs::path& directory = study.directory;
+  const auto read = [&study, folder](const Setting& given) {
+    if (read_word(given) == "{trial_dir}") {
+      study.in_trial_dir = true;
+    } else {
+      study.directory = fs::weakly_canonical(folder / given.text());
+    }
   };
   return {"directory", read,
           [&directory] { return Value(fs::absolute(directory / ".").string()); }};
@@ -165,13 +230,9 @@ Key initial_key(std::vector<Config>& configs) {
   return {"initial", read, write};
 }
 
-/// `show` is one name, or a list of names.
-Key show_key(std::vector<std::string>& names) {
-  const auto read = [&names](const Setting& given) {
-    for (const Setting& name : given.is_list() ? given.items() : std::vector{given})
-      names.push_back(name.text());
-  };
-  return {"show", read, [&names] { return list_of(names); }};
+Key names_key(std::string name, std::vector<std::string>& names) {
+  return {std::move(name), [&names](const Setting& given) { names = texts_in(given); },
+          [&names] { return list_of(names); }};
 }
 
 }  // namespace
@@ -182,8 +243,8 @@ Keys study_keys(Study& study, const fs::path& folder, const Algorithms& register
       program_key(study.program, folder),
       optional_text_key("trainable", study.trainable),
       optional_text_key("python", study.python),
-      command_key(study.command),
-      directory_key(study.directory, folder),
+      words_key("command", study.command),
+      directory_key(study, folder),
       env_key(study.env),
       plain_key("metric", study.metric),
       // A wrong default would run the whole study backwards.
@@ -204,16 +265,21 @@ Keys study_keys(Study& study, const fs::path& folder, const Algorithms& register
       {"policy", [&](const Setting& given) { study.policy = read_policy(given, registered); },
        [&] { return settings_of(study.policy); }},
       stop_key(study),
-      map_key("checkpoint", {plain_key("every", study.checkpoint.every),
-                             plain_key("keep", study.checkpoint.keep)}),
+      map_key("checkpoint",
+              {plain_key("every", study.checkpoint.every), plain_key("keep", study.checkpoint.keep),
+               text_with_placeholders_key("path", study.checkpoint.path),
+               unless_empty(words_key("resume_args", study.checkpoint.resume_args))}),
       plain_key("max_failures", study.max_failures),
       map_key(
           "timeout",
           {plain_key("iteration", study.timeout.iteration), plain_key("trial", study.timeout.trial),
            plain_key("study", study.timeout.study), plain_key("grace", study.timeout.grace)}),
       plain_key("give_up_after", study.give_up_after),
-      show_key(study.show),
+      names_key("show", study.show),
       plain_key("warm", study.warm),
+      opt_in_key("in_trial_dir", study.in_trial_dir),
+      text_with_placeholders_key("tensorboard", study.tensorboard),
+      unless_empty(names_key("as_integers", study.as_integers)),
   };
 }
 

@@ -7,6 +7,7 @@
 
 #include "actors/job.h"
 #include "runtime/text.h"
+#include "study/kinds/command/words.h"
 #include "study/kinds/trial_kind.h"
 
 namespace corral::detail {
@@ -37,6 +38,27 @@ void warn_of_space(const Study& study, std::vector<std::string>& warnings) {
                         config.get<Value>(name).to_string()));
     }
   }
+}
+
+/// The usual factors draw a warning only if they apply to nothing at all.
+void warn_of_factors(const Pbt& pbt, const Space& space, std::vector<std::string>& warnings) {
+  std::vector<std::string> choices;
+  bool scales_any = false;
+  for (const auto& [name, parameter] : space) {
+    const auto listed = pbt.mutate.find(name);
+    if (listed == pbt.mutate.end() && (!pbt.mutate.empty() || is_constant(parameter.domain)))
+      continue;
+    const Domain range =
+        listed == pbt.mutate.end() ? parameter.domain : listed->second.value_or(parameter.domain);
+    const bool is_choice = std::holds_alternative<Choice>(range);
+    if (is_choice) choices.push_back(name);
+    scales_any = scales_any || !is_choice;
+  }
+  if (choices.empty() || (scales_any && pbt.factors == Pbt().factors)) return;
+  warnings.push_back(fmt::format(
+      "PBT's factors do not apply to a choice, so {} can only move to a neighbour in the list; to "
+      "scale a number, give it a range in policy.pbt.mutate",
+      join(choices)));
 }
 
 std::vector<std::string> warnings_about_one(const Study& study, const Topology& node) {
@@ -100,10 +122,13 @@ std::vector<std::string> warnings_about(const Study& study, const Nodes& nodes) 
         "the policy cannot know which iteration is a trial's last, and may pause or replace it "
         "there; if trials have a fixed length, give it as stop: {iterations: N}");
   }
-  if (!kind_of(study).abilities().checkpoints && study.checkpoint.every.value_or(0) > 0)
+  if (!abilities_of(study).checkpoints && study.checkpoint.every.value_or(0) > 0)
     warnings.emplace_back(
-        "corral cannot checkpoint a command, so 'checkpoint' has no effect; have it save to "
-        "$CORRAL_TRIAL_DIR");
+        "checkpoint.every has no effect on a command, unless checkpoint.path says where it saves");
+  if (!study.command.empty())
+    std::ranges::move(warnings_about_words(study), std::back_inserter(warnings));
+  if (const auto* pbt = std::get_if<Pbt>(&study.policy))
+    warn_of_factors(*pbt, study.space, warnings);
   return warnings;
 }
 

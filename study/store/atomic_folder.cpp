@@ -62,6 +62,11 @@ void write_folder_atomically(FileSystem& disk, const fs::path& root, const fs::p
     }
     throw;
   }
+  publish_folder(disk, root, draft, folder);
+}
+
+void publish_folder(FileSystem& disk, const fs::path& root, const fs::path& draft,
+                    const fs::path& folder) {
   remove_folder_atomically(disk, folder);
   disk.rename(draft, folder);
   for (fs::path above = folder; above != root && above.has_relative_path();) {

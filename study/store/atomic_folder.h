@@ -43,6 +43,10 @@ void write_folder_atomically(FileSystem& disk, const std::filesystem::path& root
                              const std::filesystem::path& folder,
                              const std::function<void(const AddFile&)>& fill);
 
+/// As `write_folder_atomically`, for a `draft` beside the folder that is whole and synced already.
+void publish_folder(FileSystem& disk, const std::filesystem::path& root,
+                    const std::filesystem::path& draft, const std::filesystem::path& folder);
+
 /// Does nothing if there is no such folder.
 void remove_folder_atomically(FileSystem& disk, const std::filesystem::path& folder);
 

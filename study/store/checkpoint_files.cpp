@@ -1,5 +1,8 @@
 #include "study/store/checkpoint_files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <fmt/core.h>
 #include <xxhash.h>
 
@@ -20,6 +23,34 @@ std::string checksum_of(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
+/// It reads piece by piece, since the file may be larger than the memory.
+std::string checksum_of_file(const fs::path& path) {
+  const std::string operation = "cannot read " + path.string();
+  const Fd file = Fd::checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), operation);
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
+                                                                      XXH3_freeState);
+  XXH3_64bits_reset(hash.get());
+  std::vector<std::byte> piece(std::size_t{1} << 20U);
+  while (const ssize_t count = TEMP_FAILURE_RETRY(::read(file.get(), piece.data(), piece.size()))) {
+    if (count < 0) throw_errno(operation);
+    XXH3_64bits_update(hash.get(), piece.data(), count);
+  }
+  return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
+}
+
+std::string manifest_text(const StudyIdentity& study, const CheckpointRecord& record,
+                          std::size_t ranks, Value::Map entries) {
+  const Value manifest = Value::Map{{"format", kCheckpointFormat},
+                                    {"study", study.id},
+                                    {"trial", record.checkpoint.trial},
+                                    {"iteration", record.checkpoint.iteration},
+                                    {"ranks", ranks},
+                                    {"config", record.state.config.entries()},
+                                    {"metrics", exact_metrics(record.state.metrics)},
+                                    {"entries", std::move(entries)}};
+  return to_json(manifest) + "\n";
+}
+
 void add_checkpoint_files(const AddFile& add, const StudyIdentity& study,
                           const CheckpointRecord& record, const CheckpointParts& parts) {
   Value::Map entries;
@@ -31,15 +62,11 @@ void add_checkpoint_files(const AddFile& add, const StudyIdentity& study,
       entries[entry.path] = Value::Map{{"bytes", bytes.size()}, {"xxh3", checksum_of(bytes)}};
     }
   }
-  const Value manifest = Value::Map{{"format", kCheckpointFormat},
-                                    {"study", study.id},
-                                    {"trial", record.checkpoint.trial},
-                                    {"iteration", record.checkpoint.iteration},
-                                    {"ranks", parts.size()},
-                                    {"config", record.state.config.entries()},
-                                    {"metrics", exact_metrics(record.state.metrics)},
-                                    {"entries", entries}};
-  add(kManifest, bytes_of(to_json(manifest) + "\n"));
+  add(kManifest, bytes_of(manifest_text(study, record, parts.size(), std::move(entries))));
+}
+
+fs::path study_folder_of(const fs::path& checkpoint) {
+  return checkpoint.parent_path().parent_path().parent_path();
 }
 
 Manifest manifest_in(const Config& json) {
@@ -80,13 +107,16 @@ auto unless_missing(const std::string& name, const Read& read) {
   }
 }
 
-void require_own(const Manifest& manifest, const StudyIdentity& study, CheckpointId id) {
+Manifest read_own_manifest(const fs::path& folder, const StudyIdentity& study, CheckpointId id) {
+  Manifest manifest =
+      parse_manifest(unless_missing(kManifest, [&] { return read_file(folder / kManifest); }));
   if (manifest.study.empty() ? !study.has_unnamed_checkpoints : manifest.study != study.id)
     throw ForeignCheckpoint("another study's");
   if (manifest.trial != id.trial || manifest.iteration != id.iteration) {
     throw ForeignCheckpoint(
         fmt::format("that of trial {} at iteration {}", manifest.trial, manifest.iteration));
   }
+  return manifest;
 }
 
 CheckpointPart read_part(const fs::path& folder, const Manifest& manifest,
@@ -124,17 +154,38 @@ Manifest parse_manifest(std::string_view text) {
 void write_checkpoint(const fs::path& folder, const StudyIdentity& study,
                       const CheckpointRecord& record, const CheckpointParts& parts) {
   FileSystem disk;
-  const fs::path root = folder.parent_path().parent_path().parent_path();
-  write_folder_atomically(disk, root, folder, [&](const AddFile& add) {
+  write_folder_atomically(disk, study_folder_of(folder), folder, [&](const AddFile& add) {
     add_checkpoint_files(add, study, record, parts);
   });
 }
 
+void adopt_checkpoint(const fs::path& folder, const StudyIdentity& study,
+                      const CheckpointRecord& record, const fs::path& draft) {
+  Value::Map entries;
+  for (const auto& entry : fs::recursive_directory_iterator(draft)) {
+    if (entry.is_symlink()) continue;
+    sync_path(entry.path());
+    if (!entry.is_regular_file()) continue;
+    entries[entry.path().lexically_relative(draft)] =
+        Value::Map{{"bytes", entry.file_size()}, {"xxh3", checksum_of_file(entry.path())}};
+  }
+  write_synced(draft / kManifest, bytes_of(manifest_text(study, record, 1, std::move(entries))));
+  sync_path(draft);
+  FileSystem disk;
+  publish_folder(disk, study_folder_of(folder), draft, folder);
+}
+
+void verify_checkpoint(const fs::path& folder, const StudyIdentity& study, CheckpointId id) {
+  for (const auto& entry : read_own_manifest(folder, study, id).checksums) {
+    const std::string& path = entry.first;
+    if (unless_missing(path, [&] { return checksum_of_file(folder / path); }) != entry.second)
+      throw DamagedCheckpoint(path + " does not match its checksum");
+  }
+}
+
 CheckpointParts read_checkpoint(const fs::path& folder, const StudyIdentity& study, CheckpointId id,
                                 Endpoint& endpoint) {
-  const Manifest manifest =
-      parse_manifest(unless_missing(kManifest, [&] { return read_file(folder / kManifest); }));
-  require_own(manifest, study, id);
+  const Manifest manifest = read_own_manifest(folder, study, id);
   CheckpointParts parts;
   for (const std::vector<CheckpointPart::Entry>& entries : manifest.entries)
     parts.push_back(read_part(folder, manifest, entries, endpoint));

@@ -48,6 +48,14 @@ Manifest parse_manifest(std::string_view text);
 void write_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
                       const CheckpointRecord& record, const CheckpointParts& parts);
 
+/// As `write_checkpoint`, for files that lie in `draft`, beside the folder. It becomes that folder.
+void adopt_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
+                      const CheckpointRecord& record, const std::filesystem::path& draft);
+
+/// As `read_checkpoint`, but keeps nothing.
+void verify_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
+                       CheckpointId id);
+
 /// Checks every entry as it reads it into shared memory. Throws as `parse_manifest` does, or
 /// ForeignCheckpoint. Any other exception says nothing about the checkpoint, which may well be
 /// whole.

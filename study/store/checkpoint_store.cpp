@@ -47,7 +47,7 @@ CheckpointStore::CheckpointStore(const StudyFolder& folder, StudyIdentity study,
       endpoint_(endpoint),
       cache_bytes_(cache_bytes),
       writer_([this](const Write& job) { return write(job); }, on_event),
-      reader_([this](CheckpointId id) { return read(id); }, on_event) {}
+      reader_([this](const Read& job) { return read(job); }, on_event) {}
 
 void CheckpointStore::remove_strays(const std::vector<TrialRecord>& trials) const {
   std::set<fs::path> recorded;
@@ -61,6 +61,7 @@ void CheckpointStore::remove_strays(const std::vector<TrialRecord>& trials) cons
          fs::directory_iterator(checkpoints_folder(folder_.path(), trial.id), no_folder)) {
       const std::string name = entry.path().filename();
       const bool is_ours = name == ".writing" || name == ".removing" ||
+                           name.starts_with(kCopyPrefix) ||
                            (name.starts_with("iteration-") && name.find('.') == std::string::npos);
       if (is_ours && !recorded.contains(entry.path())) fs::remove_all(entry.path());
     }
@@ -74,27 +75,38 @@ void CheckpointStore::put(CheckpointId id, CheckpointParts parts) {
 
 void CheckpointStore::apply(const CheckpointEffects& effects) {
   for (const CheckpointRecord& record : effects.to_write) {
+    if (const auto copy = copies_.find(record.checkpoint); copy != copies_.end()) {
+      writer_.add({.record = record, .copy = copy->second});
+      continue;
+    }
     const CheckpointParts* parts = in_memory(record.checkpoint);
     invariant(parts != nullptr, "only what is in memory is written");
     writer_.add({record, *parts});
   }
   for (const CheckpointId& id : effects.to_delete) {
     const auto writes_it = [&](const Write& job) {
-      return job.record.checkpoint == id && !job.parts.empty();
+      return job.record.checkpoint == id && !job.deletes;
     };
-    if (!writer_.cancel(writes_it)) writer_.add({.record = {id}});
+    const auto copy = copies_.extract(id);
+    if (copy) loading_.erase(id);
+    if (!writer_.cancel(writes_it)) {
+      writer_.add({.record = {id}, .deletes = true});
+    } else if (copy) {
+      writer_.add({.record = {id}, .copy = copy.mapped(), .deletes = true});
+    }
   }
 }
 
-void CheckpointStore::load(const action::Load& load) {
+void CheckpointStore::load(const action::Load& load, bool only_verify) {
   if (!loading_.insert(load.checkpoint).second) return;  // One event answers all who wait for it.
+  if (copies_.contains(load.checkpoint)) return;         // It is loaded as soon as it is stored.
   const CheckpointParts* parts = in_memory(load.checkpoint);
   if (parts == nullptr && !load.empty) {
-    reader_.add(load.checkpoint);
+    reader_.add({load.checkpoint, only_verify});
     return;
   }
   // A clone waits for this at its report, so it must not queue behind a long read.
-  Read& found = found_in_memory_.emplace_back(load.checkpoint,
+  Read& found = found_in_memory_.emplace_back(load.checkpoint, false,
                                               parts == nullptr ? CheckpointParts(1) : *parts);
   try {
     for (const CheckpointPart& part : found.parts) {
@@ -113,6 +125,8 @@ std::vector<Event> CheckpointStore::take_events() {
     if (const auto* stored = std::get_if<event::Stored>(&*written)) {
       const auto resident = std::ranges::find(residents_, stored->checkpoint, &Resident::id);
       if (resident != residents_.end()) resident->on_disk = true;
+      if (copies_.erase(stored->checkpoint) > 0 && loading_.contains(stored->checkpoint))
+        found_in_memory_.push_back({stored->checkpoint});
     }
     events.push_back(std::move(*written));
   }
@@ -167,7 +181,16 @@ const CheckpointParts* CheckpointStore::in_memory(CheckpointId id) const {
 std::optional<Event> CheckpointStore::write(const Write& job) const {
   const CheckpointId id = job.record.checkpoint;
   folder_.require_present();
-  if (job.parts.empty()) {
+  const fs::path copy = checkpoints_folder(folder_.path(), id.trial) / job.copy;
+  if (job.deletes && !job.copy.empty()) {
+    fs::remove_all(copy);
+    return std::nullopt;
+  }
+  if (!job.copy.empty()) {
+    adopt_checkpoint(checkpoint_folder(folder_.path(), id), study_, job.record, copy);
+    return event::Stored{id};
+  }
+  if (job.deletes) {
     // Or a power cut could leave records that know only this checkpoint.
     sync_commits(folder_.path());
     remove_checkpoint(checkpoint_folder(folder_.path(), id));
@@ -181,7 +204,8 @@ std::optional<Event> CheckpointStore::write(const Write& job) const {
   }
 }
 
-CheckpointStore::Read CheckpointStore::read(CheckpointId id) {
+CheckpointStore::Read CheckpointStore::read(const Read& job) {
+  const CheckpointId id = job.id;
   const auto about = [&](const std::string& problem) {
     return folder_.for_the_user(fmt::format(
         "the checkpoint {} {}", checkpoint_folder(folder_.path(), id).string(), problem));
@@ -190,7 +214,7 @@ CheckpointStore::Read CheckpointStore::read(CheckpointId id) {
     return Read{.id = id, .failure = event::WindUp{event::WindUp::Cause::fault, about(problem)}};
   };
   try {
-    return {id, read_with_retries(id)};
+    return {.id = id, .parts = read_with_retries(job)};
   } catch (const DamagedCheckpoint& error) {
     folder_.require_present();
     // It is not deleted, as its other files may still be of use to someone.
@@ -215,12 +239,15 @@ CheckpointStore::Read CheckpointStore::read(CheckpointId id) {
 ///
 /// It reads by the folder's real name, which is what the user sees in errors and in tracing tools.
 /// That is safe, since nothing is concluded from a read during which the folder has moved.
-CheckpointParts CheckpointStore::read_with_retries(CheckpointId id) {
+CheckpointParts CheckpointStore::read_with_retries(const Read& job) {
   constexpr Seconds kLongestPause{2};
   for (Seconds pause{0.1};; pause *= 2) {
     const fs::path location = folder_.location();
     try {
-      return read_checkpoint(checkpoint_folder(fs::absolute(location), id), study_, id, endpoint_);
+      const fs::path folder = checkpoint_folder(fs::absolute(location), job.id);
+      if (!job.only_verify) return read_checkpoint(folder, study_, job.id, endpoint_);
+      verify_checkpoint(folder, study_, job.id);
+      return {};
     } catch (const std::exception& error) {
       if (folder_.location() != location) continue;
       if (is_verdict(error) || pause > kLongestPause) throw;

@@ -29,13 +29,20 @@ class CheckpointStore {
 
   void put(CheckpointId id, CheckpointParts parts);
 
+  /// For a command's checkpoint, which is never in memory. Its files lie in the folder of this name
+  /// among its trial's checkpoints.
+  void put_files(CheckpointId id, std::string folder) { copies_[id] = std::move(folder); }
+
   /// Queues the writes and the deletions. Each write ends in event::Stored or event::Lost.
   void apply(const CheckpointEffects& effects);
 
   /// Ends in event::Loaded or event::Lost. A damaged checkpoint's folder is set aside. One that
   /// is another's, or that cannot be read in several tries, is left as it is, and gives
   /// event::WindUp.
-  void load(const action::Load& load);
+  ///
+  /// With `only_verify`, as for a command, the checkpoint stays on the disk and is loaded with no
+  /// parts.
+  void load(const action::Load& load, bool only_verify);
 
   /// The writes and loads that have ended since the last call. Throws what made one fail, if that
   /// was not the loss of its checkpoint.
@@ -61,32 +68,36 @@ class CheckpointStore {
   };
   struct Write {
     CheckpointRecord record;
-    CheckpointParts parts;  ///< Empty to delete.
+    CheckpointParts parts{};  ///< What to write,
+    std::string copy{};       ///< or else the folder to adopt.
+    bool deletes = false;     ///< The checkpoint, or that folder.
   };
   struct Read {
     CheckpointId id;
+    bool only_verify = false;
     CheckpointParts parts{};
     std::optional<Event> failure{};
   };
 
   const CheckpointParts* in_memory(CheckpointId id) const;
   std::optional<Event> write(const Write& job) const;
-  Read read(CheckpointId id);
-  CheckpointParts read_with_retries(CheckpointId id);
+  Read read(const Read& job);
+  CheckpointParts read_with_retries(const Read& job);
 
   const StudyFolder& folder_;
   StudyIdentity study_;
   std::function<void()> on_event_;
   Endpoint& endpoint_;
   std::uint64_t cache_bytes_;
-  std::list<Resident> residents_;  ///< Newest first.
+  std::list<Resident> residents_;               ///< Newest first.
+  std::map<CheckpointId, std::string> copies_;  ///< Until they have been adopted.
   std::set<CheckpointId> loading_;
   std::map<CheckpointId, CheckpointParts> loaded_;
   std::vector<Read> found_in_memory_;
   std::mutex warnings_mutex_;
   std::vector<std::string> warnings_;
   WorkQueue<Write, std::optional<Event>> writer_;
-  WorkQueue<CheckpointId, Read> reader_;
+  WorkQueue<Read, Read> reader_;
 };
 
 }  // namespace corral::detail

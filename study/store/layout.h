@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "tuning/plan/trial_record.h"
+#include "tuning/plan/events.h"
 
 /// Where things are in a study's folder. The folder may be moved, as nothing in it depends on its
 /// own path.
@@ -21,6 +21,14 @@ inline std::filesystem::path trial_folder(const std::filesystem::path& study, in
 
 inline std::filesystem::path checkpoints_folder(const std::filesystem::path& study, int trial) {
   return study / "checkpoints" / std::to_string(trial);
+}
+
+/// Begins the names of the copies that a command's host makes of its saves.
+inline constexpr std::string_view kCopyPrefix = ".copy-";
+
+inline std::filesystem::path copies_stem(const std::filesystem::path& study, AttemptId attempt) {
+  return checkpoints_folder(study, attempt.trial) /
+         (std::string(kCopyPrefix) + std::to_string(attempt.number) + "-");
 }
 
 inline std::filesystem::path checkpoint_folder(const std::filesystem::path& study,

@@ -5,6 +5,7 @@
 #include "runtime/files.h"
 #include "runtime/json.h"
 #include "study/kinds/python_kind.h"
+#include "study/spec/space_settings.h"
 #include "study/spec/study_file.h"
 #include "study/store/layout.h"
 
@@ -51,6 +52,7 @@ Value store_setup(const Setup& setup, const fs::path& folder) {
   if (cluster.store_bytes) node["store_bytes"] = *cluster.store_bytes;
   Value::Map stored{{"study", stored_settings(setup.study)},
                     {"node", node},
+                    {"floats_keep_their_point", true},
                     {"driver", setup.driver.string()},
                     {"folder", fs::canonical(folder).string()}};
   if (const std::optional<BatchJob> job = current_job())
@@ -68,6 +70,11 @@ Setup load_setup(const Config& stored, const fs::path& folder, const Algorithms&
                    static_cast<std::uint64_t>(stored.get<std::int64_t>("node.busy_above_bytes")),
                .store_bytes = optional_in<std::uint64_t>(stored, "node.store_bytes")},
               stored.get<std::string>("driver")};
+  // The first release left the point off every whole float, and its studies go on as they began.
+  for (const auto& [name, parameter] : setup.study.space) {
+    if (!stored.contains("floats_keep_their_point") && has_whole_floats(parameter.domain))
+      setup.study.as_integers.push_back(name);
+  }
   if (is_pickled(setup.study.python)) setup.study.python = fs::absolute(folder / kPickleCopy);
   for (fs::path* path : {&setup.study.program, &setup.study.directory, &setup.driver}) {
     if (path->empty() || fs::exists(*path)) continue;

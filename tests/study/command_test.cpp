@@ -2,9 +2,9 @@
 #include <csignal>
 
 #include "runtime/text.h"
-#include "study/kinds/command/placeholders.h"
 #include "study/kinds/command/port.h"
 #include "study/kinds/command/report_reader.h"
+#include "study/kinds/command/words.h"
 #include "support/fixtures.h"
 #include "support/records.h"
 
@@ -16,14 +16,15 @@ using ::testing::IsSupersetOf;
 using ::testing::StartsWith;
 
 TEST(Placeholders, FillOnlyNamesInBraces) {
-  const Placeholders values({{"lr", 0.001}, {"net.depth", 3}, {"name", "{lr} $HOME"}, {"on", true}},
-                            7, "/t");
-  EXPECT_THAT(values.fill(Command{"--lr={lr}", "{net.depth}", "{net}", "{name}", "{on}",
-                                  "{trial_dir}/{trial_id}"}),
-              ElementsAre("--lr=0.001", "3", R"({"depth":3})", "{lr} $HOME", "true", "/t/7"));
+  const Placeholders values(
+      {{{"lr", 0.001}, {"net.depth", 3}, {"name", "{lr} $HOME"}, {"on", true}}, 7, "/t"});
   EXPECT_THAT(
-      values.fill(
-          Command{"{{lr}}", "${lr}", R"({"a":{"b":{lr}}})", "{}", "x{2}", "{1..3}", "{ lr }"}),
+      fill_words({"--lr={lr}", "{net.depth}", "{net}", "{name}", "{on}", "{trial_dir}/{trial_id}"},
+                 values),
+      ElementsAre("--lr=0.001", "3", R"({"depth":3})", "{lr} $HOME", "true", "/t/7"));
+  EXPECT_THAT(
+      fill_words({"{{lr}}", "${lr}", R"({"a":{"b":{lr}}})", "{}", "x{2}", "{1..3}", "{ lr }"},
+                 values),
       ElementsAre("{lr}", "${lr}", R"({"a":{"b":0.001}})", "{}", "x{2}", "{1..3}", "{ lr }"));
 }
 

@@ -79,7 +79,7 @@ void Simulation::start_driver() {
   const std::set<CheckpointId> recorded = recorded_checkpoints();
   std::erase_if(disk_, [&](const auto& entry) { return !recorded.contains(entry.first); });
   driver_.reset(new Driver{.allocator = Allocator(nodes_),  // NOLINT: Driver cannot be moved.
-                           .plan = Plan(study_, kind_of(study_).abilities(), nodes_, records_),
+                           .plan = Plan(study_, abilities_of(study_), nodes_, records_),
                            .configs = make_config_source(study_),
                            .trials = records_.trials});
 }

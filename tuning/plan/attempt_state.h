@@ -42,9 +42,10 @@ struct AttemptState {
   AttemptClock clock;
   Seconds persisted_at{};
 
-  Report report;                 ///< Its latest.
-  std::optional<Ruling> ruling;  ///< On that report, once the policy has made it.
-  CheckpointId checkpoint;       ///< The one that is being loaded or saved.
+  Report report;                    ///< Its latest.
+  std::optional<Ruling> ruling;     ///< On that report, once the policy has made it.
+  std::optional<Ruling> postponed;  ///< One that must wait for a report that has a checkpoint.
+  CheckpointId checkpoint;          ///< The one that is being loaded or saved.
   Purpose purpose = Purpose::memory;
 
   std::optional<TrialState> leaving_as;  ///< Set once it is decided that it will leave.

@@ -24,6 +24,9 @@ class EarlyFailures {
   /// Some trial has reported, or completed.
   void succeeded() { possible_ = false; }
 
+  /// Takes a trial that has ended well, but with no report. That counts as a way of failing.
+  bool was_silent(const TrialRecord& trial) { return failed(trial, "silence"); }
+
   /// Takes a trial that has failed for good. True if it is the last of the first trials.
   bool failed(const TrialRecord& trial, const std::string& message);
 

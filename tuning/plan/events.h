@@ -106,6 +106,7 @@ struct Restore {
   Config config;
   std::int64_t iteration = 0;
   std::optional<CheckpointId> checkpoint;  ///< It has just been loaded. Nothing starts afresh.
+  double step = 0;
 };
 /// Ask for resources, and run the trial on them.
 struct Start {
@@ -116,6 +117,7 @@ struct Start {
 struct Continue {};
 struct Save {
   CheckpointId checkpoint;
+  bool is_last = false;  ///< The attempt will leave afterwards.
 };
 struct Leave {
   bool completed = false;

@@ -19,6 +19,9 @@ struct Abilities {
   bool checkpoints = true;        ///< corral can save its state, and start it from that.
   bool waits_at_reports = true;   ///< It waits for an answer, so it can be told to pause or leave.
   bool restores_in_place = true;  ///< Its ranks can take another state without a restart.
+
+  /// It saves when it sees fit, so a request to save may come back empty.
+  bool saves_itself() const { return checkpoints && !waits_at_reports; }
 };
 
 Objective objective_of(const Study& study);

@@ -354,7 +354,8 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
       ruling.clone ? ruling.clone->source == trial.id
                    : ruling.save || ruling.next == Ruling::Next::hold || attempt.leaving_as;
   if (abilities_.checkpoints && needs_own_state) {
-    const bool for_disk = attempt.leaving_as || !study_.checkpoint.every;
+    const bool for_disk =
+        attempt.leaving_as || !study_.checkpoint.every || abilities_.saves_itself();
     save(trial, attempt, for_disk ? Purpose::disk : Purpose::memory);
   } else {
     follow_ruling(trial, attempt);
@@ -363,7 +364,7 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
 
 void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Returned& returned) {
   for (const auto& [name, value] : returned.metrics) trial.metrics[name] = value;
-  early_failures_.succeeded();
+  note_end_of_training(trial);
   trial.run_time += attempt.clock.stop(now_);
   attempt.leaving_as = TrialState::completed;
   attempt.ruling.emplace();
@@ -376,7 +377,8 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Saved&
   trial.run_time += attempt.clock.stop(now_);
   // A trainable that saves nothing may still have state. Unless the study asks for checkpoints, it
   // must then start over rather than go on from here with a fresh object.
-  const bool wants_record = policy_->uses_checkpoints() || study_.checkpoint.every.value_or(0) > 0;
+  const bool wants_record = !abilities_.saves_itself() && (policy_->uses_checkpoints() ||
+                                                           study_.checkpoint.every.value_or(0) > 0);
   // A trial that was restored, and has returned before tracking anything, keeps its checkpoint.
   const bool keeps_earlier =
       attempt.purpose == Purpose::final_state && trial.current_checkpoint() != nullptr;
@@ -409,8 +411,8 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Exited
     trial.state = TrialState::paused;
     trial.waiting_for = "waits for its last checkpoint to reach the disk";
   } else if (!owes_nothing && !exited.failure) {
-    early_failures_.succeeded();
     finish(trial, TrialState::completed);
+    note_end_of_training(trial);
   } else if (stopped_by_user_.contains(trial.id)) {
     trial.state = TrialState::paused;
     persist(trial);
@@ -427,6 +429,15 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Exited
   }
 }
 
+/// A command that has reported nothing has most likely printed what corral does not understand.
+void Plan::note_end_of_training(const TrialRecord& trial) {
+  if (abilities_.waits_at_reports || trial.iterations > 0) {
+    early_failures_.succeeded();
+  } else if (early_failures_.was_silent(trial)) {
+    begin_winding_up(StudyState::gave_up);
+  }
+}
+
 bool Plan::checkpoint_is_due(const TrialRecord& trial, const AttemptState& attempt) const {
   if (!abilities_.checkpoints) return false;
   if (attempt.leaving_as) return true;
@@ -434,6 +445,13 @@ bool Plan::checkpoint_is_due(const TrialRecord& trial, const AttemptState& attem
                        trial.peak->iteration == trial.iterations;
   if (at_peak && objective_.judge_by == JudgeBy::best) return true;
   const std::optional<std::int64_t>& every = study_.checkpoint.every;
+  if (abilities_.saves_itself()) {
+    // It may not have saved at the report that was due, so the next ones are tried.
+    const std::int64_t latest =
+        trial.checkpoints.empty() ? 0 : trial.checkpoints.back().state.iterations;
+    const std::int64_t period = every.value_or(1);
+    return period > 0 && trial.iterations / period > latest / period;
+  }
   if (!every) return now_ - attempt.persisted_at >= kDefaultCheckpointPeriod;
   return *every > 0 && trial.iterations % *every == 0;
 }
@@ -443,8 +461,10 @@ void Plan::save(TrialRecord& trial, AttemptState& attempt, Purpose purpose) {
   attempt.checkpoint = trial.position();
   attempt.checkpoint.after_report =
       purpose == Purpose::final_state && ledger_.contains(attempt.checkpoint);
-  if (must_stop(trial.id)) attempt.clock.wind_up(study_.timeout, now_);
-  act(trial, attempt, action::Save{attempt.checkpoint});
+  // One that saves itself may be asked again and again, and keeps the deadline that it has.
+  if (must_stop(trial.id) && !abilities_.saves_itself())
+    attempt.clock.wind_up(study_.timeout, now_);
+  act(trial, attempt, action::Save{attempt.checkpoint, attempt.leaving_as.has_value()});
 }
 
 /// Gets the ruling on the attempt's latest report, and settles whether the attempt leaves.
@@ -452,7 +472,8 @@ const Ruling& Plan::ask_policy(AttemptState& attempt) {
   using Next = Ruling::Next;
   Ruling& ruling = attempt.ruling.emplace();
   if (attempt.leaving_as) return ruling;
-  ruling = ruling_on(attempt.report);
+  ruling = attempt.postponed ? *attempt.postponed : ruling_on(attempt.report);
+  attempt.postponed.reset();
   if (ruling.next == Next::stop) {
     attempt.leaving_as = TrialState::stopped;
   } else if (winding_up_ || (ruling.next == Next::yield && someone_waits())) {
@@ -473,12 +494,33 @@ Ruling Plan::ruling_on(const Report& report) {
 }
 
 void Plan::follow_ruling(TrialRecord& trial, AttemptState& attempt) {
+  if (postpone(trial, attempt)) return;
   record_ruling(trial, attempt.ruling.value_or(Ruling()));
+  // Ranks that wait for no answer would train on while they were held.
+  if (trial.held && !abilities_.waits_at_reports) attempt.leaving_as = TrialState::paused;
   if (trial.held && !attempt.leaving_as && !winding_up_) {
     attempt.take_step(typeid(AttemptState::Hold));
   } else {
     answer(trial, attempt);
   }
+}
+
+/// A trial that saves itself can pause only at a report that it has saved at. Elsewhere it trains
+/// on, and this returns true.
+bool Plan::postpone(TrialRecord& trial, AttemptState& attempt) {
+  if (!abilities_.saves_itself() || trial.current_checkpoint() != nullptr) return false;
+  const Ruling ruling = attempt.ruling.value_or(Ruling());
+  const bool is_replaced = ruling.clone && ruling.clone->source != trial.id;
+  if (is_replaced || attempt.leaving_as.value_or(TrialState::paused) != TrialState::paused)
+    return false;
+  if (ruling.clone || ruling.next == Ruling::Next::hold) {
+    attempt.postponed = ruling;
+  } else {
+    record_ruling(trial, ruling);
+  }
+  attempt.leaving_as.reset();
+  act(trial, attempt, action::Continue{});
+  return true;
 }
 
 /// Tells ranks that wait at a report what to do next.
@@ -515,7 +557,7 @@ void Plan::load(TrialRecord& trial, AttemptState& attempt) {
 void Plan::train_from(TrialRecord& trial, AttemptState& attempt,
                       std::optional<CheckpointId> loaded) {
   attempt.exploit = trial.exploit;
-  action::Restore state{trial.config, loaded ? trial.iterations : 0, loaded};
+  action::Restore state{trial.config, loaded ? trial.iterations : 0, loaded, trial.step};
   if (attempt.phase != Phase::loading) {
     act(trial, attempt, std::move(state));
     return;
@@ -540,7 +582,7 @@ void Plan::ask_to_leave(TrialRecord& trial, AttemptState& attempt, TrialState st
       break;
     case Phase::training:
     case Phase::saving:
-      if (abilities_.waits_at_reports) {
+      if (abilities_.checkpoints) {
         attempt.clock.wind_up(study_.timeout, now_);  // It is told at its next report.
         break;
       }
@@ -560,8 +602,9 @@ void Plan::leave(TrialRecord& trial, AttemptState& attempt, TrialState state) {
   persist(trial);
   trial.failure.reset();
   effects_.changed_trials.insert(trial.id);
-  // Ranks that do not wait at reports do their own saving after the last one, so their exit counts.
-  const bool awaits_exit = !abilities_.waits_at_reports && state == TrialState::completed;
+  // Ranks that corral does not checkpoint do their own saving after the last report, so their exit
+  // counts.
+  const bool awaits_exit = !abilities_.checkpoints && state == TrialState::completed;
   if (state != TrialState::paused && !awaits_exit) close(trial, state);
 }
 

@@ -107,6 +107,8 @@ class Plan {
   const Ruling& ask_policy(AttemptState& attempt);
   Ruling ruling_on(const Report& report);
   void follow_ruling(TrialRecord& trial, AttemptState& attempt);
+  bool postpone(TrialRecord& trial, AttemptState& attempt);
+  void note_end_of_training(const TrialRecord& trial);
   void answer(TrialRecord& trial, AttemptState& attempt);
   void load(TrialRecord& trial, AttemptState& attempt);
   void train_from(TrialRecord& trial, AttemptState& attempt, std::optional<CheckpointId> loaded);

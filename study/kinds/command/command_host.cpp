@@ -1,6 +1,10 @@
 #include "study/kinds/command/command_host.h"
 
+#include <array>
+#include <climits>
 #include <thread>
+
+#include <fmt/core.h>
 
 #include "actors/driver.h"
 #include "actors/job.h"
@@ -8,52 +12,34 @@
 #include "corral/this_actor.h"
 #include "runtime/error.h"
 #include "study/kinds/command/command_process.h"
-#include "study/kinds/command/placeholders.h"
+#include "study/kinds/command/reporter.h"
+#include "study/kinds/command/words.h"
 #include "trainers/host_collective.h"
 
 namespace corral::detail {
 namespace {
 
-/// Hands rank 0's reports to the driver, and waits for each to be stored.
-class Reporter {
- public:
-  Reporter(const CommandSpec& spec, const Handle<ReportService>& reports)
-      : spec_(spec), reports_(reports), reader_(spec.metric, spec.metric_pattern) {}
+/// Puts the checkpoint where the command looks for it. Without one, what an earlier attempt has
+/// left there may be half a save, or further on than the study's records. Returns the place, or
+/// nothing.
+std::filesystem::path prepare_saves(const CommandSpec& spec, const SavePath& path) {
+  if (!spec.restored.empty()) return path.restore(spec.restored);
+  path.set_aside(spec.values.folder / fmt::format("before-attempt-{}", spec.attempt));
+  return {};
+}
 
-  void take(std::string_view line) {
-    std::optional<Metrics> metrics;
-    try {
-      metrics = reader_.read(line);
-    } catch (const Error& error) {
-      // One garbled line must not cost hours of training.
-      if (unreadable_.empty()) submit(Remark{unreadable_ = error.what()});
-    }
-    if (!metrics) return;
-    reported_ = true;
-    // The command does not wait for the answer, so all of its time counts as work.
-    const TimePoint before = std::exchange(last_report_, Clock::now());
-    submit(RankReport{.metrics = std::move(*metrics), .worked = last_report_ - before});
-  }
+std::string filled_save_path(const CommandSpec& spec) {
+  if (auto path = Placeholders(spec.values).fill(spec.save_path)) return *path;
+  throw InvalidInput("checkpoint.path names a parameter that this trial lacks");
+}
 
-  /// Throws if the command tried to report and never could.
-  void finish() const {
-    if (!reported_ && !unreadable_.empty()) throw Error(unreadable_);
-  }
-
- private:
-  void submit(decltype(Submission::body) body) const {
-    reports_
-        .call<&ReportService::submit>(Submission{spec_.trial, spec_.attempt, 0, std::move(body)})
-        .get();
-  }
-
-  const CommandSpec& spec_;
-  const Handle<ReportService>& reports_;
-  ReportReader reader_;
-  bool reported_ = false;
-  TimePoint last_report_ = Clock::now();
-  std::string unreadable_;
-};
+/// Gives every rank the path that rank 0 has.
+std::filesystem::path shared_path(HostCollective& ranks, const std::filesystem::path& path) {
+  std::array<char, PATH_MAX> letters{};
+  path.native().copy(letters.data(), letters.size() - 1);
+  ranks.broadcast(std::as_writable_bytes(std::span(letters)));
+  return letters.data();
+}
 
 /// A batch job's processes are signalled one by one, so the command may die before its host or the
 /// driver has heard. Were that a failure, the ranks that are still saving would be killed.
@@ -76,33 +62,48 @@ RankOutcome CommandHost::run(const CommandSpec& spec, const Handle<ReportService
   }
 }
 
-RankOutcome CommandHost::run_command(const CommandSpec& spec,
-                                     const Handle<ReportService>& reports) {
+RankOutcome CommandHost::run_command(CommandSpec spec, const Handle<ReportService>& reports) {
   constexpr Seconds kLookForQuit{0.05};
   const int rank = this_actor::rank();
   HostCollective ranks(current_rank().arena, rank, this_actor::group_size());
-  const int port = agree_on_port(ranks, port_);
-  Reporter reporter(spec, reports);
-  const LineSplitter::Take take = [&](std::string_view line) { reporter.take(line); };
+  spec.values.port = agree_on_port(ranks, port_);
+  std::optional<SaveWatcher> saves;
+  std::optional<Reporter> reporter;
+  if (rank == 0 && !spec.save_path.empty()) {
+    const SavePath path(spec.values.folder, filled_save_path(spec));
+    spec.values.checkpoint = prepare_saves(spec, path);
+    saves.emplace(path, spec.copies_stem, ranks.size() > 1 || this_actor::gpus().size() > 1);
+  }
+  if (rank == 0) {
+    write_config_files(spec.command, Placeholders(spec.values));
+    reporter.emplace(spec, reports, saves ? &*saves : nullptr);
+  }
+  spec.values.checkpoint = shared_path(ranks, spec.values.checkpoint);  // The others wait here.
+
+  const LineSplitter::Take take = [&](std::string_view line) { reporter->take_line(line); };
   CommandProcess process(
-      Placeholders(spec.config, spec.trial, spec.folder, port).fill(spec.command),
-      {.environment =
-           command_environment(spec, rank, this_actor::group_size(), port, current_environment()),
+      command_line(spec),
+      {.environment = command_environment(spec, rank, ranks.size(), current_environment()),
        .directory = spec.directory,
        .inherited_signals = job_signals_to_inherit()},
-      rank == 0 ? take : nullptr);
-
+      reporter ? take : nullptr);
   bool terminated = false;
   std::optional<ExitStatus> status;
-  while (!(status = process.wait(kLookForQuit))) {
+  while (!(status = process.wait(reporter ? reporter->work() : kLookForQuit))) {
     if (told_to_quit() && !std::exchange(terminated, true) && !has_outlived_sigterm())
       process.terminate();
   }
+  if (reporter) reporter->flush();
   if (!terminated && current_job() && !status->ok()) terminated = is_the_jobs_end();
   // A shell dies of SIGTERM at once, while the program that it wraps is still saving.
-  if (terminated || has_outlived_sigterm()) process.wait_for_group();
+  terminated = terminated || has_outlived_sigterm();
+  if (terminated) process.wait_for_group();
+  if (reporter) reporter->flush();
+  // The last save is whole only if every rank has come to its own end.
+  const bool is_cut_short =
+      !spec.save_path.empty() && (status->ok() || terminated) && ranks.any(terminated);
   if (!status->ok()) return {Failure{"the command " + status->describe()}, status->signal};
-  reporter.finish();
+  if (reporter && !is_cut_short && !terminated) reporter->finish();
   return {};
 }
 

@@ -20,7 +20,7 @@ class CommandHost {
   RankOutcome run(const CommandSpec& spec, const Handle<ReportService>& reports);
 
  private:
-  RankOutcome run_command(const CommandSpec& spec, const Handle<ReportService>& reports);
+  RankOutcome run_command(CommandSpec spec, const Handle<ReportService>& reports);
 
   std::optional<PortClaim> port_;  ///< Rank 0 keeps it until the whole group ends.
 };

@@ -9,25 +9,27 @@
 
 #include "runtime/json.h"
 #include "runtime/text.h"
-#include "study/kinds/command/placeholders.h"
+#include "study/kinds/command/words.h"
 
 namespace corral::detail {
 namespace {
 
 namespace fs = std::filesystem;
 
-Environment torchrun_variables(const CommandSpec& spec, int rank, int ranks, int port) {
-  Environment variables{{"GROUP_RANK", "0"},
-                        {"GROUP_WORLD_SIZE", "1"},
-                        {"ROLE_NAME", "default"},
-                        {"MASTER_ADDR", "127.0.0.1"},
-                        {"MASTER_PORT", std::to_string(port)},
-                        {"TORCHELASTIC_RUN_ID", fmt::format("corral-{}-{}", spec.trial, port)},
-                        {"TORCHELASTIC_RESTART_COUNT", std::to_string(spec.attempt - 1)},
-                        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(spec.max_failures)},
-                        {"TORCHELASTIC_ERROR_FILE", ""},
-                        // No agent hosts a store, so rank 0 must.
-                        {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
+Environment torchrun_variables(const CommandSpec& spec, int rank, int ranks) {
+  const int port = spec.values.port.value_or(0);
+  Environment variables{
+      {"GROUP_RANK", "0"},
+      {"GROUP_WORLD_SIZE", "1"},
+      {"ROLE_NAME", "default"},
+      {"MASTER_ADDR", "127.0.0.1"},
+      {"MASTER_PORT", std::to_string(port)},
+      {"TORCHELASTIC_RUN_ID", fmt::format("corral-{}-{}", spec.values.trial, port)},
+      {"TORCHELASTIC_RESTART_COUNT", std::to_string(spec.attempt - 1)},
+      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(spec.max_failures)},
+      {"TORCHELASTIC_ERROR_FILE", ""},
+      // No agent hosts a store, so rank 0 must.
+      {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
   for (const std::string prefix : {"", "LOCAL_", "ROLE_"}) {
     variables[prefix + "RANK"] = std::to_string(rank);
     variables[prefix + "WORLD_SIZE"] = std::to_string(ranks);
@@ -35,14 +37,14 @@ Environment torchrun_variables(const CommandSpec& spec, int rank, int ranks, int
   return variables;
 }
 
-Environment corral_variables(const CommandSpec& spec, int port) {
-  return {{"CORRAL_CONFIG", to_json(spec.config.entries())},
-          {"CORRAL_TRIAL_ID", std::to_string(spec.trial)},
+Environment corral_variables(const CommandSpec& spec) {
+  const TrialValues& values = spec.values;
+  return {{"CORRAL_CONFIG", to_json(values.config.entries())},
+          {"CORRAL_TRIAL_ID", std::to_string(values.trial)},
           {"CORRAL_ATTEMPT", std::to_string(spec.attempt)},
-          {"CORRAL_TRIAL_DIR", spec.folder},
-          {"CORRAL_TRIAL_PORT", std::to_string(port)},
-          // The range that every common library takes.
-          {"CORRAL_SEED", std::to_string(spec.seed >> 33U)}};
+          {"CORRAL_TRIAL_DIR", values.folder},
+          {"CORRAL_TRIAL_PORT", std::to_string(values.port.value_or(0))},
+          {"CORRAL_SEED", std::to_string(values.short_seed())}};
 }
 
 /// What the kernel would refuse with a mere "not found" or "format error".
@@ -68,14 +70,22 @@ void check_first_line(const fs::path& file, const std::string& name) {
 
 }  // namespace
 
-Environment command_environment(const CommandSpec& spec, int rank, int ranks, int port,
+Command command_line(const CommandSpec& spec) {
+  Command words = fill_words(spec.command, Placeholders(spec.values));
+  // A program such as ./train.sh is where the study is, wherever the trial runs.
+  if (spec.directory == spec.values.folder && words.at(0).find('/') != std::string::npos)
+    words[0] = spec.values.source / words[0];
+  return words;
+}
+
+Environment command_environment(const CommandSpec& spec, int rank, int ranks,
                                 Environment inherited) {
-  Environment variables = corral_variables(spec, port);
-  for (auto& [name, value] : torchrun_variables(spec, rank, ranks, port)) {
+  Environment variables = corral_variables(spec);
+  for (auto& [name, value] : torchrun_variables(spec, rank, ranks)) {
     inherited.erase(name);
     if (!spec.launches_its_ranks) variables[name] = std::move(value);
   }
-  variables.merge(Placeholders(spec.config, spec.trial, spec.folder, port).fill(spec.env));
+  variables.merge(Placeholders(spec.values).fill(spec.env));
   variables.merge(inherited);
   // Python would keep its reports in a buffer, and Gloo would listen wherever the host name points.
   variables.merge(Environment{{"PYTHONUNBUFFERED", "1"}, {"GLOO_SOCKET_IFNAME", "lo"}});
@@ -85,8 +95,7 @@ Environment command_environment(const CommandSpec& spec, int rank, int ranks, in
 
 bool is_set_for_trials(const std::string& variable) {
   return variable == "CORRAL_DEVICE" || variable == "CORRAL_GPUS" ||
-         corral_variables({}, 0).contains(variable) ||
-         torchrun_variables({}, 0, 1, 0).contains(variable);
+         corral_variables({}).contains(variable) || torchrun_variables({}, 0, 1).contains(variable);
 }
 
 fs::path locate(const std::string& name, const fs::path& directory, std::string_view search_path) {

@@ -5,6 +5,7 @@
 
 #include "corral/run.h"
 #include "runtime/process/spawn.h"
+#include "study/kinds/command/placeholders.h"
 
 /// What a command trial's processes are started with.
 
@@ -12,22 +13,31 @@ namespace corral::detail {
 
 /// One attempt of a command trial, the same for all ranks.
 struct CommandSpec {
-  Command command;  ///< With its placeholders, as is `env`.
+  TrialValues values;
+  int attempt = 0;
+  Command command;  ///< With its placeholders, as are `env`, `tensorboard` and `save_path`.
   Environment env;
-  std::filesystem::path directory;
-  std::string metric;
-  std::string metric_pattern;
+  std::filesystem::path directory;  ///< Where it runs.
   bool launches_its_ranks = false;
   int max_failures = 0;
-  int trial = 0;
-  int attempt = 0;
-  std::uint64_t seed = 0;
-  std::filesystem::path folder;
-  Config config;
+
+  std::string metric;
+  std::string metric_pattern;
+  std::string tensorboard;
+  std::string unit;
+
+  std::string save_path;  ///< From the trial's folder. Empty if corral takes no checkpoints.
+  std::filesystem::path copies_stem;  ///< As in SaveWatcher.
+  std::filesystem::path restored;  ///< The folder of the checkpoint that it goes on from, if any.
+  double step = 0;                 ///< That checkpoint's, in the study's unit.
+  Seconds grace{};
 };
 
-/// All of a rank's environment, given that of its host.
-Environment command_environment(const CommandSpec& spec, int rank, int ranks, int port,
+/// The program and its arguments.
+Command command_line(const CommandSpec& spec);
+
+/// All of a rank's environment, given that of its host. The spec must have its port.
+Environment command_environment(const CommandSpec& spec, int rank, int ranks,
                                 Environment inherited);
 
 /// Whether the variable tells a rank who or where it is, so that a study must not set it.

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include <fmt/core.h>
 
 #include "runtime/error.h"
 #include "runtime/json.h"
 #include "runtime/text.h"
+#include "tuning/plan/from_study.h"
+#include "tuning/search/axes.h"
 
 namespace corral::detail {
 namespace {
@@ -54,47 +57,78 @@ std::optional<std::string> expand(std::string_view word, const Lookup& value_of)
   return filled;
 }
 
+Config with_own_names(const TrialValues& values) {
+  Config named = values.config;
+  named.set("trial_id", values.trial);
+  named.set("trial_dir", values.folder.string());
+  named.set("trial_port", values.port ? Value(*values.port) : Value("{trial_port}"));
+  // A study from before these names may have parameters that are so named.
+  const Value::Map later{{"trial_seed", values.short_seed()},
+                         {"source_dir", values.source.string()},
+                         {"trial_checkpoint", values.checkpoint.string()}};
+  for (const auto& [name, value] : later) {
+    if (!named.contains(name)) named.set(name, value);
+  }
+  return named;
+}
+
 }  // namespace
 
 void check_placeholders(std::string_view word, const Space& space) {
   if (word.find('\0') != std::string_view::npos)
     throw InvalidInput("a word cannot hold a zero byte");
-  Config known{{"trial_id", 0}, {"trial_dir", 0}, {"trial_port", 0}};
-  for (const auto& [name, parameter] : space) {
-    known.set(name, value_at(parameter.domain, 0));  // If it is a map, its keys can be named too.
-  }
-  expand(word, [&](std::string_view name) {
-    if (known.contains(name)) return "";
+  Config known = with_own_names({});
+  // If a value is a map, its keys can be named too.
+  for (const auto& [name, parameter] : space)
+    set_parameter(known, name, value_at(parameter.domain, 0), space);
+  for (const std::string& name : placeholders_in(word)) {
+    if (known.contains(name)) continue;
     throw InvalidInput(
         fmt::format("{{{0}}} names no parameter; {1} (for the text itself, write {{{{{0}}}}})",
                     name, suggest(name, keys_of(known.flattened()))));
-  });
-}
-
-bool has_placeholders(std::string_view word) {
-  return expand(word, [](std::string_view) { return std::nullopt; }) != word;
-}
-
-Placeholders::Placeholders(Config config, int trial, const std::filesystem::path& folder,
-                           std::optional<int> port)
-    : values_(std::move(config)) {
-  values_.set("trial_id", trial);
-  values_.set("trial_dir", folder.string());
-  values_.set("trial_port", port ? Value(*port) : Value("{trial_port}"));
-}
-
-Command Placeholders::fill(const Command& command) const {
-  Command filled;
-  bool after_flag = false;
-  for (const std::string& word : command) {
-    if (const std::optional<std::string> text = fill(std::string_view(word))) {
-      filled.push_back(*text);
-      after_flag = word.starts_with('-') && word.find('=') == std::string::npos;
-    } else if (std::exchange(after_flag, false) && name_at(word).size() + 2 == word.size()) {
-      filled.pop_back();
-    }
   }
-  return filled;
+}
+
+std::set<std::string> placeholders_in(std::string_view word) {
+  std::set<std::string> names;
+  expand(word, [&](std::string_view name) { return *names.emplace(name).first; });
+  return names;
+}
+
+std::optional<std::string> sole_placeholder(std::string_view word) {
+  const std::string_view name = name_at(word);
+  if (name.empty() || name.size() + 2 != word.size()) return std::nullopt;
+  return std::string(name);
+}
+
+TrialValues TrialValues::of(const Study& study, int trial, Config config,
+                            std::filesystem::path folder) {
+  return {
+      .config = std::move(config),
+      .trial = trial,
+      .folder = std::move(folder),
+      .seed = seed_of_trial(study, trial),
+      .source = std::filesystem::weakly_canonical(std::filesystem::absolute(study.directory / ".")),
+      .as_integers = study.as_integers};
+}
+
+Placeholders::Placeholders(TrialValues values)
+    : values_(std::move(values)), named_(with_own_names(values_)) {}
+
+std::optional<Value> Placeholders::value_of(std::string_view name) const {
+  if (!named_.contains(name)) return std::nullopt;
+  return typed(name, named_.get<Value>(name));
+}
+
+std::string Placeholders::text_of(std::string_view name, const Value& value) const {
+  return value.get_if<std::string>() == nullptr ? to_json(typed(name, value)) : value.to_string();
+}
+
+std::optional<std::string> Placeholders::fill(std::string_view word) const {
+  return expand(word, [&](std::string_view name) -> std::optional<std::string> {
+    const std::optional<Value> value = value_of(name);
+    return value ? std::optional(text_of(name, *value)) : std::nullopt;
+  });
 }
 
 Environment Placeholders::fill(const Environment& variables) const {
@@ -105,14 +139,12 @@ Environment Placeholders::fill(const Environment& variables) const {
   return filled;
 }
 
-std::optional<std::string> Placeholders::fill(std::string_view word) const {
-  return expand(word, [&](std::string_view name) -> std::optional<std::string> {
-    if (!values_.contains(name)) return std::nullopt;
-    const auto value = values_.get<Value>(name);
-    // Without ".0", so that 1e3 suits an option that takes an integer.
-    if (const auto* number = value.get_if<double>()) return fmt::format("{}", *number);
-    return value.get_if<std::string>() == nullptr ? to_json(value) : value.to_string();
-  });
+Value Placeholders::typed(std::string_view name, const Value& value) const {
+  const auto* number = value.get_if<double>();
+  const bool is_whole =
+      number != nullptr && std::trunc(*number) == *number && std::abs(*number) < 1e16;
+  if (!is_whole || std::ranges::count(values_.as_integers, name) == 0) return value;
+  return static_cast<std::int64_t>(*number);
 }
 
 }  // namespace corral::detail

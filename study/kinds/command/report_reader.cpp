@@ -41,6 +41,8 @@ std::optional<double> number_spelled(std::string_view text) {
 /// too.
 std::optional<double> number_captured(std::string_view text) {
   text = trim(text);
+  if (text.ends_with(',') && text.rfind('[') + 1 > text.rfind(']') + 1)
+    return std::nullopt;  // It is the first of several.
   text.remove_prefix(std::min(text.find_first_not_of("'\"([{"), text.size()));
   return number_spelled(text.substr(0, text.find_last_not_of("'\".,;%)]}") + 1));
 }
