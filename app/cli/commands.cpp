@@ -13,6 +13,7 @@
 #include "runtime/json.h"
 #include "runtime/text.h"
 #include "scheduler/topology/topology_file.h"
+#include "study/run/run_study.h"
 #include "study/spec/space_settings.h"
 #include "study/spec/study_file.h"
 #include "study/store/reading.h"
@@ -45,8 +46,18 @@ DryRun dry_run_of(const Arguments& arguments) {
   return dry_run(request, cluster_options(arguments), trials, arguments.nodes);
 }
 
-/// Prints how a run or a resume has ended.
-ExitCode conclude(const StudyResult& result, bool json) {
+/// Carries a run or a resume out, and prints how it has ended.
+ExitCode conclude(const std::function<StudyResult()>& drive, bool json) {
+  StudyResult result;
+  try {
+    result = drive();
+  } catch (const StudyStopped& stopped) {
+    try {
+      if (json) print_json(status_json(read_result(stopped.folder())));
+    } catch (const InvalidInput&) {  // NOLINT(bugprone-empty-catch): the first error says more.
+    }
+    throw;
+  }
   json ? print_json(status_json(result)) : print(format_summary(result));
   if (result.state == StudyState::interrupted) return ExitCode::interrupted;
   if (std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0)
@@ -95,9 +106,12 @@ ExitCode check_command(const Arguments& arguments) {
 
 ExitCode run_command(const Arguments& arguments) {
   if (arguments.dry_run) return plan_command(arguments);
-  return conclude(run(read_study(arguments.path, arguments.overrides, arguments.registered),
-                      {arguments.out, cluster_options(arguments)}),
-                  arguments.json);
+  return conclude(
+      [&] {
+        return run(read_study(arguments.path, arguments.overrides, arguments.registered),
+                   {arguments.out, cluster_options(arguments)});
+      },
+      arguments.json);
 }
 
 ExitCode resume_command(const Arguments& arguments) {
@@ -109,7 +123,7 @@ ExitCode resume_command(const Arguments& arguments) {
   } else {
     options.study = read_study(arguments.study, arguments.overrides, arguments.registered);
   }
-  return conclude(resume(arguments.path, options), arguments.json);
+  return conclude([&] { return resume(arguments.path, options); }, arguments.json);
 }
 
 ExitCode replay_command(const Arguments& arguments) {
@@ -130,9 +144,12 @@ ExitCode replay_command(const Arguments& arguments) {
       winner.state == TrialState::completed && winner.iterations == result.best->iteration;
   if (settings_of(changed) == settings_of(study.space) || !ended_there)
     study.stop = {.iterations = result.best->iteration};
-  return conclude(run(with_overrides(study, arguments.overrides, arguments.registered),
-                      {arguments.out, merged(setup.cluster, cluster_options(arguments))}),
-                  arguments.json);
+  return conclude(
+      [&] {
+        return run(with_overrides(study, arguments.overrides, arguments.registered),
+                   {arguments.out, merged(setup.cluster, cluster_options(arguments))});
+      },
+      arguments.json);
 }
 
 ExitCode status_command(const Arguments& arguments) {

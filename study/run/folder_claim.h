@@ -32,6 +32,10 @@ class FolderClaim {
   const std::filesystem::path& path() const { return path_; }
   Content content() const { return content_; }
 
+  /// Call it once the study is stored there. If the folder is empty after that, someone else has
+  /// emptied it, perhaps for another study.
+  void keep() { made_.clear(); }
+
  private:
   void claim_default(const Study& study, const ClusterOptions& cluster);
   bool make(const std::filesystem::path& folder);

@@ -115,12 +115,11 @@ void find_trial_code(Setup& setup, const Cluster& cluster) {
   if (full)
     message =
         fmt::format("the disk that holds {} is full: {}", folder.location().string(), message);
-  if (store.holds_a_study()) {
-    message +=
-        fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
-                    full ? "Once there is room" : "To carry on", resume_line(folder.location()));
-  }
-  throw Error(message);
+  if (!store.holds_a_study()) throw Error(message);
+  message +=
+      fmt::format("\nThe study is stopped, and keeps what it had stored. {}: {}",
+                  full ? "Once there is room" : "To carry on", resume_line(folder.location()));
+  throw StudyStopped(message, folder.location());
 }
 
 /// As `run_on`, with errors that say how to go on. Returns the result.
@@ -153,7 +152,7 @@ void run_on(const Cluster& cluster, Store& store, RunRequest request, const Make
 StudyResult run_study(const Study& study, const RunOptions& options, const MakeObserver& observe) {
   validate(study);
   const auto early_warnings = catch_signals_in_a_job();
-  const FolderClaim folder(study, options);
+  FolderClaim folder(study, options);
   if (folder.content() != FolderClaim::Content::other)
     return carry_on(folder, study, options, observe);
   const Cluster cluster = cluster_for(options.cluster, folder.path());
@@ -162,6 +161,7 @@ StudyResult run_study(const Study& study, const RunOptions& options, const MakeO
   const Interrupt interrupt;
   check_trial_code(study, cluster, nodes_of(cluster)[0].simulated);
   Store store(folder.path(), Store::Opening::create);
+  folder.keep();
   return drive(cluster, store, {.setup = {study, options.cluster, this_program()[0]}}, observe);
 }
 

@@ -10,6 +10,18 @@
 
 namespace corral::detail {
 
+/// A run could not go on, and has left a study that can be resumed.
+class StudyStopped : public Error {
+ public:
+  StudyStopped(const std::string& message, std::filesystem::path folder)
+      : Error(message), folder_(std::move(folder)) {}
+
+  const std::filesystem::path& folder() const { return folder_; }
+
+ private:
+  std::filesystem::path folder_;
+};
+
 /// Makes the observer of a run that is about to begin. All three arguments outlive it.
 using MakeObserver = std::function<std::unique_ptr<RunObserver>(
     const Plan& plan, const Nodes& nodes, const StudyFolder& folder)>;

@@ -81,6 +81,9 @@ TEST_F(GpuSharing, ARankWhoseGpuHasGoneIsStoppedBeforeUserCode) {
   EXPECT_THAT(outcome.err, HasSubstr("but CUDA shows it " + stand_in_uuid(16) + ";"));
   EXPECT_THAT(column<Value>(outcome.json(), "trials", "error").at(1).to_string(),
               HasSubstr("GPU 1 is set aside"));
+  EXPECT_THAT(column<std::string>(outcome.json(), "trials", "state"),
+              ElementsAre("completed", "pending"))
+      << "too few GPUs are left, which is no fault of the trial's";
 }
 
 TEST_F(GpuSharing, AHardCodedDeviceFailsWithANoteOnTheValidOrdinals) {
