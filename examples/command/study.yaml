@@ -3,7 +3,8 @@
 #
 #     build/bin/corral run examples/command/study.yaml --simulate 4
 name: torchrun-script
-command: [python3, train.py, --lr, "{lr}"]
+command: [python3, train.py, --lr, "{lr}", --save, "{trial_dir}/state.pt"]
+checkpoint: {path: "{trial_dir}/state.pt", resume_args: [--resume]}
 metric: loss
 mode: min
 metric_pattern: 'on (?P<ranks>\d+) ranks: loss (\S+)'

@@ -89,11 +89,13 @@ void CheckpointStore::apply(const CheckpointEffects& effects) {
     };
     const auto copy = copies_.extract(id);
     if (copy) loading_.erase(id);
-    if (!writer_.cancel(writes_it)) {
-      writer_.add({.record = {id}, .deletes = true});
-    } else if (copy) {
-      writer_.add({.record = {id}, .copy = copy.mapped(), .deletes = true});
-    }
+    const bool is_cancelled = writer_.cancel(writes_it);
+    if (is_cancelled && !copy) continue;
+    Write deletion;
+    deletion.record.checkpoint = id;
+    deletion.copy = is_cancelled ? copy.mapped() : "";
+    deletion.deletes = true;
+    writer_.add(std::move(deletion));
   }
 }
 

@@ -164,7 +164,8 @@ def test_the_cpp_example_passes():
 
 
 def test_what_cannot_be_checked_is_refused(check, monkeypatch, tmp_path):
-    refused = cli("check", EXAMPLES.parent / "command/study.yaml", "--simulate", 2)
+    study = EXAMPLES.parent / "command/study.yaml"
+    refused = cli("check", study, "--simulate", 2, "--set", "checkpoint={}")
     assert refused.returncode == 2
     assert "cannot checkpoint a command" in refused.stderr
     with pytest.raises(corral.InvalidInput, match="iterations must be 2 or more"):

@@ -111,6 +111,19 @@ class TopologyFile : public ScratchTest {
   }
 };
 
+TEST(PastedMatrix, ABlankOrCutListOfCpusSetsNoLimit) {
+  const std::string header = "GPU0 GPU1 CPU Affinity NUMA Affinity GPU NUMA ID\n";
+  const Topology blank = parse_smi_matrix(header + "GPU0 X SYS 0-15 0 N/A\nGPU1 SYS X   1 N/A");
+  EXPECT_THAT(blank.gpus.at(1).cpus, IsEmpty());
+  EXPECT_EQ(blank.gpus.at(1).numa, 1);
+  EXPECT_EQ(blank.cpu_capacity, std::nullopt);
+  const Topology cut =
+      parse_smi_matrix(header + "GPU0 X SYS 0,2,4,6,8,10 0 N/A\nGPU1 SYS X 1,3,5,7,9,11,1 1,3 N/A");
+  EXPECT_THAT(cut.gpus.at(1).cpus, ElementsAre(1, 3, 5, 7, 9, 11));
+  EXPECT_EQ(cut.gpus.at(1).numa, std::nullopt);
+  EXPECT_EQ(cut.cpu_capacity, std::nullopt);
+}
+
 TEST_F(TopologyFile, APastedMatrixMeansTheSameInEveryForm) {
   const std::string clean = bridged_pairs_matrix();
   const std::map<std::string, std::string> forms{
@@ -119,6 +132,8 @@ TEST_F(TopologyFile, APastedMatrixMeansTheSameInEveryForm) {
       {"spaces, indented", replaced(replaced(clean, "\t", "    "), "\n", "\n   ")},
       {"no-break spaces", replaced(clean, "\t", "\u00a0 ")},
       {"a prompt and a fence", "```\nme@box:~$ nvidia-smi topo -m\n" + clean + "```\n"},
+      {"a Markdown table", "| " + replaced(replaced(clean, "\t", " | "), "\n", " |\n| ")},
+      {"links run together", replaced(replaced(clean, "\tNODE", "NODE"), "SYS\t", "SYS")},
       {"no leading tab", clean.substr(1)},
       {"underlined",
        "\t\x1b[4m" + replaced(clean.substr(1), "NUMA Affinity", "NUMA Affinity\x1b[0m")},

@@ -62,6 +62,27 @@ TEST(ReportLines, APatternCapturesTheMetricAndNamedOthers) {
               HasSubstr("'high', which is not a number"));
 }
 
+TEST(ReportLines, NoNumberIsPickedOutOfOtherText) {
+  const ReportReader reader("loss", R"(loss (\S+))");
+  EXPECT_EQ(
+      reader.read(R"(corral: {'loss': '0.5', 'a': 'v(2)', 'b': '5%', 'c': torch.Size([3]), )"
+                  R"('d': tensor([1., 2.]), 'e': tensor([3.], device='cuda:0'), 'f': array(4)})"),
+      (Metrics{{"e", 3}, {"f", 4}, {"loss", 0.5}}));
+  for (const char* line :
+       {"loss 0.31(0.52)", "loss 1,234.5", "loss tensor([0.5, 0.6])", "loss 3/4"})
+    EXPECT_THAT(error_of([&] { reader.read(line); }), HasSubstr("is not a number")) << line;
+}
+
+TEST(ReportLines, PrefixesQuotesAndBytesThatAreNotUtf8LoseNoReport) {
+  const ReportReader reader("loss", R"(epoch .* loss (\S+))");
+  for (const char* line :
+       {R"(INFO:corral:corral: {"loss": 1})", R"(+0:00:05 corral: {"loss": 1} [train.py:7])",
+        R"({"level": "info", "msg": "corral: {\"loss\": 1}"})",
+        "corral: {'file': 'caf\351', 'loss': 1}", "epoch 1 caf\351.jpg loss 1", "epoch 1 loss '1',",
+        "epoch 1 loss 1\b\b\b", "epoch 1 loss tensor(1., device='cuda:0')"})
+    EXPECT_EQ(reader.read(line), (Metrics{{"loss", 1}})) << line;
+}
+
 TEST(ReportLines, AnOverlongLineIsSkippedWhole) {
   std::vector<std::string> lines;
   const LineSplitter::Take take = [&](std::string_view line) { lines.emplace_back(line); };

@@ -218,6 +218,8 @@ void Simulation::play(event::OfAttempt& event) {
   } else if (const auto* exited = std::get_if<event::Exited>(&event.what)) {
     if (ranks.lease) driver.allocator.release(std::move(*ranks.lease), exited->failure.has_value());
     driver.attempts.erase(trial.id);
+  } else if (happens(skipped_saves)) {
+    event.what = event::Saved{.empty = true};
   } else if (ranks.lease) {
     if (damaged_.erase(ranks.saving) > 0) disk_.erase(ranks.saving);
     driver.memory[ranks.saving] = ranks.model;

@@ -58,6 +58,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
 
   // Set these before `run`.
   std::optional<std::int64_t> loop_length;  ///< The trainable returns after this many steps.
+  double skipped_saves = 0;  ///< The chance that a command has not saved at a report.
   bool uses_sqlite = false;  ///< The records go to the real Store too, and are resumed from it.
 
   std::size_t most_at_once = 0;

@@ -274,6 +274,47 @@ TEST(Plan, FaultsOfTheMachineCostNoRetryAndStopAStudyThatCanThenBeResumed) {
   EXPECT_GT(halts, kSeeds / 20);
 }
 
+TEST(Plan, CommandsThatSaveAtSomeReportsEndUnderEveryPolicy) {
+  const Faults faults{.death = 0.02,
+                      .driver_killed = 0.01,
+                      .interrupted = 0.01,
+                      .trial_stopped = 0.002,
+                      .slow_driver = 0.3,
+                      .damage = 0.05};
+  std::size_t exploits = 0;
+  for (std::uint64_t seed = 0; seed < kSeeds / 3; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    Study study = random_study(random);
+    study.command = {"train"};
+    study.checkpoint.path = "{trial_dir}/state";
+    Simulation simulation(study, 4, faults);
+    simulation.uses_sqlite = seed % kSeedsForEachOnSqlite == 0;
+    simulation.skipped_saves = static_cast<double>(random.index(3)) / 2;
+    std::vector<TrialRecord> trials;
+    ASSERT_NO_THROW(trials = simulation.run());
+    exploits += simulation.exploits.size();
+    for (const TrialRecord& trial : trials)
+      ASSERT_TRUE(trial.state != TrialState::completed || trial.iterations == 4);
+  }
+  EXPECT_GT(exploits, kSeeds / 30);
+}
+
+TEST(Plan, AReportWithoutTheMetricIsJudgedAtTheNextThatHasIt) {
+  Study study = study_of(4, 1);
+  study.stop = {.iterations = 9, .plateau = Plateau{.patience = 2}};
+  for (const PolicyChoice& policy : std::vector<PolicyChoice>{Asha{}, Median{.min_trials = 1}}) {
+    study.policy = policy;
+    Simulation simulation(study, 1, {}, [](int trial, const Config&, Model& model) {
+      const double score = (trial * 100.0) - static_cast<double>(model.steps);
+      return model.steps % 3 == 0 ? Metrics{{"score", score}} : Metrics{{"other", 0}};
+    });
+    std::vector<std::int64_t> lengths;
+    for (const TrialRecord& trial : simulation.run()) lengths.push_back(trial.iterations);
+    EXPECT_THAT(lengths, ElementsAre(9, 3, 3, 3));
+  }
+}
+
 TEST(Plan, ATrialThatReturnsEndsWithItsFinalStateWhateverDiesAndWhenever) {
   const Faults faults{.death = 0.03,
                       .freeze = 0.01,
