@@ -160,8 +160,10 @@ class MatrixParser {
   void read_affinity(Words cells, Gpu& gpu) {
     // A job that may use none of the GPU's own CPUs sees a blank cell. The row is then one short,
     // and begins with the NUMA node.
-    const bool is_blank = has_numa_ && !cells.empty() && cells.size() + 1 == affinity_columns_ &&
-                          cells[0].size() <= 2 && parse_number<int>(cells[0]);
+    const bool ends_the_file = !cells.empty() && cells[0].end() == std::string_view(text_).end();
+    const bool is_blank = has_numa_ && !cells.empty() && !ends_the_file &&
+                          cells.size() + 1 == affinity_columns_ && cells[0].size() <= 2 &&
+                          parse_number<int>(cells[0]);
     if (is_blank) cells.insert(cells.begin(), "N/A");
     cpu_cells_.push_back(cells.empty() ? "" : cells[0]);
     const bool has_list = !cells.empty() && cells[0] != "N/A";

@@ -1,5 +1,6 @@
 #include "runtime/error.h"
 #include "runtime/json.h"
+#include "study/kinds/command/event_files.h"
 #include "study/kinds/command/report_reader.h"
 #include "target.h"
 
@@ -20,6 +21,10 @@ int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
                   metrics->size(),
               "the store keeps every metric");
   };
+  try {
+    parse_event(text_of(data, size));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): most inputs are no event.
+  }
   LineSplitter lines;
   lines.feed(text_of(data, size).substr(0, size / 2), take);
   lines.feed(text_of(data, size).substr(size / 2), take);

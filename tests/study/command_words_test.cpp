@@ -31,7 +31,7 @@ class CommandWords : public ScratchTest {
     const Study stored = with_overrides(study_of(words, rest), {"name=stored"}, {});
     const std::vector<std::string> command =
         dry_run(stored, {.simulate = 1}).placements.at(0).command;
-    return join({command.begin() + 1, command.end()}, " ");
+    return join(std::vector(command.begin() + 1, command.end()), " ");
   }
 
   std::vector<std::string> warnings_of(const std::string& words, const std::string& rest) const {

@@ -103,7 +103,9 @@ RankOutcome CommandHost::run_command(CommandSpec spec, const Handle<ReportServic
   const bool is_cut_short =
       !spec.save_path.empty() && (status->ok() || terminated) && ranks.any(terminated);
   if (!status->ok()) return {Failure{"the command " + status->describe()}, status->signal};
-  if (reporter && !is_cut_short && !terminated) reporter->finish();
+  // A script may exit with 0 on the batch system's SIGTERM, and has not completed for that.
+  if (is_cut_short) return {Failure{"the command was told to end", Failure::Kind::machine}};
+  if (reporter && !terminated) reporter->finish();
   return {};
 }
 

@@ -1,5 +1,8 @@
 #include "study/kinds/command/config_file.h"
 
+#include <optional>
+#include <utility>
+
 #include <fmt/core.h>
 #include <yaml-cpp/yaml.h>
 
@@ -57,6 +60,20 @@ YAML::Node node_of(const Value& value) {
   return node;
 }
 
+/// The map's own entry, or else the one that `<<` merges in.
+std::optional<YAML::Node> entry_in(const YAML::Node& map, const std::string& key, int depth) {
+  constexpr int kDeepestMerge = 8;
+  if (!map.IsMap() || depth > kDeepestMerge) return std::nullopt;
+  if (map[key]) return map[key];
+  const YAML::Node merged = map["<<"];
+  if (!merged) return std::nullopt;
+  if (!merged.IsSequence()) return entry_in(merged, key, depth + 1);
+  for (const auto& other : merged) {
+    if (auto entry = entry_in(other, key, depth + 1)) return entry;
+  }
+  return std::nullopt;
+}
+
 /// Aliases of the value that it replaces follow it.
 void set_in(const YAML::Node& root, std::string_view key, const Value& value) {
   YAML::Node place = root;
@@ -65,6 +82,10 @@ void set_in(const YAML::Node& root, std::string_view key, const Value& value) {
     const std::optional<std::size_t> index = parse_number<std::size_t>(step);
     const bool has_item = place.IsSequence() && index && *index < place.size();
     if (place.IsScalar() || (place.IsSequence() && !has_item)) throw_in_the_way(key, above);
+    // A new key would hide all of the map that `<<` merges in under that name.
+    if (const auto merged = entry_in(place, std::string(step), 0);
+        merged && !std::as_const(place)[std::string(step)])
+      place[std::string(step)] = YAML::Clone(*merged);
     place.reset(has_item ? place[index.value_or(0)] : place[std::string(step)]);
     above = step;
   }
