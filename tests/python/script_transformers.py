@@ -30,6 +30,8 @@ class OwnRate(TrainerCallback):
 (arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
 set_seed(arguments.seed)
 sizes = {"hidden_size": 8, "intermediate_size": 8, "max_position_embeddings": 4, "vocab_size": 4}
-model = BertForSequenceClassification(BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes))
+model = BertForSequenceClassification(
+    BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+)
 trainer = Trainer(model, arguments, train_dataset=DATA, eval_dataset=DATA, callbacks=[OwnRate()])
 trainer.train(resume_from_checkpoint=arguments.resume_from_checkpoint)

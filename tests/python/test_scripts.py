@@ -13,7 +13,12 @@ from support import EXAMPLES, cli, command, eventually, node_flags, rows, succee
 import corral
 
 DDP = {
-    "command": [sys.executable, str(EXAMPLES.parent / "command/train.py"), "--lr={lr}", "--epochs=3"]
+    "command": [
+        sys.executable,
+        str(EXAMPLES.parent / "command/train.py"),
+        "--lr={lr}",
+        "--epochs=3",
+    ]
     + ["--save", "{trial_dir}/state.pt"],
     "checkpoint": {"path": "{trial_dir}/state.pt", "resume_args": ["--resume"]},
     "metric_pattern": r"loss (\S+)",
@@ -45,7 +50,9 @@ def weights_of(checkpoint):
     if (checkpoint / "state.pt").exists():
         import torch
 
-        return [each.tolist() for each in torch.load(checkpoint / "state.pt", "cpu")["model"].values()]
+        return [
+            each.tolist() for each in torch.load(checkpoint / "state.pt", "cpu")["model"].values()
+        ]
     (file,) = checkpoint.glob("checkpoint-*/model.safetensors")
     return {name: each.tolist() for name, each in load_file(file).items()}
 
