@@ -1,7 +1,9 @@
-"""Scripts that know nothing of corral are paused, cloned and resumed, on the stand-in node."""
+"""Scripts that know nothing of corral are paused, cloned and resumed, on the stand-in node.
+
+Each start of such a script takes many seconds, so CTest runs one case, and scripts/soak runs all.
+"""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,18 +20,21 @@ DDP = {
         str(EXAMPLES.parent / "command/train.py"),
         "--lr={lr}",
         "--epochs=3",
-    ]
-    + ["--save", "{trial_dir}/state.pt"],
+        "--save={trial_dir}/state.pt",
+    ],
     "checkpoint": {"path": "{trial_dir}/state.pt", "resume_args": ["--resume"]},
     "metric_pattern": r"loss (\S+)",
     "resources": {"gpus": 2},
 }
 
 TRANSFORMERS = {
-    "command": [sys.executable, str(Path(__file__).with_name("script_transformers.py"))]
-    + ["--output_dir={trial_dir}", "--learning_rate={lr}", "--num_train_epochs=3"]
-    + ["--per_device_train_batch_size=4", "--eval_strategy=epoch", "--save_strategy=epoch"]
-    + ["--lr_scheduler_type=constant", "--save_total_limit=1", "--optim=adamw_torch"],
+    "command": [
+        sys.executable,
+        str(Path(__file__).with_name("script_transformers.py")),
+        *("--output_dir={trial_dir}", "--learning_rate={lr}", "--num_train_epochs=3"),
+        *("--per_device_train_batch_size=4", "--eval_strategy=epoch", "--save_strategy=epoch"),
+        *("--lr_scheduler_type=constant", "--save_total_limit=1", "--optim=adamw_torch"),
+    ],
     "checkpoint": {
         "path": "{trial_dir}/checkpoint-*",
         "resume_args": ["--resume_from_checkpoint={trial_checkpoint}"],
@@ -39,11 +44,6 @@ TRANSFORMERS = {
 
 PBT = {"pbt": {"interval": 2, "synchronous": True}}
 ASHA = {"asha": {"first_rung": 2, "reduction": 3, "promote": True}}
-
-
-def long(*values, id):
-    """Each start of such a script takes many seconds, so only scripts/soak runs most of the cases."""
-    return [pytest.param(*values, id=id)] if "CORRAL_SOAK" in os.environ else []
 
 
 def weights_of(checkpoint):
@@ -57,15 +57,8 @@ def weights_of(checkpoint):
     return {name: each.tolist() for name, each in load_file(file).items()}
 
 
-@pytest.mark.parametrize(
-    ("script", "policy"),
-    [
-        pytest.param(DDP, PBT, id="ddp-pbt"),
-        *long(DDP, ASHA, id="ddp-asha"),
-        *long(TRANSFORMERS, PBT, id="transformers-pbt"),
-        *long(TRANSFORMERS, ASHA, id="transformers-asha"),
-    ],
-)
+@pytest.mark.parametrize("policy", [PBT, ASHA], ids=["pbt", "asha"])
+@pytest.mark.parametrize("script", [DDP, TRANSFORMERS], ids=["ddp", "transformers"])
 def test_a_script_ends_with_the_same_weights_after_a_kill_of_the_driver(tmp_path, script, policy):
     keys = {"metric": "loss", "mode": "min", "trials": 2, "stop": {"iterations": 3}}
     keys |= {"space": {"lr": {"loguniform": [0.01, 0.1]}}, "policy": policy}
