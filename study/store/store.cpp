@@ -63,9 +63,7 @@ void Store::each_report(const std::function<void(const ReportRecord&)>& take) {
 
 Records Store::records() {
   Records stored;
-  reading(folder_.location(), [&] {
-    stored = {get_trials(database_)};
-  });
+  reading(folder_.location(), [&] { stored = {get_trials(database_)}; });
   return stored;
 }
 
