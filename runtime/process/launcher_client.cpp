@@ -28,7 +28,7 @@ constexpr Seconds kDefaultKillTimeout{30};  // Freeing a large pinned or GPU mem
 constexpr int kBeatsBeforeNote = 5;
 
 /// How long a sweep may hold the loop up.
-constexpr Seconds kSweepTime{1};
+constexpr Seconds kLongestSweep{1};
 constexpr std::string_view kEntryHint =
     "its main() must begin with corral::main() or corral::init(), and it may use no GPU before "
     "that";
@@ -99,10 +99,10 @@ void LauncherClient::stop() {
   continue_if_stopped(process_.pid());
   if (!has_answered_ || !process_.pidfd().wait_readable(deadline_after(kExitTimeout))) {
     process_.kill();
-    process_.pidfd().wait_readable(deadline_after(kSweepTime));
+    process_.pidfd().wait_readable(deadline_after(kLongestSweep));
   }
   const std::optional<ExitStatus> status = process_.try_wait();
-  if (status && !status->ok()) sweep(deadline_after(kSweepTime));
+  if (status && !status->ok()) sweep(deadline_after(kLongestSweep));
 }
 
 void LauncherClient::launch(const LaunchGroup& group, std::vector<Fd> locks) {
@@ -167,13 +167,14 @@ void LauncherClient::on_exit() {
                                          status.describe(), kEntryHint);
   }
   for (auto& entry : groups_) entry.second.beats_since_kill = 0;
-  end_swept_groups(deadline_after(kSweepTime));
+  end_swept_groups(deadline_after(kLongestSweep));
 }
 
 void LauncherClient::beat() {
   if (alive()) check_launcher();
   if (!exit_watch_ && has_groups()) end_swept_groups(Clock::now());
   check_killed_groups();
+  if (++beats_ % kBeatsBeforeNote == 0 && has_groups()) tell_of_stopped_ranks();
   loop_.after(kBeat, [this, lifetime = std::weak_ptr(lifetime_)] {
     if (!lifetime.expired()) beat();
   });
@@ -216,6 +217,29 @@ void LauncherClient::check_killed_groups() {
         id, fmt::format("a process that cannot be killed ('ps -s {}')", group.keeper), true};
     groups_.erase(ended.id);
     handlers_.on_ended(ended);
+  }
+}
+
+/// Whoever has stopped a rank may mean to, so it is not continued.
+void LauncherClient::tell_of_stopped_ranks() {
+  std::vector<ProcessInfo> processes;
+  try {
+    processes = stopped_processes();
+  } catch (const std::filesystem::filesystem_error&) {
+    return;  // A lack of descriptors is reported by those who need them.
+  }
+  std::map<pid_t, int> earlier = std::exchange(stopped_, {});
+  for (const ProcessInfo& process : processes) {
+    const auto is_its_group = [&](const auto& entry) {
+      return entry.second.keeper == process.session;
+    };
+    if (std::ranges::none_of(groups_, is_its_group)) continue;
+    stopped_[process.pid] = earlier[process.pid] + 1;
+    if (stopped_[process.pid] != 2) continue;
+    queue_for_stderr(
+        fmt::format("corral: process {0} of a trial or an actor has been stopped; 'kill -CONT {0}' "
+                    "continues it\n",
+                    process.pid));
   }
 }
 

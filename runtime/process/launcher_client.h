@@ -55,6 +55,7 @@ class LauncherClient {
   void beat();
   void check_launcher();
   void check_killed_groups();
+  void tell_of_stopped_ranks();
   void end_swept_groups(TimePoint deadline);
   std::vector<ProcessInfo> sweep(TimePoint deadline) const;
 
@@ -69,7 +70,9 @@ class LauncherClient {
   std::map<LaunchId, Group> groups_;
   bool has_answered_ = false;
   int unanswered_pings_ = 0;
-  std::string fault_;  ///< Why the launcher has been killed, or how it has died.
+  std::uint64_t beats_ = 0;
+  std::map<pid_t, int> stopped_;  ///< How many looks in a row have found each so.
+  std::string fault_;             ///< Why the launcher has been killed, or how it has died.
   std::shared_ptr<bool> lifetime_ = std::make_shared<bool>();
 };
 

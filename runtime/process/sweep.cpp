@@ -29,9 +29,10 @@ std::multimap<pid_t, ProcessInfo> processes_by_parent() {
     // "pid (name) state parent group session ...", where the name may hold anything.
     const auto fields = split_words(std::string_view(*stat).substr(stat->rfind(')') + 1));
     if (fields.size() < 4) continue;
-    processes.emplace(
-        parse_number<pid_t>(fields[1]).value_or(0),
-        ProcessInfo{.pid = *pid, .session = parse_number<pid_t>(fields[3]).value_or(0)});
+    processes.emplace(parse_number<pid_t>(fields[1]).value_or(0),
+                      ProcessInfo{.pid = *pid,
+                                  .session = parse_number<pid_t>(fields[3]).value_or(0),
+                                  .is_stopped = fields[0] == "T"});
   }
   return processes;
 }
@@ -59,6 +60,14 @@ bool reap_by(pid_t child, TimePoint deadline) {
 bool has_children() {
   siginfo_t ignored{};
   return ::waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+std::vector<ProcessInfo> stopped_processes() {
+  std::vector<ProcessInfo> stopped;
+  for (const auto& entry : processes_by_parent()) {
+    if (entry.second.is_stopped) stopped.push_back(entry.second);
+  }
+  return stopped;
 }
 
 std::vector<pid_t> descendants_of(pid_t ancestor) {

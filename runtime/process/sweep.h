@@ -12,6 +12,7 @@ namespace corral::detail {
 struct ProcessInfo {
   pid_t pid = 0;
   pid_t session = 0;
+  bool is_stopped = false;  ///< By a signal.
 };
 
 /// Returns false if the child could not be reaped by the deadline.
@@ -19,6 +20,7 @@ bool reap_by(pid_t child, TimePoint deadline);
 
 bool has_children();
 
+std::vector<ProcessInfo> stopped_processes();
 std::vector<pid_t> descendants_of(pid_t ancestor);
 
 /// The other children of this process's parent, which must have one thread.

@@ -141,7 +141,7 @@ std::string without_surrogate_pairs(const std::string& text) {
   std::string plain;
   re2::StringPiece rest(text);
   for (std::string before, pair; RE2::Consume(&rest, up_to_a_pair, &before, &pair);)
-    plain += before + from_json('"' + pair + '"').to_string();
+    plain.append(before).append(from_json(fmt::format(R"("{}")", pair)).to_string());
   return plain.append(rest.data(), rest.size());
 }
 

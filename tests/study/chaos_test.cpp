@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <csignal>
 #include <iostream>
 #include <thread>
@@ -58,7 +60,7 @@ class Ordeal {
     ASSERT_EQ(run_corral(run_line(calm, /*synchronous=*/true), variables_).status, 0);
     int studies = 0;
     for (; total_ < faults && !::testing::Test::HasFailure(); ++studies) {
-      const bool synchronous = (studies + node_.size() / 2) % 2 == 0;
+      const bool synchronous = (studies + (node_.size() / 2)) % 2 == 0;
       out_ = folder_ / ("study-" + std::to_string(++names_));
       std::vector<std::string> line = run_line(out_, synchronous);
       while (!run_driver(line)) line = {"resume", out_};
@@ -145,7 +147,8 @@ class Ordeal {
 
   static void stop(pid_t pid, bool corral_continues_it) {
     ::kill(pid, SIGSTOP);
-    if (corral_continues_it) {
+    // A rank that has only just been forked still has its keeper's name, but leads no session.
+    if (corral_continues_it && ::getsid(pid) == pid) {
       EXPECT_TRUE(eventually([&] { return !has_pending_stop(pid) && !is_stopped(pid); }));
       return;
     }

@@ -255,6 +255,16 @@ TEST_F(Surroundings, AStoppedLauncherOrKeeperIsContinued) {
   EXPECT_THAT(driver->family(), IsEmpty());
 }
 
+TEST_F(Surroundings, AStoppedRankIsNamed) {
+  const auto driver = start_gated();
+  const pid_t rank = driver->family("corral-rank").at(0);
+  ::kill(rank, SIGSTOP);
+  EXPECT_TRUE(says(*driver, "'kill -CONT " + std::to_string(rank) + "' continues it"));
+  ::kill(rank, SIGCONT);
+  open_gate();
+  expect_all_four_right(driver->wait());
+}
+
 /// Holds a process as a debugger does. SIGCONT does not move it, and it stays even after SIGKILL,
 /// as one does that is stuck in a GPU's driver.
 class Held {

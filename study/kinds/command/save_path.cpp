@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kManifest = "manifest.json";
+constexpr const char* kCorralsOwnFile = "manifest.json";
 
 bool has_wildcard(const std::string& step) {
   return step.find_first_of("*?[") != std::string::npos;
@@ -62,14 +62,14 @@ std::string save_path_of(const Study& study) {
         "\"{trial_dir}/ckpt.pt\"; for a script that saves to where it runs, set in_trial_dir: "
         "true");
   }
-  if (matches(*path.begin(), "rank-0.log") || path.filename() == kManifest ||
+  if (matches(*path.begin(), "rank-0.log") || path.filename() == kCorralsOwnFile ||
       path.filename() == "ranks")
     throw InvalidInput("it would name files of corral's own; have the script save to a folder");
   return path;
 }
 
-SavePath::SavePath(const fs::path& trial_folder, const fs::path& relative)
-    : base_(trial_folder), steps_(relative.begin(), relative.end()) {
+SavePath::SavePath(fs::path trial_folder, const fs::path& relative)
+    : base_(std::move(trial_folder)), steps_(relative.begin(), relative.end()) {
   // A parameter's value is part of the path by now.
   if (relative.is_absolute() || std::ranges::count(steps_, "..") > 0)
     throw InvalidInput("checkpoint.path leads out of the trial's folder: " + relative.string());
@@ -111,13 +111,13 @@ std::optional<FileStamp> SavePath::stamp_of(const std::string& path,
   struct statx file{};
   if (::statx(AT_FDCWD, (base_ / path).c_str(), path == match ? 0 : AT_SYMLINK_NOFOLLOW,
               STATX_BASIC_STATS | STATX_BTIME, &file) != 0 ||
-      !(S_ISREG(file.stx_mode) || S_ISLNK(file.stx_mode)))
+      (!S_ISREG(file.stx_mode) && !S_ISLNK(file.stx_mode)))
     return std::nullopt;
   return FileStamp{match, file.stx_ino, file.stx_size, time_of(file.stx_mtime),
                    (file.stx_mask & STATX_BTIME) == 0 ? FileTime() : time_of(file.stx_btime)};
 }
 
-bool SavePath::is_open_for_writing(const FileStamps& files) const {
+bool is_open_for_writing(const FileStamps& files) {
   std::set<std::uint64_t> inodes;
   for (const auto& entry : files) inodes.insert(entry.second.inode);
   for (const pid_t process : descendants_of(::getppid())) {
@@ -141,7 +141,7 @@ fs::path SavePath::restore(const fs::path& checkpoint) const {
   for (const auto& entry : fs::directory_iterator(checkpoint)) {
     const fs::path name = entry.path().filename();
     // A donor's file may be named for its own id or values.
-    if (name != kManifest)
+    if (name != kCorralsOwnFile)
       copy_tree(entry.path(), base_ / (is_pattern ? name : fs::path(steps_[0])));
   }
   const std::vector<std::string> restored = matches_in(base_);

@@ -13,10 +13,13 @@ namespace corral::detail {
 /// InvalidInput if it could lead out of that folder, or name corral's own files.
 std::string save_path_of(const Study& study);
 
+/// Whether a process of this one's keeper has any of the files open for writing.
+bool is_open_for_writing(const FileStamps& files);
+
 /// Where one trial's command saves: a file, a folder, or a pattern that matches such.
 class SavePath {
  public:
-  SavePath(const std::filesystem::path& trial_folder, const std::filesystem::path& relative);
+  SavePath(std::filesystem::path trial_folder, const std::filesystem::path& relative);
 
   /// The folder that holds the matches. A checkpoint's folder has the same layout.
   const std::filesystem::path& base() const { return base_; }
@@ -26,9 +29,6 @@ class SavePath {
 
   /// Nothing if the file is gone.
   std::optional<FileStamp> stamp_of(const std::string& path, const std::string& match) const;
-
-  /// Whether a process of this one's keeper has any of the files open for writing.
-  bool is_open_for_writing(const FileStamps& files) const;
 
   /// Replaces all matches by those in a checkpoint's folder, and returns the last of them.
   std::filesystem::path restore(const std::filesystem::path& checkpoint) const;

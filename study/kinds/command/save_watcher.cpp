@@ -27,7 +27,7 @@ Seconds SaveWatcher::work(bool is_wanted) {
     finder_.look(path_.stamps(), system_clock::now());
     const Seconds rest = std::max<Seconds>(kLookPeriod, (Clock::now() - began) * kRestPerLook);
     const FileTime seen = system_clock::now();
-    if (finder_.awaits_closing() && !path_.is_open_for_writing(finder_.unsettled()))
+    if (finder_.awaits_closing() && !is_open_for_writing(finder_.unsettled()))
       finder_.note_closed(seen);
     next_look_ = deadline_after(rest);
   }
