@@ -18,7 +18,7 @@ constexpr const char* kScript = R"(
 import argparse, os, pathlib, sys, time
 parser = argparse.ArgumentParser()
 for name, default in dict(out="", resume="", order="after", how="in place", saves="always", lr=1.0,
-                          epochs=4, hang_at=0, die_at=0, keeps_lr=0, repeats=0).items():
+                          epochs=4, hang_at=0, die_at=0, keeps_lr=0, repeats=0, seconds=0.25).items():
     parser.add_argument("--" + name, type=type(default), default=default)
 a = parser.parse_args()
 rank, epoch, total = os.environ["RANK"], 0, 0.0
@@ -48,7 +48,7 @@ if a.resume:
     if a.repeats:
         report()
 while epoch < a.epochs:
-    time.sleep(0.25)  # It trains.
+    time.sleep(a.seconds)  # It trains.
     epoch, total = epoch + 1, total + a.lr
     if epoch == a.die_at and is_first:
         sys.exit(3)
@@ -160,7 +160,9 @@ policy: {asha: {reduction: 5, promote: true}})")));
 }
 
 TEST_F(CommandCheckpoints, SynchronousPbtEndsAlikeAfterAKill) {
-  const std::string file = study_of("'--lr={lr}', --order=before, --epochs=9", R"(trials: 2
+  // A save is passed over if corral is held up for a whole epoch, and the result is then another.
+  const std::string file =
+      study_of("'--lr={lr}', --order=before, --epochs=9, --seconds=1", R"(trials: 2
 space: {lr: {uniform: [0, 1]}}
 policy: {pbt: {interval: 2, synchronous: true}}
 stop: {iterations: 5})");

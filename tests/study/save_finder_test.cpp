@@ -123,5 +123,20 @@ TEST(SaveFinder, FindsEachWholeSaveAtItsOwnReportAndNeverOneInProgress) {
   }
 }
 
+TEST(SaveFinder, AReportThatIsReadLateIsNotGivenALaterSave) {
+  const auto saved_at = [](FileTime time) {
+    return FileStamps{{"save", {.match = "save", .inode = 1, .size_bytes = 1, .changed = time}}};
+  };
+  const FileTime start(100s);
+  SaveFinder finder({}, start, /*several_writers=*/false);
+  finder.report(saved_at(start + 1s), start + 1s);
+  // The reader is held up while the script saves and reports twice more.
+  const FileStamps third = saved_at(start + 3s);
+  finder.look(third, start + 3100ms);
+  finder.note_closed(start + 3100ms);
+  finder.look(third, start + 3400ms);
+  EXPECT_NE(finder.report(third, start + 3400ms, /*printed_after=*/start + 1s), third);
+}
+
 }  // namespace
 }  // namespace corral::test

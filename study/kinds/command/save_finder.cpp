@@ -44,10 +44,11 @@ void SaveFinder::look(FileStamps files, FileTime now) {
   lulls_.push_back({std::move(files), now, now});
 }
 
-FileStamps SaveFinder::report(FileStamps files, FileTime now) {
+FileStamps SaveFinder::report(FileStamps files, FileTime now, FileTime printed_after) {
   // Changes that are first seen now may have come just before the report, or just after it.
   const bool has_just_changed = files != lulls_.back().files;
   look(std::move(files), now);
+  for (Lull& lull : lulls_) lull.last_seen = std::min(lull.last_seen, printed_after);
   const std::size_t count = lulls_.size() - (has_just_changed ? 1 : 0);
   const std::optional<std::size_t> training = find_training(count, now - lulls_[0].began);
   FileStamps whole;

@@ -53,8 +53,9 @@ class SaveFinder {
   FileStamps unsettled() const { return changed_matches(lulls_.back().files); }
 
   /// Takes a look that was made just after a report was read. Returns the files of the checkpoint
-  /// of the report before that one, or none.
-  FileStamps report(FileStamps files, FileTime now);
+  /// of the report before that one, or none. The report was printed after `printed_after`. A
+  /// reader that has been held up may have seen later saves since then, so that time is no lull.
+  FileStamps report(FileStamps files, FileTime now, FileTime printed_after = FileTime::max());
 
  private:
   /// What one save has written so far.

@@ -23,6 +23,7 @@ SaveWatcher::SaveWatcher(SavePath path, fs::path stem, bool several_writers)
       finder_(path_.stamps(), system_clock::now(), several_writers) {}
 
 Seconds SaveWatcher::work(bool is_wanted) {
+  read_until_ = std::exchange(last_work_, system_clock::now());
   if (const TimePoint began = Clock::now(); began >= next_look_) {
     finder_.look(path_.stamps(), system_clock::now());
     const Seconds rest = std::max<Seconds>(kLookPeriod, (Clock::now() - began) * kRestPerLook);
@@ -35,6 +36,11 @@ Seconds SaveWatcher::work(bool is_wanted) {
       is_wanted && !finder_.awaits_closing() ? finder_.unsettled() : FileStamps();
   if (!files.empty() && copy_piece(copy_of(files))) return {};
   return std::max<Seconds>(next_look_ - Clock::now(), {});
+}
+
+FileStamps SaveWatcher::report() {
+  FileStamps files = path_.stamps();
+  return finder_.report(std::move(files), system_clock::now(), read_until_);
 }
 
 FileStamps SaveWatcher::last_save() {

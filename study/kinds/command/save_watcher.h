@@ -19,11 +19,11 @@ class SaveWatcher {
   ~SaveWatcher() { drop_copies(); }
 
   /// Looks at the files if that is due, and copies a piece if a checkpoint `is_wanted`. Returns how
-  /// soon it should be called again.
+  /// soon it should be called again. Read all of the command's output between two calls.
   Seconds work(bool is_wanted);
 
   /// Call it as soon as a report has been read. As SaveFinder::report.
-  FileStamps report() { return finder_.report(path_.stamps(), std::chrono::system_clock::now()); }
+  FileStamps report();
 
   /// When every rank has exited: the files that have been saved since the last training.
   FileStamps last_save();
@@ -49,6 +49,8 @@ class SaveWatcher {
   std::filesystem::path stem_;
   SaveFinder finder_;
   TimePoint next_look_;
+  FileTime last_work_{};
+  FileTime read_until_{};  ///< What the command printed before this has been read.
   std::list<Copy> copies_;
   int copies_made_ = 0;
 };
