@@ -123,6 +123,19 @@ TEST(SaveFinder, FindsEachWholeSaveAtItsOwnReportAndNeverOneInProgress) {
   }
 }
 
+TEST(SaveFinder, ASaveIsFoundThoughTheNextLooksLikeMoreOfIt) {
+  const auto of_size = [](std::uint64_t size) {
+    return FileStamps{{"save", {.match = "save", .inode = 1, .size_bytes = size}}};
+  };
+  const FileTime start(100s);
+  SaveFinder finder({}, start, /*several_writers=*/false);
+  finder.report(of_size(1), start + 1s);
+  finder.note_closed(start + 1005ms);
+  finder.look(of_size(1), start + 1995ms);
+  finder.look(of_size(2), start + 2s);
+  EXPECT_EQ(finder.report(of_size(2), start + 2001ms), of_size(1));
+}
+
 TEST(SaveFinder, AReportThatIsReadLateIsNotGivenALaterSave) {
   const auto saved_at = [](FileTime time) {
     return FileStamps{{"save", {.match = "save", .inode = 1, .size_bytes = 1, .changed = time}}};

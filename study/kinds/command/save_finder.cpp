@@ -9,6 +9,9 @@ namespace {
 constexpr double kLeastShare = 0.02;
 constexpr Seconds kLeastLength{0.015};
 
+// The only long lull of an interval is the training if it takes this share.
+constexpr double kSureShare = 0.9;
+
 std::string name_inside_match(const std::string& path, const FileStamp& stamp) {
   return path == stamp.match ? path : path.substr(stamp.match.size());
 }
@@ -83,14 +86,18 @@ std::optional<std::size_t> SaveFinder::find_training(std::size_t count, Seconds 
   }
   // Otherwise the save may go on after the report, until a file is written for the second time.
   std::optional<std::size_t> found;
+  int long_lulls = 0;
   for (std::size_t i = 0; i < count; ++i) {
     if (i > 0 && begins_another(lulls_[i - 1], lulls_[i], save)) {
       if (found && !save.paths.empty()) return found;
       save = {};
     }
     if (i > 0) add(lulls_[i - 1], lulls_[i], save);
-    if (is_long(i)) found = i;
+    if (!is_long(i)) continue;
+    found = i;
+    ++long_lulls;
   }
+  if (found && long_lulls == 1 && lulls_[*found].length() >= interval * kSureShare) return found;
   // More was written after the last long lull, and nothing shows which save that belongs to.
   if (found != count - 1 && !save.began_before_report) return std::nullopt;
   return found;
