@@ -5,9 +5,9 @@ cmake_minimum_required(VERSION 3.22)
 # A folder may include its own headers, those of the folders before it, and the public ones.
 set(order
   runtime runtime/process runtime/wire
-  scheduler/topology scheduler/placement
+  scheduler/topology scheduler/placement scheduler/sharing
   actors actors/protocol actors/peer actors/node actors/head actors/slurm actors/api
-  tuning/search tuning/policy tuning/plan
+  tuning/search tuning/policy tuning/packing tuning/plan
   trainers trainers/data trainers/torch
   study study/kinds/command study/kinds study/spec study/store study/run
   app/assets app/doctor app/view app/report app/export app/check app/cli app

@@ -12,6 +12,11 @@ using Seconds = Duration;
 
 inline constexpr TimePoint kNever = TimePoint::max();
 
+/// Seconds since the Unix epoch, for what other processes and later runs will read.
+inline double wall_time() {
+  return Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 /// The moment `timeout` from now. A timeout too long for the clock means never.
 inline TimePoint deadline_after(Seconds timeout) {
   constexpr std::chrono::years kLongest{100};

@@ -29,6 +29,12 @@ struct ClusterOptions {
 
   /// The most that objects and checkpoints may take in all. By default, half of the memory.
   std::optional<std::uint64_t> store_bytes{};
+
+  /// Gives no GPU back to other runs on the node while there is work for it.
+  bool keep_gpus = false;
+
+  /// How long a trial runs at least before it is paused to give its GPUs to another run.
+  Duration min_stay{60};
 };
 
 /// The first eight fields are those of Resources, and count for the whole group.
@@ -65,6 +71,7 @@ struct SpawnOptions {
   std::map<std::string, std::string> env{};
 
   bool numeric_devices = false;  ///< As in Resources.
+  double gpu_share = 1;          ///< As in Resources.
 };
 
 namespace detail {

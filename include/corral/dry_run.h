@@ -29,7 +29,8 @@ struct PlannedTrial {
   std::map<std::string, std::string> env;
   /// A command trial's command, with its parameters filled in.
   std::vector<std::string> command{};
-  std::string node{};  ///< The name of one of `DryRun::nodes`, or empty.
+  std::string node{};    ///< The name of one of `DryRun::nodes`, or empty.
+  double gpu_share = 1;  ///< The part of its GPU that it has.
 };
 
 /// One node of a run that has several, and the GPUs that would stay idle on it.
@@ -46,6 +47,11 @@ struct DryRun {
   std::vector<int> idle_gpus;            ///< The GPUs that no trial would get, node after node.
   std::vector<std::string> warnings;
   std::vector<PlannedNode> nodes{};  ///< Empty if the run has only this machine.
+
+  /// The GPUs that nobody is using now, and the other runs that are waiting for some. Both are
+  /// empty for a batch job.
+  std::vector<int> free_gpus{};
+  int waiting_runs = 0;
 };
 
 /// Places a study's first trials with the very code that a run uses, and trains and writes nothing.

@@ -8,7 +8,7 @@ namespace corral {
 /// What one trial or one group of actors asks for, summed over its ranks. It is granted whole, on
 /// one node.
 struct Resources {
-  /// Whole GPUs, which no other trial or group gets meanwhile.
+  /// GPUs, which no other trial or group gets meanwhile, unless `gpu_share` is below 1.
   int gpus = 0;
 
   /// The number of processes, from 1 to 256. By default one for each GPU, and one if there are no
@@ -35,6 +35,10 @@ struct Resources {
 
   /// Give CUDA_VISIBLE_DEVICES as numbers, for libraries that cannot read UUIDs.
   bool numeric_devices = false;
+
+  /// With `gpus` at 1, the part of that GPU that is needed, from 0.01 to 1. Other trials or actors
+  /// of the same run may have the rest.
+  double gpu_share = 1;
 
   bool operator==(const Resources&) const = default;
 };

@@ -53,4 +53,22 @@ struct ResumeOptions {
 /// another driver is running it.
 StudyResult resume(const std::filesystem::path& folder, const ResumeOptions& options = {});
 
+/// What to change in a study that is running.
+struct SteerOptions {
+  /// The GPUs that it may use from now on, as in ClusterOptions.
+  std::optional<std::string> devices{};
+
+  /// Changes to its limits. Each is "key=value", as for --set.
+  std::vector<std::string> overrides{};
+
+  /// Configs to try next. Parameters that one leaves out are drawn. `trials` is raised if too few
+  /// are left for them.
+  std::vector<Config> add{};
+};
+
+/// Has the driver of the study in `folder` make the changes, and waits until it has stored them.
+/// Returns a line for each change. Throws InvalidInput or Infeasible if the driver refuses them, or
+/// if the study is not running; nothing has changed then.
+std::vector<std::string> steer(const std::filesystem::path& folder, const SteerOptions& options);
+
 }  // namespace corral

@@ -67,6 +67,12 @@ struct Timeouts {
   Duration grace{10};
 };
 
+/// How many trials run on one GPU.
+enum class Pack : std::uint8_t {
+  as_requested,  ///< As many as `Resources::gpu_share` allows, which by default is one.
+  automatic,     ///< As many as fit and make the study faster. corral measures both.
+};
+
 /// The state of a study's latest run or resume.
 enum class StudyState : std::uint8_t {
   running,
@@ -120,6 +126,7 @@ struct Study {
   std::string tensorboard{};  ///< A command's reports come from the event files below this folder.
   /// Parameters whose whole floats fill a placeholder without a point, as in 1000.
   std::vector<std::string> as_integers{};
+  Pack pack = Pack::as_requested;
 };
 
 /// Reads a study file, in YAML or JSON. Each override is "key=value", as for --set. `registered`

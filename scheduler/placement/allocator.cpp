@@ -41,6 +41,23 @@ void Allocator::withdraw(RequestId id) {
   std::erase_if(queue_, [id](const Waiter& waiter) { return waiter.id == id; });
 }
 
+void Allocator::revise(RequestId id, const Resources& request) {
+  const auto found = std::ranges::find(queue_, id, &Waiter::id);
+  if (found != queue_.end()) found->request = request;
+}
+
+std::vector<Resources> Allocator::waiting_for_gpus() const {
+  std::vector<Resources> requests;
+  for (const Waiter& waiter : queue_) {
+    if (waiter.request.gpus > 0) requests.push_back(waiter.request);
+  }
+  return requests;
+}
+
+void Allocator::limit_leases_on_a_gpu(int most) {
+  for (NodeCapacity& capacity : nodes_) capacity.limit_leases_on_a_gpu(most);
+}
+
 void Allocator::release(Lease lease, bool failed) {
   NodeCapacity& owner = node(lease.node());
   owner.release(std::move(lease), failed);
@@ -108,14 +125,8 @@ std::variant<Lease, Allocator::Wait, Allocator::Refusal> Allocator::try_grant(
     return nodes_[node].can_do_without(request, avoided);
   };
   if (!avoided.empty() && std::ranges::none_of(nodes, can_avoid)) avoided.clear();
-  std::optional<std::pair<std::size_t, GpuSet>> slow;
-  for (const std::size_t node : nodes) {
-    std::optional<GpuSet> gpus = nodes_[node].offer(request, avoided);
-    if (gpus && !has_slow_link(nodes_[node].topology(), *gpus))
-      return nodes_[node].grant(request, std::move(*gpus), inherited_);
-    if (gpus && !slow) slow = {node, std::move(*gpus)};
-  }
-  if (slow) return nodes_[slow->first].grant(request, std::move(slow->second), inherited_);
+  if (const auto offer = best_offer(nodes, request, avoided))
+    return nodes_[offer->first].grant(request, offer->second, inherited_);
   if (!avoided.empty()) return Wait{"needs other GPUs than those on which trials have failed"};
 
   const bool has_shrunk =
@@ -123,6 +134,26 @@ std::variant<Lease, Allocator::Wait, Allocator::Refusal> Allocator::try_grant(
   if (const auto refusal = has_shrunk ? refusal_of(request) : std::nullopt)
     return Refusal{*refusal};
   return why_no_room(request);
+}
+
+/// The first offer without a drawback, or else the first with the least. A slow link is a drawback,
+/// and so is each lease that a shared GPU has already.
+std::optional<std::pair<std::size_t, GpuSet>> Allocator::best_offer(
+    const std::vector<std::size_t>& nodes, const Resources& request,
+    const std::vector<GpuId>& avoided) const {
+  std::optional<std::pair<std::size_t, GpuSet>> best;
+  int least = 0;
+  for (const std::size_t node : nodes) {
+    std::optional<GpuSet> gpus = nodes_[node].offer(request, avoided);
+    if (!gpus) continue;
+    int drawbacks = has_slow_link(nodes_[node].topology(), *gpus) ? 1 : 0;
+    for (const std::size_t position : *gpus) drawbacks += nodes_[node].gpus()[position].leases;
+    if (best && drawbacks >= least) continue;
+    best = {node, std::move(*gpus)};
+    least = drawbacks;
+    if (least == 0) break;
+  }
+  return best;
 }
 
 Allocator::Wait Allocator::why_no_room(const Resources& request) const {

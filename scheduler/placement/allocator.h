@@ -21,7 +21,8 @@ using RequestId = std::uint64_t;
 /// resource, so a large request is never starved by small ones.
 ///
 /// A lease lies within one node: the fullest that has a group with no slow link, or failing that
-/// the fullest that has any. That leaves whole nodes for large requests.
+/// the fullest that has any. That leaves whole nodes for large requests. Shares of a GPU spread
+/// over all nodes before they pack.
 class Allocator {
  public:
   struct Wait {
@@ -47,6 +48,7 @@ class Allocator {
   explicit Allocator(const Nodes& nodes, Environment inherited = {});
 
   NodeCapacity& node(std::size_t index) { return nodes_.at(index); }
+  const NodeCapacity& node(std::size_t index) const { return nodes_.at(index); }
 
   /// Throws InvalidInput or Infeasible if the request could never be granted.
   void check(const Resources& request) const;
@@ -55,6 +57,15 @@ class Allocator {
   void submit(RequestId id, const Resources& request) { submit(id, request, Wishes()); }
   void submit(RequestId id, const Resources& request, const Wishes& wishes);
   void withdraw(RequestId id);
+
+  /// Changes a request that is still queued, which keeps its place.
+  void revise(RequestId id, const Resources& request);
+
+  /// The queued requests that ask for GPUs, in order.
+  std::vector<Resources> waiting_for_gpus() const;
+
+  /// From now on, no share goes on a GPU that has this many leases.
+  void limit_leases_on_a_gpu(int most);
 
   /// `failed` says that the lease's holder failed. Its GPUs are then the last to be offered.
   void release(Lease lease, bool failed = false);
@@ -78,6 +89,9 @@ class Allocator {
   std::vector<std::size_t> nodes_by_room() const;
   std::optional<std::string> refusal_of(const Resources& request) const;
   std::variant<Lease, Wait, Refusal> try_grant(const Waiter& waiter);
+  std::optional<std::pair<std::size_t, GpuSet>> best_offer(const std::vector<std::size_t>& nodes,
+                                                           const Resources& request,
+                                                           const std::vector<GpuId>& avoided) const;
   Wait why_no_room(const Resources& request) const;
 
   std::vector<NodeCapacity> nodes_;

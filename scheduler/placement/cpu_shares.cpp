@@ -60,9 +60,12 @@ CpuList slice_of(const CpuList& cpus, std::size_t index, std::size_t parts) {
           cpus.begin() + static_cast<std::ptrdiff_t>(last)};
 }
 
-CpuShares::CpuShares(const Topology& node) {
-  std::vector<Gpu> all = node.gpus;
-  all.insert(all.end(), node.hidden_gpus.begin(), node.hidden_gpus.end());
+CpuShares::CpuShares(const Topology& node) { change_to(node); }
+
+void CpuShares::change_to(const Topology& node) {
+  shares_.clear();
+  preferences_.clear();
+  std::vector<Gpu> all = node.all_gpus();
   std::ranges::sort(all, {}, [](const Gpu& gpu) { return std::pair(gpu.number, gpu.slice); });
   const std::vector<CpuList> shares = share_out(node.cpus, all);
   for (const Gpu& gpu : node.gpus) {

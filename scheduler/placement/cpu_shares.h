@@ -26,6 +26,9 @@ class CpuShares {
   std::vector<CpuList> reserve(const GpuSet& gpus, int count);
   void release(const std::vector<CpuList>& reserved);
 
+  /// Goes on with other GPUs of the same node. The CPUs that are reserved stay so.
+  void change_to(const Topology& node);
+
  private:
   std::vector<CpuList> shares_;
   std::vector<CpuList> preferences_;

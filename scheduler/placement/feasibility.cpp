@@ -6,6 +6,7 @@
 
 #include "runtime/error.h"
 #include "runtime/text.h"
+#include "scheduler/placement/gpu_share.h"
 
 namespace corral::detail {
 namespace {
@@ -26,6 +27,27 @@ std::string too_few_gpus(const Topology& node, const GpuSet& usable, int wanted)
   return text +
          "\n  To try it without GPUs, add --simulate 8: corral then plays an 8-GPU node and trains "
          "on the CPU.";
+}
+
+std::string why_no_share(const Topology& node, const GpuSet& usable, const Resources& request) {
+  std::uint64_t largest_bytes = 0;
+  for (const std::size_t i : usable) {
+    if (admits_several(node, node.gpus[i]))
+      largest_bytes = std::max(largest_bytes, node.gpus[i].memory_bytes.value_or(1));
+  }
+  if (largest_bytes == 0) {
+    return fmt::format(
+        "needs {:g} of a GPU, and in exclusive mode a GPU admits one process; ask for a whole one, "
+        "or start MPS ('nvidia-cuda-mps-control -d')",
+        request.gpu_share);
+  }
+  return fmt::format(
+      "needs {:g} of a GPU, which is {} of its {}, and CUDA's context alone takes about {} in each "
+      "process; ask for a larger share",
+      request.gpu_share,
+      format_bytes(
+          static_cast<std::uint64_t>(request.gpu_share * static_cast<double>(largest_bytes))),
+      format_bytes(largest_bytes), format_bytes(kContextBytes));
 }
 
 /// Adds the request's conditions one at a time, and blames the first that leaves no group.
@@ -49,6 +71,8 @@ std::optional<std::string> unmet_condition(const Topology& node, const GpuSet& u
         "start MPS ('nvidia-cuda-mps-control -d')",
         count_of(rank_count(request), "rank"), gpus);
   }
+  relaxed.gpu_share = request.gpu_share;
+  if (!choose_group(node, usable, relaxed)) return why_no_share(node, usable, request);
   relaxed.gpu_memory_bytes = request.gpu_memory_bytes;
   if (!choose_group(node, usable, relaxed)) {
     std::vector<std::uint64_t> sizes;
@@ -76,6 +100,16 @@ std::optional<std::string> unmet_condition(const Topology& node, const GpuSet& u
 void validate(const Resources& request) {
   if (request.gpus < 0)
     throw InvalidInput(fmt::format("gpus is {}; give a count, or 0 for none", request.gpus));
+  if (std::isnan(request.gpu_share) || request.gpu_share < kLeastGpuShare ||
+      request.gpu_share > 1) {
+    throw InvalidInput(fmt::format("the share of a GPU is {:g}; choose from {:g} to 1",
+                                   request.gpu_share, kLeastGpuShare));
+  }
+  if (shares_gpu(request) && request.gpus != 1) {
+    throw InvalidInput(fmt::format(
+        "gpu_share is a part of one GPU, and gpus is {}; set gpus to 1, or ask for whole GPUs",
+        request.gpus));
+  }
   if (request.cpus.value_or(0) < 0)
     throw InvalidInput("cpus is negative; give a count, or leave it out");
   if (request.ranks && (*request.ranks < 1 || *request.ranks > kMaxRanks)) {

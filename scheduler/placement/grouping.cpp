@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "scheduler/placement/gpu_share.h"
+
 namespace corral::detail {
 namespace {
 
@@ -210,12 +212,13 @@ Mask best_grown(const Candidates& candidates, int group_size) {
 std::optional<GpuSet> choose_group(const Topology& node, const GpuSet& free,
                                    const Resources& request) {
   if (request.gpus == 0) return GpuSet();
-  const bool needs_shared_mode = rank_count(request) > request.gpus && !node.mps;
+  const bool is_one_of_several = rank_count(request) > request.gpus || shares_gpu(request);
   GpuSet usable = free;
   std::erase_if(usable, [&](std::size_t position) {
     const Gpu& gpu = node.gpus[position];
     return gpu.memory_bytes.value_or(request.gpu_memory_bytes) < request.gpu_memory_bytes ||
-           (gpu.slice && request.gpus > 1) || (gpu.exclusive && needs_shared_mode);
+           (gpu.slice && request.gpus > 1) || (is_one_of_several && !admits_several(node, gpu)) ||
+           memory_fraction(request.gpu_share, gpu, rank_count(request)) <= 0;
   });
   if (std::ssize(usable) < request.gpus) return std::nullopt;
   if (usable.size() > kMaxGpus) usable.resize(kMaxGpus);

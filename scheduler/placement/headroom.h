@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "corral/resources.h"
+#include "scheduler/placement/gpu_share.h"
 #include "scheduler/topology/topology.h"
 
 namespace corral::detail {
@@ -14,28 +16,46 @@ class Headroom {
  public:
   /// Has room for everything.
   Headroom() = default;
-  explicit Headroom(const Nodes& nodes) : gpus_(count_gpus(nodes)), cpus_(0) {
-    for (const Topology& node : nodes)
-      cpus_ =
-          cpus_ && node.cpu_capacity ? std::optional(*cpus_ + *node.cpu_capacity) : std::nullopt;
+  explicit Headroom(const Nodes& nodes)
+      : gpu_parts_(count_gpus(nodes) * kPartsOfAGpu), cpus_(0), memory_bytes_(0) {
+    for (const Topology& node : nodes) {
+      cpus_ = sum(cpus_, node.cpu_capacity);
+      memory_bytes_ = sum(memory_bytes_, node.memory_bytes);
+    }
   }
 
   bool fits(const Resources& request) const {
-    return (!gpus_ || request.gpus <= *gpus_) && (!cpus_ || request.cpus.value_or(0) <= *cpus_);
+    return (!gpu_parts_ || request.gpus * parts_of(request) <= *gpu_parts_) &&
+           fits_on_host(request);
+  }
+
+  /// As `fits`, for the CPUs and the memory alone.
+  bool fits_on_host(const Resources& request) const {
+    return (!cpus_ || request.cpus.value_or(0) <= *cpus_) &&
+           (!memory_bytes_ || request.memory_bytes == 0 ||
+            std::cmp_less_equal(request.memory_bytes, *memory_bytes_));
   }
 
   void take(const Resources& request) { add(request, -1); }
   void give_back(const Resources& request) { add(request, 1); }
 
  private:
-  void add(const Resources& request, std::int64_t sign) {
-    if (gpus_) *gpus_ += sign * request.gpus;
-    if (cpus_) *cpus_ += sign * request.cpus.value_or(0);
+  using Amount = std::optional<std::int64_t>;  ///< Nothing stands for no known limit.
+
+  static Amount sum(Amount one, Amount other) {
+    return one && other ? Amount(*one + *other) : std::nullopt;
   }
 
-  // What is left. Nothing stands for no known limit.
-  std::optional<std::int64_t> gpus_;
-  std::optional<std::int64_t> cpus_;
+  void add(const Resources& request, std::int64_t sign) {
+    gpu_parts_ = sum(gpu_parts_, sign * request.gpus * parts_of(request));
+    cpus_ = sum(cpus_, sign * request.cpus.value_or(0));
+    memory_bytes_ = sum(memory_bytes_, sign * static_cast<std::int64_t>(request.memory_bytes));
+  }
+
+  // What is left.
+  Amount gpu_parts_;
+  Amount cpus_;
+  Amount memory_bytes_;
 };
 
 }  // namespace corral::detail

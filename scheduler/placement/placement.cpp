@@ -6,6 +6,7 @@
 
 #include "runtime/error.h"
 #include "runtime/text.h"
+#include "scheduler/placement/gpu_share.h"
 
 namespace corral::detail {
 namespace {
@@ -46,6 +47,8 @@ RankPlacement place_rank(int rank, const Topology& node, const Resources& reques
       const int listed = static_cast<int>(node.cpus.size());
       placed.threads = static_cast<int>(placed.cpus.size()) *
                        std::min(listed, node.cpu_capacity.value_or(listed)) / listed;
+      // Those who share a GPU are bound to the same CPUs, so each uses its part of them.
+      placed.threads = static_cast<int>(placed.threads * request.gpu_share);
     }
   }
   placed.threads = std::max(placed.threads, 1);
@@ -116,7 +119,8 @@ bool has_slow_link(const Topology& node, const GpuSet& gpus) {
 
 Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
                   const std::vector<CpuList>& cpus, const Environment& inherited) {
-  Placement placement{.node = node.name, .simulated = node.simulated};
+  Placement placement{
+      .node = node.name, .simulated = node.simulated, .gpu_share = request.gpu_share};
   for (const std::size_t position : gpus) placement.gpus.push_back(node.gpus[position]);
   describe_links(node, gpus, placement);
 
@@ -140,6 +144,10 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
       if (!inherited.contains(name)) placement.environment[name] = value;
     }
   }
+  if (shares_gpu(request)) {
+    placement.environment.merge(memory_cap_variables(
+        memory_fraction(request.gpu_share, placement.gpus[0], rank_count(request)), inherited));
+  }
   if (request.gpus > 0 && rank_count(request) > request.gpus) {
     placement.warnings.push_back(fmt::format(
         "{} ranks share {}, which suits Hogwild; NCCL refuses it, so data-parallel training needs "
@@ -147,6 +155,29 @@ Placement lay_out(const Topology& node, const Resources& request, const GpuSet& 
         rank_count(request), count_of(request.gpus, "GPU")));
   }
   return placement;
+}
+
+void fit_to_machine(Placement& placement, const Topology& node, int real_cpus,
+                    const Resources& request, const Environment& inherited) {
+  const int share = std::max(1, real_cpus / std::max(1, static_cast<int>(node.gpus.size())));
+  const int threads = std::min(share, std::max(1, placement.ranks[0].threads));
+  const Environment variables = thread_variables(threads, inherited);
+  for (RankPlacement& rank : placement.ranks) {
+    rank.cpus.clear();
+    if (!variables.empty()) rank.threads = threads;
+  }
+  for (const auto& [name, value] : variables) placement.environment[name] = value;
+
+  // The numbers, or the UUIDs in a topology file, may be those of this machine's real GPUs, which
+  // are not leased.
+  std::vector<std::string> made_up;
+  for (const Gpu& gpu : placement.gpus) made_up.push_back(simulated_uuid(gpu.number));
+  placement.environment["CUDA_VISIBLE_DEVICES"] = request.numeric_devices ? "" : join(made_up, ",");
+}
+
+std::string device_of(const Placement& placement, int rank) {
+  const std::optional<int> ordinal = placement.ranks.at(rank).ordinal;
+  return ordinal && !placement.simulated ? fmt::format("cuda:{}", *ordinal) : "cpu";
 }
 
 void validate_variable(const std::string& name, const std::string& value) {

@@ -24,6 +24,7 @@ struct Placement {
   std::vector<RankPlacement> ranks;
   Environment environment;  ///< The same for every rank, on top of the driver's.
   std::vector<std::string> warnings;
+  double gpu_share = 1;
 
   /// The ordinal of each rank. Empty without GPUs.
   std::vector<int> ordinals() const;
@@ -40,6 +41,14 @@ bool has_slow_link(const Topology& node, const GpuSet& gpus);
 /// devices.
 Placement lay_out(const Topology& node, const Resources& request, const GpuSet& gpus,
                   const std::vector<CpuList>& cpus, const Environment& inherited);
+
+/// Changes a simulated node's placement into what this machine can carry out. The ranks share its
+/// `real_cpus`, unbound, and are shown none of its GPUs.
+void fit_to_machine(Placement& placement, const Topology& node, int real_cpus,
+                    const Resources& request, const Environment& inherited);
+
+/// The value of CORRAL_DEVICE for a rank: "cuda:1", or "cpu".
+std::string device_of(const Placement& placement, int rank);
 
 /// Throws InvalidInput unless a user may give a rank this variable.
 void validate_variable(const std::string& name, const std::string& value);

@@ -1,23 +1,11 @@
 #include "scheduler/topology/gpu_health.h"
 
-#include "runtime/error.h"
 #include "scheduler/topology/nvml.h"
 
 namespace corral::detail {
-namespace {
-
-std::optional<Nvml> nvml_if_usable() {
-  try {
-    return Nvml();
-  } catch (const Error&) {
-    return std::nullopt;  // Discovery has already noted why NVML is unusable.
-  }
-}
-
-}  // namespace
 
 std::optional<GpuFault> examine_gpu(const Gpu& gpu) {
-  const std::optional<Nvml> nvml = nvml_if_usable();
+  const std::optional<Nvml> nvml = Nvml::if_usable();
   if (auto fault = nvml ? nvml->fault_of(gpu) : std::nullopt) return fault;
   const std::optional<CudaFailure> failure = try_first_gpu();
   if (!failure || failure->cause == CudaFailure::Cause::other) return std::nullopt;

@@ -44,24 +44,6 @@ std::vector<std::size_t> named_by(std::string_view entry, const Topology& node) 
   return named;
 }
 
-void keep_devices(std::string_view list, Topology& node) {
-  std::vector<bool> kept(node.gpus.size());
-  for (const std::string_view entry : split(list, ',')) {
-    for (const std::size_t position : named_by(trim(entry), node)) {
-      if (kept[position]) {
-        throw InvalidInput(
-            fmt::format("--devices: '{}' names GPU {} a second time; list each GPU once",
-                        trim(entry), node.gpus[position].name()));
-      }
-      kept[position] = true;
-    }
-  }
-  for (std::size_t i = 0; i < kept.size(); ++i) {
-    if (!kept[i]) node.hidden_gpus.push_back(node.gpus[i]);
-  }
-  node.keep(kept);
-}
-
 /// A smaller card that drives a screen, or a tiny one, is not there for training.
 void leave_out_display_cards(Topology& node) {
   std::uint64_t largest_bytes = 0;
@@ -79,7 +61,7 @@ void leave_out_display_cards(Topology& node) {
   node.keep(kept);
 }
 
-Topology whole_node(const NodeChoice& choice) {
+Topology described_node(const NodeChoice& choice) {
   if (choice.simulate && !choice.topology.empty()) {
     throw InvalidInput("--simulate and --topology each choose the node; give one of them");
   }
@@ -90,12 +72,32 @@ Topology whole_node(const NodeChoice& choice) {
 }  // namespace
 
 Topology load_topology(const NodeChoice& choice) {
-  Topology node = whole_node(choice);
-  if (choice.devices) {
-    keep_devices(*choice.devices, node);
-  } else {
-    leave_out_display_cards(node);
+  Topology node = load_whole_node(choice);
+  return choice.devices ? with_devices(std::move(node), *choice.devices) : node;
+}
+
+Topology load_whole_node(const NodeChoice& choice) {
+  Topology node = described_node(choice);
+  if (!choice.devices) leave_out_display_cards(node);
+  return node;
+}
+
+Topology with_devices(Topology node, std::string_view list) {
+  std::vector<bool> kept(node.gpus.size());
+  for (const std::string_view entry : split(list, ',')) {
+    for (const std::size_t position : named_by(trim(entry), node)) {
+      if (kept[position]) {
+        throw InvalidInput(
+            fmt::format("--devices: '{}' names GPU {} a second time; list each GPU once",
+                        trim(entry), node.gpus[position].name()));
+      }
+      kept[position] = true;
+    }
   }
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (!kept[i]) node.hidden_gpus.push_back(node.gpus[i]);
+  }
+  node.keep(kept);
   return node;
 }
 

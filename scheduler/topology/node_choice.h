@@ -18,4 +18,10 @@ struct NodeChoice {
 /// Throws InvalidInput for a bad choice, and Error if the probe fails.
 Topology load_topology(const NodeChoice& choice);
 
+/// As `load_topology`, but before --devices has been applied: all that it could choose from.
+Topology load_whole_node(const NodeChoice& choice);
+
+/// The node with only the GPUs that `list` names, as --devices does. Throws InvalidInput.
+Topology with_devices(Topology node, std::string_view list);
+
 }  // namespace corral::detail

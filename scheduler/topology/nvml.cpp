@@ -47,6 +47,11 @@ struct MemoryV2 {
   std::uint64_t used = 0;
 };
 
+struct Utilization {
+  unsigned gpu;
+  unsigned memory;
+};
+
 struct alignas(8) FieldValue {
   unsigned field;
   unsigned scope;
@@ -68,6 +73,14 @@ SharedLibrary open_nvml() {
 }  // namespace
 
 Nvml::Nvml() : library_(open_nvml()) {}
+
+std::optional<Nvml> Nvml::if_usable() {
+  try {
+    return Nvml();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
 std::vector<NvmlDevice> Nvml::devices() const {
   const std::map<int, Handle> handles = gpu_handles();
@@ -108,6 +121,14 @@ std::map<std::string, GpuUsage> Nvml::usage() const {
     }
   }
   return usage;
+}
+
+std::optional<std::uint64_t> Nvml::used_bytes(const Gpu& gpu) const {
+  Handle handle = nullptr;
+  if (library_.call("nvmlDeviceGetHandleByIndex_v2", static_cast<unsigned>(gpu.number), &handle) !=
+      kNvmlSuccess)
+    return std::nullopt;
+  return used_bytes_of(gpu.slice ? slice_handles(handle)[*gpu.slice] : handle);
 }
 
 std::optional<GpuFault> Nvml::fault_of(const Gpu& gpu) const {
@@ -184,14 +205,19 @@ void Nvml::count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDev
   }
 }
 
+std::optional<std::uint64_t> Nvml::used_bytes_of(Handle device) const {
+  if (MemoryV2 memory; library_.call("nvmlDeviceGetMemoryInfo_v2", device, &memory) == kNvmlSuccess)
+    return memory.used;
+  if (Memory old{}; library_.call("nvmlDeviceGetMemoryInfo", device, &old) == kNvmlSuccess)
+    return old.used;
+  return std::nullopt;
+}
+
 GpuUsage Nvml::usage_of(Handle device) const {
-  GpuUsage usage;
-  if (MemoryV2 memory;
-      library_.call("nvmlDeviceGetMemoryInfo_v2", device, &memory) == kNvmlSuccess) {
-    usage.used_bytes = memory.used;
-  } else if (Memory old{}; library_.call("nvmlDeviceGetMemoryInfo", device, &old) == kNvmlSuccess) {
-    usage.used_bytes = old.used;
-  }
+  GpuUsage usage{.used_bytes = used_bytes_of(device).value_or(0)};
+  if (Utilization rates{};
+      library_.call("nvmlDeviceGetUtilizationRates", device, &rates) == kNvmlSuccess)
+    usage.busy_percent = static_cast<int>(rates.gpu);
   // Ask only for the number of processes. Their pids may belong to another PID namespace.
   unsigned count = 0;
   if (library_.call("nvmlDeviceGetComputeRunningProcesses_v3", device, &count,

@@ -38,11 +38,17 @@ class Nvml {
   /// Throws Error with the reason if NVML cannot be used.
   Nvml();
 
+  /// For a process that comes after discovery, which has already noted why NVML is unusable.
+  static std::optional<Nvml> if_usable();
+
   /// The GPUs that this process may open, each with its index among all of the node's GPUs.
   std::vector<NvmlDevice> devices() const;
 
   /// The current usage of each GPU and MIG slice, by UUID.
   std::map<std::string, GpuUsage> usage() const;
+
+  /// The memory that all processes together hold on one GPU or slice, if NVML tells it.
+  std::optional<std::uint64_t> used_bytes(const Gpu& gpu) const;
 
   /// What NVML finds wrong with a GPU since it was discovered, if anything.
   std::optional<GpuFault> fault_of(const Gpu& gpu) const;
@@ -55,6 +61,7 @@ class Nvml {
   std::string text_of(const char* function, Handle device) const;
   bool nvlink_is_up(Handle gpu, unsigned link) const;
   void count_nvlinks(Handle gpu, const std::vector<NvmlDevice>& all, NvmlDevice& device) const;
+  std::optional<std::uint64_t> used_bytes_of(Handle device) const;
   GpuUsage usage_of(Handle device) const;
   int count_ecc_errors(Handle gpu, std::uint64_t& count) const;
 

@@ -54,6 +54,12 @@ std::string Gpu::name() const {
   return slice ? fmt::format("{}:{}", number, *slice) : std::to_string(number);
 }
 
+std::vector<Gpu> Topology::all_gpus() const {
+  std::vector<Gpu> all = gpus;
+  all.insert(all.end(), hidden_gpus.begin(), hidden_gpus.end());
+  return all;
+}
+
 void Topology::keep(const std::vector<bool>& kept) {
   keep_marked(gpus, kept);
   keep_marked(links, kept);
@@ -106,6 +112,16 @@ std::string names_of(const std::vector<Gpu>& gpus) {
   std::vector<std::string> names(gpus.size());
   std::ranges::transform(gpus, names.begin(), &Gpu::name);
   return join(names, ",");
+}
+
+std::vector<std::string> uuids_of(const std::vector<Gpu>& gpus) {
+  std::vector<std::string> uuids;
+  for (const Gpu& gpu : gpus) uuids.push_back(gpu.uuid);
+  return uuids;
+}
+
+std::string each_of(const std::vector<Gpu>& gpus) {
+  return (gpus.size() == 1 ? "GPU " : "each of GPUs ") + names_of(gpus);
 }
 
 std::optional<std::vector<int>> parse_cpu_list(std::string_view text) {

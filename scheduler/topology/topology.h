@@ -31,6 +31,7 @@ struct Link {
 struct GpuUsage {
   std::uint64_t used_bytes = 0;
   int compute_processes = 0;
+  std::optional<int> busy_percent{};  ///< Of the last moment, in which some kernel was running.
 
   bool operator==(const GpuUsage&) const = default;
 };
@@ -88,6 +89,9 @@ struct Topology {
   /// A sentence on how to get GPUs from the batch system. It is shown if a named node has none.
   std::string gpu_advice;
 
+  /// `gpus`, and then `hidden_gpus`.
+  std::vector<Gpu> all_gpus() const;
+
   /// Removes the GPUs whose entry in `kept` is false.
   void keep(const std::vector<bool>& kept);
 };
@@ -110,7 +114,11 @@ Topology simulated_node(int gpus);
 std::string simulated_uuid(int number);
 
 std::vector<int> numbers_of(const std::vector<Gpu>& gpus);
+std::vector<std::string> uuids_of(const std::vector<Gpu>& gpus);
 std::string names_of(const std::vector<Gpu>& gpus);
+
+/// The subject of a sentence in the singular: "GPU 3", or "each of GPUs 3,4".
+std::string each_of(const std::vector<Gpu>& gpus);
 
 /// Reads a list such as "0-3,8".
 std::optional<std::vector<int>> parse_cpu_list(std::string_view text);

@@ -10,9 +10,6 @@
 
 namespace corral::detail {
 
-/// The present time as the store keeps it, in seconds since the Unix epoch.
-double wall_time();
-
 struct PastAttempt {
   int trial = 0;
   int run = 0;
@@ -22,10 +19,12 @@ struct PastAttempt {
   /// For an attempt that still runs, the present time. If its driver died, that of its last report.
   double ended = 0;
   Seconds worked{};
+  double gpu_share = 1;
 };
 
 void begin_run(Database& database, std::size_t gpus);
 void begin_attempt(Database& database, const TrialRecord& trial);
+void shrink_attempt(Database& database, AttemptId attempt, double gpu_share);
 void end_attempt(Database& database, AttemptId attempt);
 
 /// All attempts, in the order in which they began. `running` says whether the latest run's driver
