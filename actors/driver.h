@@ -12,6 +12,7 @@
 #include "actors/job.h"
 #include "corral/cluster.h"
 #include "runtime/process/launch.h"
+#include "scheduler/sharing/run_claim.h"
 
 /// What the layers above may ask of a cluster in the driver's process, beyond the public API.
 
@@ -19,12 +20,6 @@ namespace corral::detail {
 
 /// The node that the options choose, discovered or played.
 Topology topology_for(const ClusterOptions& options);
-
-/// Why each GPU that other programs are using must be skipped, by UUID.
-std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes);
-
-/// Where the locks on real GPUs are kept.
-std::filesystem::path gpu_lock_folder();
 
 /// A cluster over all nodes of the batch job that this process is in, if it is in one. `shared` is
 /// called only then, and gives the folder that the nodes must share, or an empty path.
@@ -41,6 +36,18 @@ Endpoint& endpoint_of(const Cluster& cluster);
 
 /// Grants the GPU no more. `why` follows the GPU's name in a sentence.
 void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& why);
+
+/// Tells the other runs on this machine what this one is doing, and how many GPUs it could use.
+void announce(const Cluster& cluster, const RunDemand& demand);
+
+/// From now on, no group is placed on a GPU that has this many.
+void limit_groups_on_a_gpu(const Cluster& cluster, int most);
+
+/// What `nodes_of` would give with this list for --devices. Throws InvalidInput.
+Nodes nodes_with_devices(const Cluster& cluster, const std::string& list);
+
+/// Uses only these GPUs from now on, and recalls the groups on others. It changes `nodes_of`.
+void choose_devices(const Cluster& cluster, const std::string& list);
 
 /// What has happened so far to the batch job that the cluster spans. Any thread may call this.
 JobEvents job_events(const Cluster& cluster);
@@ -90,11 +97,14 @@ Group<T> spawn_group(const Cluster& cluster, const GroupOptions& options) {
       rank_count(options.resources));
 }
 
-/// The latest that the head has said of the group. Neither this nor the next two block.
+/// The latest that the head has said of the group. Neither this nor the next three block.
 GroupStatus status_of(const GroupHold& group);
 
 /// Asks for the group's end. Its ranks are killed after `grace`, or at once if there is none.
 void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace);
+
+/// A group of one GPU needs only these resources from now on. Its share must not grow.
+void shrink_group(const GroupHold& group, const Resources& resources);
 
 /// Kills a group whose work has failed, and has its GPUs checked before they are granted again.
 void end_as_failed(const GroupHold& group, const std::string& cause);

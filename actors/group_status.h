@@ -34,6 +34,10 @@ struct GroupStatus {
 
   /// What the machine has done to the latest ranks that could make them fail, if anything.
   std::string machine_fault;
+
+  /// Set while the group's GPUs are wanted back. Its work should pause once it has run this long.
+  std::optional<Seconds> recall;
+  bool others_wait = false;  ///< Another run may be next for its GPUs when its work has ended.
 };
 
 }  // namespace corral::detail

@@ -15,21 +15,40 @@
 namespace corral {
 namespace {
 
-std::shared_ptr<detail::ClusterState> start_head(const ClusterOptions& options,
-                                                 decltype(detail::HeadOptions::nodes) nodes) {
+std::shared_ptr<detail::ClusterState> start_head(ClusterOptions options,
+                                                 decltype(detail::HeadOptions::nodes) nodes,
+                                                 std::optional<detail::Topology> whole_node = {}) {
   constexpr std::size_t kDescriptors = 24;
   constexpr std::size_t kThreads = 8;
   detail::raise_descriptor_limit();
   detail::require_descriptors(kDescriptors, "itself");
   detail::require_tasks(kThreads, "itself");
   auto state = std::make_shared<detail::ClusterState>();
-  state->store_bytes = detail::BufferPool::cap_for(options.store_bytes);
+  options.store_bytes = state->store_bytes = detail::BufferPool::cap_for(options.store_bytes);
+  state->whole_node = std::move(whole_node);
   state->head = std::make_unique<detail::Head>(
-      detail::HeadOptions{std::move(nodes), options.busy_above_bytes, state->store_bytes});
+      detail::HeadOptions{std::move(nodes), std::move(options), state->whole_node});
   state->nodes = state->head->nodes();
   state->endpoint = std::make_shared<detail::Endpoint>(state->head->socket_path());
   state->endpoint->join({});
   return state;
+}
+
+detail::Topology whole_node_for(const ClusterOptions& options) {
+  detail::require_worker_entry();
+  detail::Topology node =
+      detail::load_whole_node({options.simulate, options.topology, options.devices});
+  node.gpu_advice = detail::kAskForGpusPerNode;
+  return node;
+}
+
+detail::Topology chosen_part(const detail::Topology& whole_node, const ClusterOptions& options) {
+  return options.devices ? with_devices(whole_node, *options.devices) : whole_node;
+}
+
+std::shared_ptr<detail::ClusterState> start_on_this_node(const ClusterOptions& options) {
+  const detail::Topology whole_node = whole_node_for(options);
+  return start_head(options, chosen_part(whole_node, options), whole_node);
 }
 
 detail::Program program_of(const SpawnOptions& options) {
@@ -43,7 +62,7 @@ detail::Program program_of(const SpawnOptions& options) {
 /// SpawnOptions repeats the fields of Resources, because designated initialisers cannot name the
 /// fields of a base class. This is the only place that copies them.
 Resources resources_of(const SpawnOptions& options) {
-  static_assert(detail::field_count<Resources>() == 9,
+  static_assert(detail::field_count<Resources>() == 10,
                 "add the new field of Resources to the end of SpawnOptions, and copy it here");
   return {.gpus = options.gpus,
           .ranks = options.ranks,
@@ -53,7 +72,8 @@ Resources resources_of(const SpawnOptions& options) {
           .require_nvlink = options.require_nvlink,
           .mix_models = options.mix_models,
           .bind = options.bind,
-          .numeric_devices = options.numeric_devices};
+          .numeric_devices = options.numeric_devices,
+          .gpu_share = options.gpu_share};
 }
 
 detail::Ref request_group(const detail::ClusterState& state, detail::GroupSpec spec) {
@@ -81,10 +101,7 @@ ClusterState::~ClusterState() {
 }
 
 Topology topology_for(const ClusterOptions& options) {
-  require_worker_entry();
-  Topology node = load_topology({options.simulate, options.topology, options.devices});
-  node.gpu_advice = kAskForGpusPerNode;
-  return node;
+  return chosen_part(whole_node_for(options), options);
 }
 
 std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
@@ -99,8 +116,6 @@ std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
   return Access::make<Cluster>(start_head(options, std::move(agents)));
 }
 
-std::filesystem::path gpu_lock_folder() { return GpuLocks(/*simulated=*/false).folder(); }
-
 const Nodes& nodes_of(const Cluster& cluster) { return ClusterState::of(cluster).nodes; }
 
 std::uint64_t store_bytes_of(const Cluster& cluster) {
@@ -111,6 +126,26 @@ Endpoint& endpoint_of(const Cluster& cluster) { return *ClusterState::of(cluster
 
 void set_gpu_aside(const Cluster& cluster, const GpuId& gpu, const std::string& why) {
   endpoint_of(cluster).head().tell(request::SetAside{gpu, why});
+}
+
+void announce(const Cluster& cluster, const RunDemand& demand) {
+  endpoint_of(cluster).head().tell(request::Announce{demand});
+}
+
+void limit_groups_on_a_gpu(const Cluster& cluster, int most) {
+  endpoint_of(cluster).head().tell(request::LimitGroupsOnAGpu{most});
+}
+
+Nodes nodes_with_devices(const Cluster& cluster, const std::string& list) {
+  const std::optional<Topology>& whole_node = ClusterState::of(cluster).whole_node;
+  if (!whole_node)
+    throw InvalidInput("--devices: a batch job keeps the GPUs that it has been allocated");
+  return {with_devices(*whole_node, list)};
+}
+
+void choose_devices(const Cluster& cluster, const std::string& list) {
+  ClusterState::of(cluster).nodes = nodes_with_devices(cluster, list);
+  endpoint_of(cluster).head().tell(request::ChooseDevices{list});
 }
 
 JobEvents job_events(const Cluster& cluster) {
@@ -156,8 +191,7 @@ Ref start_group(const Cluster& cluster, const GroupOptions& options, std::string
 
 }  // namespace detail
 
-Cluster::Cluster(const ClusterOptions& options)
-    : state_(start_head(options, detail::topology_for(options))) {}
+Cluster::Cluster(const ClusterOptions& options) : state_(start_on_this_node(options)) {}
 
 detail::Endpoint& Cluster::endpoint() const { return *state_->endpoint; }
 

@@ -20,9 +20,10 @@ struct ClusterState {
 
   static ClusterState& of(const Cluster& cluster) { return *cluster.state_; }
 
-  Nodes nodes;                    ///< The driver's only.
-  std::unique_ptr<Head> head;     ///< Likewise.
-  std::uint64_t store_bytes = 0;  ///< Likewise.
+  Nodes nodes;                         ///< The driver's only.
+  std::unique_ptr<Head> head;          ///< Likewise.
+  std::uint64_t store_bytes = 0;       ///< Likewise.
+  std::optional<Topology> whole_node;  ///< As in HeadOptions.
   std::shared_ptr<Endpoint> endpoint;
 };
 

@@ -60,6 +60,12 @@ void begin_end(const GroupHold& group, const std::string& cause, std::optional<D
   ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::stopped, cause, grace});
 }
 
+void shrink_group(const GroupHold& group, const Resources& resources) {
+  const Reference& ref = reference_of(group);
+  ref.endpoint().head().tell(
+      request::Shrink{ref.id(), resources.gpu_share, resources.memory_bytes});
+}
+
 void end_as_failed(const GroupHold& group, const std::string& cause) {
   const Reference& ref = reference_of(group);
   ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::died, cause});

@@ -19,7 +19,8 @@ std::unique_ptr<Agents> start_agents(EventLoop& loop, const HeadOptions& options
 }  // namespace
 
 Head::Head(const HeadOptions& options)
-    : listener_(loop_, {.on_peer = [this](Channel channel) { accept(std::move(channel)); },
+    : whole_node_(options.whole_node),
+      listener_(loop_, {.on_peer = [this](Channel channel) { accept(std::move(channel)); },
                         .on_restored =
                             [this] {
                               if (own_node_) on_node(0, FolderRestored{});
@@ -33,13 +34,13 @@ Head::Head(const HeadOptions& options)
         supervisor_.on_unreferenced(ref);
       }),
       buffers_(
-          loop_, options.store_bytes, refs_, agents_.get(),
+          loop_, options.cluster.store_bytes, refs_, agents_.get(),
           [this](PeerId peer, const Answer& answer, std::vector<Fd> fds) {
             send(peer, answer, std::move(fds));
           },
           [this] { on_node(0, Spilled{}); }),
       supervisor_(
-          loop_, nodes_, refs_,
+          loop_, nodes_, options.cluster, refs_,
           {.send_to_peer = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
            .send_to_node = [this](std::size_t node,
                                   const NodeCommand& command) { send_to_node(node, command); }}) {
@@ -48,7 +49,7 @@ Head::Head(const HeadOptions& options)
         {[this](std::size_t node, const FromAgent& message) { on_agent(node, message); },
          [this](std::size_t node, const std::string& cause) { on_node_lost(node, cause); }});
   } else {
-    own_node_ = std::make_unique<Node>(loop_, nodes_[0], options.busy_bytes,
+    own_node_ = std::make_unique<Node>(loop_, nodes_[0], options.cluster.busy_above_bytes,
                                        [this](const NodeEvent& event) { on_node(0, event); });
   }
   awaiting_stop_.emplace(loop_, stop_signal_.second.fd().get(), [this] {
@@ -123,44 +124,50 @@ void Head::on_request(PeerId peer, const std::string* bytes) {
 /// Nothing if the answer is left to `buffers_`.
 std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
   std::optional<AnswerBody> reply = answer::Done{};
-  std::visit(Overloaded{
-                 [&](const request::Join& join) {
-                   reply = join.launch == 0 ? answer::Joined{.peer = peer}
-                                            : supervisor_.join(peer, join);
-                 },
-                 [&](const request::Spawn& spawn) {
-                   reply = answer::Created{supervisor_.spawn(peer, spawn.spec)};
-                 },
-                 [&](const request::Host& host) {
-                   reply = answer::Created{supervisor_.host(peer, host.address)};
-                 },
-                 [&](const request::Find& find) { reply = supervisor_.find(peer, find.name); },
-                 [&](const request::Watch& watch) { supervisor_.watch(peer, watch.group); },
-                 [&](const request::End& end) { supervisor_.end(end); },
-                 [&](const request::SetAside& faulty) { supervisor_.set_aside(faulty); },
-                 [&](const request::Allocate& wanted) {
-                   reply.reset();
-                   buffers_.allocate({peer, request.request_id}, wanted.size_bytes);
-                 },
-                 [&](const request::Seal& seal) { refs_.set_children(seal.buffer, seal.children); },
-                 [&](const request::Open& open) {
-                   reply.reset();
-                   buffers_.open({peer, request.request_id}, open.buffer);
-                 },
-                 [&](const request::Retain& retain) { refs_.retain(peer, retain.refs); },
-                 [&](const request::Release& release) { refs_.release(peer, release.ref); },
-                 [&](const request::Lend& lend) {
-                   if (!peers_.contains(lend.caller)) return;
-                   refs_.retain(lend.caller, lend.refs);
-                   send(lend.caller, notice::Lent{lend.call, lend.refs});
-                 },
-                 [&](const request::Relay& relay) {
-                   send(relay.receiver, notice::Relayed{peer, relay.is_reply, relay.frame});
-                 },
-                 [&](const request::Check& check) { buffers_.require_readable(check.buffer); },
-                 [&](const request::SpillTo& spill) { buffers_.spill_to(spill.folder); },
-             },
-             request.body);
+  std::visit(
+      Overloaded{
+          [&](const request::Join& join) {
+            reply = join.launch == 0 ? answer::Joined{.peer = peer} : supervisor_.join(peer, join);
+          },
+          [&](const request::Spawn& spawn) {
+            reply = answer::Created{supervisor_.spawn(peer, spawn.spec)};
+          },
+          [&](const request::Host& host) {
+            reply = answer::Created{supervisor_.host(peer, host.address)};
+          },
+          [&](const request::Find& find) { reply = supervisor_.find(peer, find.name); },
+          [&](const request::Watch& watch) { supervisor_.watch(peer, watch.group); },
+          [&](const request::End& end) { supervisor_.end(end); },
+          [&](const request::SetAside& faulty) { supervisor_.set_aside(faulty); },
+          [&](const request::Allocate& wanted) {
+            reply.reset();
+            buffers_.allocate({peer, request.request_id}, wanted.size_bytes);
+          },
+          [&](const request::Seal& seal) { refs_.set_children(seal.buffer, seal.children); },
+          [&](const request::Open& open) {
+            reply.reset();
+            buffers_.open({peer, request.request_id}, open.buffer);
+          },
+          [&](const request::Retain& retain) { refs_.retain(peer, retain.refs); },
+          [&](const request::Release& release) { refs_.release(peer, release.ref); },
+          [&](const request::Lend& lend) {
+            if (!peers_.contains(lend.caller)) return;
+            refs_.retain(lend.caller, lend.refs);
+            send(lend.caller, notice::Lent{lend.call, lend.refs});
+          },
+          [&](const request::Relay& relay) {
+            send(relay.receiver, notice::Relayed{peer, relay.is_reply, relay.frame});
+          },
+          [&](const request::Check& check) { buffers_.require_readable(check.buffer); },
+          [&](const request::SpillTo& spill) { buffers_.spill_to(spill.folder); },
+          [&](const request::Announce& told) { supervisor_.announce(told.demand); },
+          [&](const request::Shrink& shrink) { supervisor_.shrink(shrink); },
+          [&](request::LimitGroupsOnAGpu limit) { supervisor_.limit_groups_on_a_gpu(limit.most); },
+          [&](const request::ChooseDevices& devices) {
+            if (whole_node_) supervisor_.choose_devices(*whole_node_, devices.list);
+          },
+      },
+      request.body);
   return reply;
 }
 

@@ -16,8 +16,8 @@ namespace corral::detail {
 
 struct HeadOptions {
   std::variant<Topology, AgentOptions> nodes;  ///< This machine, or those of an allocation.
-  std::uint64_t busy_bytes = 0;
-  std::optional<std::uint64_t> store_bytes;
+  ClusterOptions cluster;
+  std::optional<Topology> whole_node;  ///< This machine, with the GPUs that --devices left out.
 };
 
 /// The cluster's control plane, on a thread of its own in the driver. Every peer, the driver's
@@ -56,6 +56,7 @@ class Head {
 
   EventLoop loop_;
   std::unique_ptr<Node> own_node_;  ///< If there are no agents.
+  std::optional<Topology> whole_node_;
   PeerListener listener_;
   std::unique_ptr<Agents> agents_;
   const std::vector<NodeInfo> nodes_;

@@ -5,11 +5,13 @@
 
 #include <fmt/core.h>
 
+#include "actors/node/gpu_lock.h"
 #include "corral/codec.h"
 #include "runtime/error_stream.h"
 #include "runtime/overloaded.h"
 #include "runtime/process/output.h"
 #include "runtime/text.h"
+#include "scheduler/topology/node_choice.h"
 
 namespace corral::detail {
 namespace {
@@ -21,36 +23,19 @@ std::string address_of(const NodeInfo& info, LaunchId launch) {
   return fmt::format("ipc://{}/{}.", info.folder.string(), launch);
 }
 
-/// A simulated node's CPUs do not exist, so its ranks share the machine's, unbound.
-void fit_to_machine(Placement& placement, const NodeInfo& info, const Environment& inherited) {
-  const int share =
-      std::max(1, info.real_cpus / std::max(1, static_cast<int>(info.topology.gpus.size())));
-  const int threads = std::min(share, std::max(1, placement.ranks[0].threads));
-  const Environment variables = thread_variables(threads, inherited);
-  for (RankPlacement& rank : placement.ranks) {
-    rank.cpus.clear();
-    if (!variables.empty()) rank.threads = threads;
-  }
-  for (const auto& [name, value] : variables) placement.environment[name] = value;
-}
-
-/// The numbers, or the UUIDs in a topology file, may be those of this machine's real GPUs, which
-/// are not leased.
-void hide_real_gpus(Placement& placement, const Resources& request) {
-  std::vector<std::string> made_up;
-  for (const Gpu& gpu : placement.gpus) made_up.push_back(simulated_uuid(gpu.number));
-  placement.environment["CUDA_VISIBLE_DEVICES"] = request.numeric_devices ? "" : join(made_up, ",");
-}
-
 }  // namespace
 
-Supervisor::Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes, RefCounts& refs,
-                       Senders senders)
+Supervisor::Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes,
+                       const ClusterOptions& options, RefCounts& refs, Senders senders)
     : loop_(loop),
       nodes_(nodes),
       refs_(refs),
       senders_(std::move(senders)),
-      allocator_(topologies_of(nodes), inherited_) {}
+      allocator_(topologies_of(nodes), inherited_) {
+  const Topology& first = nodes[0].topology;
+  if (const GpuLocks locks(first.simulated); locks.enabled() && first.name.empty())
+    queue_.emplace(loop, first, options, locks.folder(), [this] { schedule(); });
+}
 
 RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
   if (shutting_down_) throw Error("the cluster is shutting down");
@@ -143,6 +128,34 @@ void Supervisor::set_aside(const request::SetAside& asked) {
   }
 }
 
+void Supervisor::announce(RunDemand demand) {
+  if (!queue_) return;
+  queue_->share().set_demand(std::move(demand));
+  schedule();
+}
+
+void Supervisor::shrink(const request::Shrink& asked) {
+  const auto found = groups_.find(asked.group);
+  if (found == groups_.end()) return;
+  Group& group = found->second;
+  group.spec.resources.gpu_share = asked.gpu_share;
+  group.spec.resources.memory_bytes = asked.memory_bytes;
+  allocator_.revise(asked.group, group.spec.resources);
+  if (group.lease)
+    allocator_.node(group.node).shrink(*group.lease, asked.gpu_share, asked.memory_bytes);
+  schedule();
+}
+
+void Supervisor::limit_groups_on_a_gpu(int most) {
+  allocator_.limit_leases_on_a_gpu(most);
+  schedule();
+}
+
+void Supervisor::choose_devices(const Topology& whole_node, const std::string& list) {
+  allocator_.node(0).choose_devices(whole_node, with_devices(whole_node, list).gpus);
+  schedule();
+}
+
 void Supervisor::on(std::size_t node, const NodeEvent& event) {
   std::visit(Overloaded{[&](const GpuBusy& busy) {
                           allocator_.node(node).set_busy(busy.uuid, busy.reason);
@@ -208,7 +221,10 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   publish(id, Phase::starting);
 }
 
-void Supervisor::handle(const LaunchRefused& refused) { after_launch(refused.id); }
+void Supervisor::handle(const LaunchRefused& refused) {
+  if (queue_) queue_->share().note_refusal();
+  after_launch(refused.id);
+}
 
 void Supervisor::handle(const RankExited& exited) {
   const RefId id = launches_.at(exited.id);
@@ -241,10 +257,13 @@ void Supervisor::on_folder_restored(std::size_t node) {
 /// Ends the group that is on the GPU, since its ranks may hang there for ever.
 void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
   const Topology& topology = nodes_[node].topology;
-  const Gpu& gpu = *std::ranges::find(topology.gpus, fault.uuid, &Gpu::uuid);
+  const std::vector<Gpu> gpus = topology.all_gpus();
+  const Gpu& gpu = *std::ranges::find(gpus, fault.uuid, &Gpu::uuid);
+  NodeCapacity& capacity = allocator_.node(node);
   const std::string name =
       fmt::format("GPU {}{}", gpu.name(), topology.name.empty() ? "" : " of " + topology.name);
-  if (fault.kind != GpuFault::Kind::taken && allocator_.node(node).set_aside(fault)) {
+  if (fault.kind != GpuFault::Kind::taken && capacity.set_aside(fault) &&
+      !capacity.state_of(gpu.uuid).left_out) {
     queue_for_stderr(
         fmt::format("corral: {} is set aside: it {}. Have it checked ('nvidia-smi -q -i {}')\n",
                     name, fault.description, gpu.number));
@@ -262,7 +281,7 @@ void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
 
 void Supervisor::schedule() {
   if (shutting_down_) return;
-  for (Allocator::Decision& decision : allocator_.decide()) {
+  for (Allocator::Decision& decision : queue_ ? queue_->decide(allocator_) : allocator_.decide()) {
     const RefId id = decision.request;
     GroupStatus& status = groups_.at(id).status;
     std::visit(Overloaded{[&](Lease& lease) { launch(id, std::move(lease)); },
@@ -277,6 +296,27 @@ void Supervisor::schedule() {
                           }},
                decision.outcome);
   }
+  if (nodes_[0].topology.name.empty()) publish_recalls();
+}
+
+/// Tells each group whose GPUs are wanted, by another run or because the user has taken them away.
+void Supervisor::publish_recalls() {
+  const bool others_wait = queue_ && queue_->share().others_wait();
+  const auto is_left_out = [&](const Gpu& gpu) {
+    return allocator_.node(0).state_of(gpu.uuid).left_out;
+  };
+  for (const auto& [launch, id] : launches_) {
+    Group& group = groups_.at(id);
+    const std::vector<Gpu>& gpus = group.placement.gpus;
+    if (gpus.empty()) continue;
+    std::optional<Seconds> recall = queue_ ? queue_->share().recall_of(gpus) : std::nullopt;
+    if (std::ranges::any_of(gpus, is_left_out)) recall = Seconds();
+    GroupStatus& status = group.status;
+    if (status.recall == recall && status.others_wait == others_wait) continue;
+    status.recall = recall;
+    status.others_wait = others_wait;
+    if (status.phase != Phase::waiting) publish(id, status.phase);
+  }
 }
 
 void Supervisor::launch(RefId id, Lease lease) {
@@ -286,11 +326,13 @@ void Supervisor::launch(RefId id, Lease lease) {
   group.placement = lease.placement();
   group.node = lease.node();
   if (group.placement.simulated) {
-    fit_to_machine(group.placement, nodes_[group.node], inherited_);
-    hide_real_gpus(group.placement, group.spec.resources);
+    const NodeInfo& info = nodes_[group.node];
+    fit_to_machine(group.placement, info.topology, info.real_cpus, group.spec.resources,
+                   inherited_);
   }
-  NodeLaunch command{.program = group.spec.program, .group = {group.launch, rank_specs(group)}};
-  for (const Gpu& gpu : group.placement.gpus) command.gpu_uuids.push_back(gpu.uuid);
+  const NodeLaunch command{.program = group.spec.program,
+                           .gpu_uuids = uuids_of(group.placement.gpus),
+                           .group = {group.launch, rank_specs(group)}};
   group.lease = std::move(lease);
   senders_.send_to_node(group.node, command);
 }
@@ -306,9 +348,7 @@ std::vector<RankSpec> Supervisor::rank_specs(const Group& group) const {
     RankSpec spec{
         .environment = placement.environment, .cpus = placed.cpus, .payload = encode(arguments)};
     for (const auto& [name, value] : group.spec.environment) spec.environment[name] = value;
-    spec.environment["CORRAL_DEVICE"] = placed.ordinal && !placement.simulated
-                                            ? fmt::format("cuda:{}", placed.ordinal.value_or(0))
-                                            : "cpu";
+    spec.environment["CORRAL_DEVICE"] = device_of(placement, rank);
     if (!group.spec.logs.empty()) spec.log = log_of_rank(group.spec.logs, rank);
     specs.push_back(std::move(spec));
   }

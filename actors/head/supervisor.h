@@ -7,6 +7,7 @@
 #include <string>
 
 #include "actors/head/ref_counts.h"
+#include "actors/node/run_queue.h"
 #include "actors/protocol/node_messages.h"
 #include "runtime/event_loop.h"
 #include "scheduler/placement/allocator.h"
@@ -22,7 +23,8 @@ class Supervisor {
     std::function<void(std::size_t node, const NodeCommand&)> send_to_node;
   };
 
-  Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes, RefCounts& refs, Senders senders);
+  Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes, const ClusterOptions& options,
+             RefCounts& refs, Senders senders);
 
   RefId spawn(PeerId owner, GroupSpec spec);
   RefId host(PeerId owner, const std::string& address);
@@ -31,6 +33,10 @@ class Supervisor {
   void watch(PeerId watcher, RefId id);
   void end(const request::End& asked);
   void set_aside(const request::SetAside& asked);
+  void announce(RunDemand demand);
+  void shrink(const request::Shrink& asked);
+  void limit_groups_on_a_gpu(int most);
+  void choose_devices(const Topology& whole_node, const std::string& list);
 
   void on(std::size_t node, const NodeEvent& event);
 
@@ -67,6 +73,7 @@ class Supervisor {
   void on_folder_restored(std::size_t node);
   void on_gpu_fault(std::size_t node, const GpuFault& fault);
   void schedule();
+  void publish_recalls();
   void launch(RefId id, Lease lease);
   std::vector<RankSpec> rank_specs(const Group& group) const;
   void kill(const Group& group) const;
@@ -82,6 +89,7 @@ class Supervisor {
   Senders senders_;
   Environment inherited_ = current_environment();
   Allocator allocator_;
+  std::optional<RunQueue> queue_;  ///< A batch job has its GPUs to itself, and needs none.
   std::map<RefId, Group> groups_;
   std::map<LaunchId, RefId> launches_;
   std::map<std::string, RefId> names_;

@@ -10,6 +10,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/sharing.h"
 #include "runtime/abstract_name.h"
 #include "runtime/environment.h"
 #include "runtime/error.h"
@@ -44,7 +45,8 @@ Fd open_or_create(const std::filesystem::path& path) {
 
 }  // namespace
 
-GpuLocks::GpuLocks(bool simulated) : folder_(get_env("CORRAL_LOCK_DIR").value_or("")) {
+GpuLocks::GpuLocks(bool simulated)
+    : folder_(get_env(kLeaseFolderVariable).value_or(get_env("CORRAL_LOCK_DIR").value_or(""))) {
   if (folder_.empty() && !simulated) folder_ = anyone_may_write("/run/lock") ? "/run/lock" : "/tmp";
   std::error_code ignored;
   permissions_ = fs::status(folder_, ignored).permissions();

@@ -18,6 +18,7 @@ namespace corral::detail {
 class GpuLocks {
  public:
   /// Uses CORRAL_LOCK_DIR, else /run/lock, else /tmp. A simulated node locks only in the first.
+  /// kLeaseFolderVariable goes before all three.
   explicit GpuLocks(bool simulated);
 
   bool enabled() const { return !folder_.empty(); }

@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "actors/driver.h"
 #include "corral/codec.h"
 #include "runtime/error_stream.h"
 #include "runtime/text.h"
@@ -15,6 +14,8 @@ namespace corral::detail {
 namespace {
 
 constexpr Seconds kLockPollPeriod{0.25};
+
+}  // namespace
 
 /// Under MPS, the one process that has an exclusive GPU is the MPS server, which admits others.
 std::string why_busy(const Gpu& gpu, bool locked, bool mps, std::uint64_t busy_bytes) {
@@ -28,19 +29,6 @@ std::string why_busy(const Gpu& gpu, bool locked, bool mps, std::uint64_t busy_b
                      format_bytes(busy_bytes));
 }
 
-}  // namespace
-
-std::map<std::string, std::string> busy_gpus(const Topology& node, std::uint64_t busy_bytes) {
-  const GpuLocks locks(node.simulated);
-  std::map<std::string, std::string> busy;
-  for (const Gpu& gpu : node.gpus) {
-    locks.require_usable(gpu.uuid);
-    std::string reason = why_busy(gpu, locks.is_held(gpu.uuid), node.mps, busy_bytes);
-    if (!reason.empty()) busy.emplace(gpu.uuid, std::move(reason));
-  }
-  return busy;
-}
-
 GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes,
                    Handlers handlers)
     : loop_(loop),
@@ -50,8 +38,11 @@ GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_byt
       mps_(node.mps),
       handlers_(std::move(handlers)) {
   for (const Gpu& gpu : node.gpus) locks_.require_usable(gpu.uuid);
-  for (const Gpu& gpu : node.gpus)
-    publish(gpus_[gpu.uuid] = {.gpu = gpu, .locked = locks_.is_held(gpu.uuid)});
+  for (const Gpu& gpu : node.all_gpus()) {
+    // One that CUDA does not show has no UUID.
+    if (!gpu.uuid.empty())
+      publish(gpus_[gpu.uuid] = {.gpu = gpu, .locked = locks_.is_held(gpu.uuid)});
+  }
   if (gpus_.empty()) return;
   if (locks_.enabled()) poll_locks();
   // On the loop's thread, because the monitor dies with the thread that started it.
@@ -59,23 +50,31 @@ GpuWatch::GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_byt
 }
 
 std::optional<std::vector<Fd>> GpuWatch::claim(const std::vector<std::string>& uuids) {
-  std::vector<Fd> held;
-  for (const std::string& uuid : locks_.enabled() ? uuids : std::vector<std::string>()) {
+  std::map<std::string, std::vector<Fd>> taken;
+  for (const std::string& uuid : uuids) {
+    if (!locks_.enabled() || gpus_.at(uuid).claims > 0) continue;
     std::optional<std::vector<Fd>> lock = locks_.try_lock(uuid);
     if (!lock) {
       gpus_.at(uuid).locked = true;
       publish(gpus_.at(uuid));
       return std::nullopt;
     }
-    std::ranges::move(*lock, std::back_inserter(held));
+    taken[uuid] = std::move(*lock);
   }
-  for (const std::string& uuid : uuids) gpus_.at(uuid).ours = true;
-  return held;
+  std::vector<Fd> copies;
+  for (const std::string& uuid : uuids) {
+    for (const Fd& half : taken.contains(uuid) ? taken.at(uuid) : gpus_.at(uuid).lock)
+      copies.push_back(half.duplicate());
+  }
+  for (auto& [uuid, lock] : taken) gpus_.at(uuid).lock = std::move(lock);
+  for (const std::string& uuid : uuids) ++gpus_.at(uuid).claims;
+  return copies;
 }
 
 void GpuWatch::check(std::vector<std::string> uuids, std::function<void()> done) {
-  std::erase_if(uuids,
-                [&](const std::string& uuid) { return simulated_ || gpus_.at(uuid).faulty; });
+  std::erase_if(uuids, [&](const std::string& uuid) {
+    return simulated_ || gpus_.at(uuid).faulty || gpus_.at(uuid).claims > 1;
+  });
   // It counts this function too, so that `done` comes only after every check has been started.
   const auto finish_one = [left = std::make_shared<std::size_t>(uuids.size() + 1),
                            done = std::move(done)] {
@@ -101,13 +100,22 @@ void GpuWatch::check(std::vector<std::string> uuids, std::function<void()> done)
 
 void GpuWatch::release(const std::vector<std::string>& uuids) {
   for (const std::string& uuid : uuids) {
-    gpus_.at(uuid).ours = false;
-    gpus_.at(uuid).replaced_lock.reset();
-    gpus_.at(uuid).released_at = Clock::now();
+    Watched& watched = gpus_.at(uuid);
+    if (--watched.claims > 0) continue;
+    watched.lock.clear();
+    watched.replaced_lock.reset();
+    watched.released_at = Clock::now();
   }
 }
 
+void GpuWatch::stop_monitor() {
+  wants_monitor_ = false;
+  from_monitor_.reset();
+  monitor_.reset();
+}
+
 void GpuWatch::start_monitor() {
+  if (!wants_monitor_) return;
   try {
     monitor_.emplace(this_program(), Role::monitor);
   } catch (const Error& error) {
@@ -135,7 +143,7 @@ void GpuWatch::on_sample(const Packet& packet) {
   for (auto& [uuid, watched] : gpus_) {
     const auto usage = sample.by_uuid.find(uuid);
     // A reading that began while the GPU was ours counts our own ranks.
-    if (usage == sample.by_uuid.end() || watched.ours ||
+    if (usage == sample.by_uuid.end() || watched.claims > 0 ||
         TimePoint(sample.taken_at) < watched.released_at)
       continue;
     watched.gpu.usage = usage->second;
@@ -157,7 +165,7 @@ void GpuWatch::on_fault(const GpuFault& fault) {
 
 void GpuWatch::poll_locks() {
   for (auto& [uuid, watched] : gpus_) {
-    if (auto file = watched.ours ? locks_.replace_deleted_file(uuid) : std::nullopt)
+    if (auto file = watched.claims > 0 ? locks_.replace_deleted_file(uuid) : std::nullopt)
       watched.replaced_lock = std::move(file);
     // Looking takes the lock for an instant, so only those known to be held are looked at.
     if (!watched.locked || locks_.is_held(uuid)) continue;

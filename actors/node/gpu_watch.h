@@ -15,8 +15,12 @@
 
 namespace corral::detail {
 
-/// Keeps that knowledge current for the GPUs that this run does not hold, and watches all of the
-/// node's GPUs for faults.
+/// Why the GPU must be skipped for now, as it follows the GPU's name in a sentence. Empty if it is
+/// free.
+std::string why_busy(const Gpu& gpu, bool locked, bool mps, std::uint64_t busy_bytes);
+
+/// Holds this run's GPU locks, learns which other GPUs are busy, and watches all for faults. It
+/// watches those that --devices has left out too, since the run may be given them later.
 class GpuWatch {
  public:
   struct Handlers {
@@ -29,23 +33,29 @@ class GpuWatch {
   /// if their locks cannot be used.
   GpuWatch(EventLoop& loop, const Topology& node, std::uint64_t busy_bytes, Handlers handlers);
 
-  /// Locks all of the GPUs, or none if another run holds any.
+  /// Locks all of the GPUs, or none if another run holds any, and returns copies of the locks'
+  /// descriptors. Groups that share a GPU each claim it.
   std::optional<std::vector<Fd>> claim(const std::vector<std::string>& uuids);
 
-  /// Tries each of these claimed GPUs, reports any fault, and then calls `done`.
+  /// Tries each of these claimed GPUs, reports any fault, and then calls `done`. One that another
+  /// group still has is left for the last of them.
   void check(std::vector<std::string> uuids, std::function<void()> done);
 
   /// Reports the fault, unless the GPU is known to be faulty already.
   void on_fault(const GpuFault& fault);
 
-  /// Call it once the locks' descriptors are closed.
+  /// Ends one claim, once the copies of its descriptors are closed.
   void release(const std::vector<std::string>& uuids);
+
+  /// For a run that has all the GPUs that it will ever want.
+  void stop_monitor();
 
  private:
   struct Watched {
     Gpu gpu;
-    bool ours = false;
-    bool locked = false;
+    int claims = 0;
+    std::vector<Fd> lock;
+    bool locked = false;              ///< By another run.
     std::optional<Fd> replaced_lock;  ///< While it is ours, if its lock's file was deleted.
     TimePoint released_at;
     std::string reason;
@@ -63,6 +73,7 @@ class GpuWatch {
   std::uint64_t busy_bytes_;
   bool simulated_;
   bool mps_;
+  bool wants_monitor_ = true;
   Handlers handlers_;
   std::map<std::string, Watched> gpus_;
   std::optional<Child> monitor_;

@@ -41,8 +41,7 @@ void Node::launch(const NodeLaunch& command) {
       emit(LaunchRefused{id});
       return;
     }
-    Running& running = running_[id] = {command.gpu_uuids, command.group.ranks.size()};
-    for (const Fd& lock : *locks) running.locks.push_back(lock.duplicate());
+    running_[id] = {command.gpu_uuids, command.group.ranks.size()};
     launcher_for(command.program).launch(command.group, std::move(*locks));
     emit(LaunchAccepted{id});
   } catch (const std::exception& error) {
@@ -96,7 +95,6 @@ void Node::end(const GroupEnded& ended) {
 
 void Node::release(const GroupEnded& ended) {
   if (const auto running = running_.extract(ended.id)) {
-    running.mapped().locks.clear();
     gpus_.release(running.mapped().gpu_uuids);
     std::error_code ignored;
     for (std::size_t rank = 0; rank < running.mapped().ranks; ++rank)

@@ -28,7 +28,6 @@ class Node {
   struct Running {
     std::vector<std::string> gpu_uuids;
     std::size_t ranks;
-    std::vector<Fd> locks;
     bool failed = false;
   };
 

@@ -9,6 +9,7 @@
 
 #include "actors/group_status.h"
 #include "runtime/process/launch.h"
+#include "scheduler/sharing/run_claim.h"
 
 /// Every message of the actor layer. A *peer* is a process that makes or serves calls: the driver,
 /// or a rank. The *head* is the driver's thread that places groups and counts references.
@@ -135,12 +136,31 @@ struct Check {
 struct SpillTo {
   std::filesystem::path folder;
 };
+/// For the other runs on the node.
+struct Announce {
+  RunDemand demand;
+};
+/// A group of one GPU needs only this share of it from now on, whether it waits or runs.
+struct Shrink {
+  RefId group = 0;
+  double gpu_share = 1;
+  std::uint64_t memory_bytes = 0;
+};
+struct LimitGroupsOnAGpu {
+  int most = 1;
+};
+/// Replaces the list of --devices. The groups on other GPUs are recalled.
+struct ChooseDevices {
+  std::string list;
+};
 }  // namespace request
 
-using RequestBody = std::variant<request::Join, request::Spawn, request::Host, request::Find,
-                                 request::Watch, request::End, request::SetAside, request::Allocate,
-                                 request::Seal, request::Open, request::Retain, request::Release,
-                                 request::Lend, request::Relay, request::Check, request::SpillTo>;
+using RequestBody =
+    std::variant<request::Join, request::Spawn, request::Host, request::Find, request::Watch,
+                 request::End, request::SetAside, request::Allocate, request::Seal, request::Open,
+                 request::Retain, request::Release, request::Lend, request::Relay, request::Check,
+                 request::SpillTo, request::Announce, request::Shrink, request::LimitGroupsOnAGpu,
+                 request::ChooseDevices>;
 
 struct Request {
   std::uint64_t request_id = 0;  ///< 0 wants no answer.

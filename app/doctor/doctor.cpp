@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "actors/driver.h"
+#include "actors/sharing.h"
 #include "runtime/text.h"
 #include "scheduler/topology/shared_library.h"
 #include "study/spec/warnings.h"
@@ -43,7 +44,8 @@ void examine_gpus(const Topology& node, const ClusterOptions& options,
                         visible ? "CUDA_VISIBLE_DEVICES=" + *visible
                                 : "CUDA_VISIBLE_DEVICES is not set, so it hides nothing"});
   }
-  for (const auto& [uuid, reason] : busy_gpus(node, options.busy_above_bytes)) {
+  const NodeUse use = use_of(node, options.busy_above_bytes);
+  for (const auto& [uuid, reason] : use.busy) {
     findings.push_back(
         {"busy", Level::warning,
          fmt::format("GPU {} {}", std::ranges::find(node.gpus, uuid, &Gpu::uuid)->name(), reason),

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -34,14 +33,6 @@ namespace {
     fmt::print(stderr, "{}: {}\n", name, current_exception_message());
     exit_now(1);
   }
-}
-
-void bind_to(const std::vector<int>& cpus) {
-  std::vector<cpu_set_t> sets((std::ranges::max(cpus) / CPU_SETSIZE) + 1);
-  const std::size_t size_bytes = sets.size() * sizeof(cpu_set_t);
-  for (const int cpu : cpus) CPU_SET_S(cpu, size_bytes, sets.data());
-  // If the cpuset has shrunk since discovery, running unbound beats not running.
-  ::sched_setaffinity(0, size_bytes, sets.data());
 }
 
 [[noreturn]] void enter_rank(const std::string& payload, Fd arena, const RankMain& rank_main) {

@@ -1,6 +1,7 @@
 #include "runtime/process/spawn.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <spawn.h>
 #include <unistd.h>
 
@@ -40,9 +41,7 @@ pid_t spawn(const Command& command, const SpawnSetup& setup) {
   ::posix_spawnattr_setflags(&attributes, setup.own_session ? kSignals | POSIX_SPAWN_SETSID
                                                             : kSignals | POSIX_SPAWN_SETPGROUP);
 
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : setup.environment)
-    variables.push_back(fmt::format("{}={}", name, value));
+  const std::vector<std::string> variables = assignments_of(setup.environment);
   pid_t pid = 0;
   const int error = ::posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes,
                                    c_strings(command).data(), c_strings(variables).data());
@@ -54,6 +53,21 @@ pid_t spawn(const Command& command, const SpawnSetup& setup) {
         fmt::format("cannot run {}: {}", command[0], std::generic_category().message(error)));
   }
   return pid;
+}
+
+void bind_to(const std::vector<int>& cpus) {
+  std::vector<cpu_set_t> sets((std::ranges::max(cpus) / CPU_SETSIZE) + 1);
+  const std::size_t size_bytes = sets.size() * sizeof(cpu_set_t);
+  for (const int cpu : cpus) CPU_SET_S(cpu, size_bytes, sets.data());
+  // If the cpuset has shrunk since discovery, running unbound beats not running.
+  ::sched_setaffinity(0, size_bytes, sets.data());
+}
+
+std::vector<std::string> assignments_of(const Environment& environment) {
+  std::vector<std::string> assignments;
+  for (const auto& [name, value] : environment)
+    assignments.push_back(fmt::format("{}={}", name, value));
+  return assignments;
 }
 
 std::vector<char*> c_strings(const std::vector<std::string>& strings) {

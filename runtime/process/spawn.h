@@ -33,6 +33,12 @@ struct SpawnSetup {
 /// command cannot be run, or MachineFault if the machine cannot run any just now.
 pid_t spawn(const Command& command, const SpawnSetup& setup);
 
+/// Binds this process to these CPUs, which must not be none.
+void bind_to(const std::vector<int>& cpus);
+
+/// Each variable as "NAME=value".
+std::vector<std::string> assignments_of(const Environment& environment);
+
 /// Returns the null-terminated array that exec takes. Its pointers point into `strings`.
 std::vector<char*> c_strings(const std::vector<std::string>& strings);
 
