@@ -17,12 +17,14 @@ bool AttemptState::take_step(const std::type_info& step) {
       {loading, &typeid(action::Start), requested},
       {requested, &typeid(event::Waiting), requested},
       {requested, &typeid(event::Placed), training},
+      {requested, &typeid(action::Shrink), requested},
       {requested, &typeid(action::Kill), withdrawn},
       {withdrawn, &typeid(event::Placed), killed},
       {training, &typeid(event::Reported), reported},
       {training, &typeid(event::Returned), reported},
       {training, &typeid(action::Terminate), leaving},
       {training, &typeid(action::Kill), killed},
+      {reported, &typeid(action::Shrink), reported},
       {reported, &typeid(action::Continue), training},
       {reported, &typeid(action::Save), saving},
       {reported, &typeid(Hold), held},
@@ -39,7 +41,7 @@ bool AttemptState::take_step(const std::type_info& step) {
       {restoring, &typeid(action::Restore), training},
       {restoring, &typeid(action::Leave), leaving},
   });
-  if (step == typeid(event::Exited)) return true;
+  if (step == typeid(event::Exited) || step == typeid(event::Recalled)) return true;
   const auto* found = std::ranges::find_if(
       kTransitions, [&](const Transition& row) { return row.from == phase && *row.step == step; });
   if (found == kTransitions.end()) return false;

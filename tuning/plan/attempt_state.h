@@ -30,7 +30,8 @@ struct AttemptState {
   enum class Purpose : std::uint8_t { memory, disk, final_state };
 
   /// Moves on by the table of transitions, given the type of an event or an action. Returns false,
-  /// and stays, if the table has no such step from this phase. event::Exited ends every phase.
+  /// and stays, if the table has no such step from this phase. event::Exited ends every phase, and
+  /// event::Recalled changes none.
   bool take_step(const std::type_info& step);
 
   int number = 0;
@@ -40,7 +41,9 @@ struct AttemptState {
   int exploit = 0;  ///< The exploit that its ranks' state descends from, as in TrainingState.
   std::int64_t reports = 0;
   AttemptClock clock;
+  Seconds placed_at{};
   Seconds persisted_at{};
+  std::optional<Seconds> give_way_at;  ///< Set while its GPUs are wanted back.
 
   Report report;                    ///< Its latest.
   std::optional<Ruling> ruling;     ///< On that report, once the policy has made it.

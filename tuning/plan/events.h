@@ -1,10 +1,13 @@
 #pragma once
 
+#include <memory>
 #include <set>
 #include <variant>
 #include <vector>
 
 #include "scheduler/placement/placement.h"
+#include "tuning/packing/footprint.h"
+#include "tuning/plan/steering.h"
 #include "tuning/plan/trial_record.h"
 
 /// Events go into a Plan, and Effects, which hold its actions, come out.
@@ -33,6 +36,7 @@ struct Reported {
   Metrics metrics;
   bool last = false;  ///< The trainable has no more to do.
   Seconds worked{};
+  std::optional<Footprint> footprint{};  ///< So far, if the attempt is measured.
 };
 /// The trainable has returned with no new score, and its ranks can still save.
 struct Returned {
@@ -41,6 +45,11 @@ struct Returned {
 /// Answers action::Save. The ranks wait for an answer again.
 struct Saved {
   bool empty = false;
+  std::optional<Footprint> footprint{};
+};
+/// The attempt's GPUs are wanted back once it has run for `stay`. Without that, they are no longer.
+struct Recalled {
+  std::optional<Seconds> stay;
 };
 /// All of the attempt's processes are gone, or are free to serve another attempt.
 struct Exited {
@@ -50,7 +59,7 @@ struct Exited {
 /// One of the above has happened to this attempt.
 struct OfAttempt {
   AttemptId attempt;
-  std::variant<Waiting, Placed, Reported, Returned, Saved, Exited> what;
+  std::variant<Waiting, Placed, Reported, Returned, Saved, Recalled, Exited> what;
 };
 
 /// The checkpoint has reached the disk.
@@ -74,6 +83,10 @@ struct Suggested {
 struct StopTrial {
   int trial = 0;
 };
+/// The user has changed the study.
+struct Steer {
+  std::shared_ptr<const Steering> steering;
+};
 /// Nothing more is to start, and every trial is to save and leave at its next report.
 struct WindUp {
   enum class Cause : std::uint8_t { signal, stop_command, job_warning, fault };
@@ -92,7 +105,7 @@ struct Tick {
 
 using Event =
     std::variant<event::OfAttempt, event::Stored, event::Loaded, event::Lost, event::Suggested,
-                 event::StopTrial, event::WindUp, event::Abandon, event::Tick>;
+                 event::StopTrial, event::Steer, event::WindUp, event::Abandon, event::Tick>;
 
 namespace action {
 
@@ -113,6 +126,11 @@ struct Start {
   Resources resources;
   std::vector<GpuId> avoided_gpus;
   Restore state;
+  bool is_measured = false;
+};
+/// The attempt needs only a share of its GPU, and is measured no more.
+struct Shrink {
+  Resources resources;
 };
 struct Continue {};
 struct Save {
@@ -133,8 +151,8 @@ struct Kill {
 
 struct Action {
   AttemptId attempt;
-  std::variant<action::Load, action::Restore, action::Start, action::Continue, action::Save,
-               action::Leave, action::Terminate, action::Kill>
+  std::variant<action::Load, action::Restore, action::Start, action::Shrink, action::Continue,
+               action::Save, action::Leave, action::Terminate, action::Kill>
       what;
 };
 
@@ -176,7 +194,10 @@ struct Effects {
 
   std::vector<Observation> to_tell;  ///< For the searcher, before it is asked.
   std::optional<int> ask;            ///< The trial for which the searcher is to give a config.
+  std::optional<Config> ask_with;    ///< A config that the user has added, for that trial.
   std::vector<GpuId> to_set_aside;
+  std::optional<int> crowd_limit;  ///< The most trials that a GPU may have from now on.
+  std::shared_ptr<const Steering> steered;
   std::vector<Action> actions;
 };
 

@@ -21,6 +21,11 @@ constexpr std::size_t kLongestBacklog = 8;
 /// Bounds the harm of a config that itself breaks GPUs, which could otherwise visit all of them.
 constexpr int kMostFreeRetries = 4;
 
+/// Whether the attempt might not have failed with its GPU to itself.
+bool is_crowded_out(const AttemptState& attempt, const Failure& failure) {
+  return failure.kind == Failure::Kind::out_of_memory && shares_gpu(attempt.resources);
+}
+
 }  // namespace
 
 Plan::Plan(Study study, Abilities abilities, const Nodes& nodes, Records earlier)
@@ -29,12 +34,15 @@ Plan::Plan(Study study, Abilities abilities, const Nodes& nodes, Records earlier
       objective_(objective_of(study_)),
       node_(nodes.at(0)),
       headroom_(nodes),
+      gpu_count_(count_gpus(nodes)),
       least_request_(std::ranges::min(possible_requests(study_, node_), {}, &Resources::gpus)),
       policy_(make_policy(study_)),
       trials_(std::move(earlier.trials)),
       ledger_(trials_, objective_, study_.checkpoint.keep),
       early_failures_(study_.give_up_after),
-      suspects_(static_cast<std::int64_t>(count_gpus(nodes))) {}
+      suspects_(static_cast<std::int64_t>(gpu_count_)),
+      packing_(study_, nodes),
+      pausing_(abilities.checkpoints ? Pausing::untried : Pausing::impossible) {}
 
 Effects Plan::reopen(bool retry_failed) {
   std::vector<int> ready;
@@ -87,11 +95,14 @@ Effects Plan::on(const Event& event, Seconds now) {
   std::visit([this](const auto& happened) { this->handle(happened); }, event);
   close_round_if_stored();
   wake_held_trials();
+  follow_packing();
   request_next();
   // A held trial keeps its ranks until they are needed, so that an early wake-up costs no restart.
-  if (queue_.front(Line::held) && someone_waits()) {
-    for (const int id : trials_in({Phase::held}))
-      leave(trials_[id], live_.at(id), TrialState::paused);
+  if (queue_.front(Line::held)) {
+    for (const int id : trials_in({Phase::held})) {
+      if (someone_waits() || live_.at(id).give_way_at)
+        leave(trials_[id], live_.at(id), TrialState::paused);
+    }
   }
   return std::exchange(effects_, {});
 }
@@ -117,6 +128,37 @@ bool Plan::is_preparing_a_start() const {
 std::size_t Plan::trials_to_come() const {
   if (search_ == Search::exhausted) return 0;
   return std::max<std::ptrdiff_t>(study_.trials - std::ssize(trials_), 0);
+}
+
+std::size_t Plan::trials_promised() const {
+  return trials_.size() + added_.size() + (search_ == Search::asked ? 1 : 0);
+}
+
+RunDemand Plan::demand() const {
+  RunDemand demand{
+      .name = study_.name, .group_size = std::max(least_request_.gpus, 1), .pausing = pausing_};
+  for (const auto& [id, attempt] : live_) {
+    for (const GpuId& gpu : attempt.gpus) demand.trials[gpu.uuid].push_back(id);
+  }
+  demand.gpus = static_cast<int>(demand.trials.size());
+  if (winding_up_) return demand;
+  std::size_t waiting = queue_.size(Line::first) + queue_.size(Line::last) + trials_to_come();
+  std::size_t running = live_.size();
+  Headroom room = headroom_;
+  if (unplaced_) {
+    ++waiting;
+    --running;
+    if (live_.at(*unplaced_).phase != Phase::loading)
+      room.give_back(live_.at(*unplaced_).resources);
+  }
+  const std::size_t most = study_.max_concurrent.value_or(study_.trials);
+  for (; waiting > 0 && running < most && least_request_.gpus > 0 &&
+         std::cmp_less(demand.gpus, gpu_count_) && room.fits_on_host(least_request_);
+       --waiting, ++running) {
+    room.take(least_request_);
+    demand.gpus += least_request_.gpus;
+  }
+  return demand;
 }
 
 std::string Plan::why_none_starts() const {
@@ -181,7 +223,7 @@ void Plan::handle(const event::Lost& lost) {
 }
 
 void Plan::handle(const event::Suggested& suggested) {
-  search_ = suggested.config ? Search::idle : Search::exhausted;
+  search_ = suggested.config || !added_.empty() ? Search::idle : Search::exhausted;
   if (!suggested.config || winding_up_) return;
   const int id = static_cast<int>(trials_.size());
   tell_searcher(trials_.emplace_back(TrialRecord{{.config = *suggested.config}, id}));
@@ -203,6 +245,20 @@ void Plan::handle(const event::StopTrial& stop) {
     if (attempt.ruling) attempt.ruling.emplace();
     ask_to_leave(trial, attempt, TrialState::stopped);
   }
+}
+
+void Plan::handle(const event::Steer& steer) {
+  const Steering& steering = *steer.steering;
+  adopt_limits(study_, steering.study);
+  study_.initial = steering.study.initial;
+  added_.insert(added_.end(), steering.added.begin(), steering.added.end());
+  if (search_ == Search::exhausted && !added_.empty()) search_ = Search::idle;
+  gpu_count_ = count_gpus(steering.nodes);
+  headroom_ = Headroom(steering.nodes);
+  for (const auto& [id, attempt] : live_) {
+    if (attempt.phase != Phase::loading) headroom_.take(attempt.resources);
+  }
+  effects_.steered = steer.steering;
 }
 
 void Plan::handle(const event::WindUp& wind_up) {
@@ -259,6 +315,9 @@ void Plan::request_next() {
   } else {
     search_ = Search::asked;
     effects_.ask = static_cast<int>(trials_.size());
+    if (added_.empty()) return;
+    effects_.ask_with = std::move(added_.front());
+    added_.pop_front();
   }
 }
 
@@ -270,13 +329,19 @@ void Plan::request(TrialRecord& trial) {
   load(trial, live_[trial.id] = {.number = trial.attempts + 1});
 }
 
+Resources Plan::request_of(const TrialRecord& trial) const {
+  return packing_.fit(request_for(study_, node_, trial.config), trial.id, trial.config);
+}
+
 /// Whether to ask for the resources of one more trial.
 bool Plan::has_room() const {
   if (winding_up_ || unplaced_ || search_ == Search::asked || disk_lags() || at_max_concurrent())
     return false;
   const bool depends_on_results =
       !queue_.front(Line::first) && (learns(study_.search) || queue_.front(Line::held));
-  return !depends_on_results || live_.empty() || headroom_.fits(least_request_);
+  if (!depends_on_results || live_.empty()) return true;
+  if (crowd_limit_) return live_.size() < *crowd_limit_ * gpu_count_;
+  return headroom_.fits(least_request_);
 }
 
 bool Plan::disk_lags() const { return ledger_.trials_writing() > live_.size() + kLongestBacklog; }
@@ -305,11 +370,13 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Placed
   trial.state = TrialState::running;
   trial.attempts = attempt.number;
   trial.gpus = numbers_of(placed.placement.gpus);
+  trial.gpu_share = attempt.resources.gpu_share;
   trial.node = placed.placement.node;
   trial.waiting_for.clear();
   effects_.placed = trial.id;
   attempt.gpus = placed.placement.gpu_ids();
-  attempt.persisted_at = now_;
+  attempt.persisted_at = attempt.placed_at = now_;
+  packing_.placed(trial.id, attempt.resources, attempt.gpus, now_);
   if (attempt.phase == Phase::training) attempt.clock.start(now_);
 }
 
@@ -343,6 +410,11 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
   if (reported.last || is_met(study_.stop, objective_, trial))
     attempt.leaving_as = TrialState::completed;
 
+  packing_.reported(trial.id, trial.metrics.contains(objective_.metric), reported.worked, now_);
+  packing_.weighed(trial.id, trial.config, reported.footprint);
+  if (packing_.can_shrink(trial.id) && !attempt.leaving_as && (unplaced_ || has_unstarted_trials()))
+    shrink(trial, attempt);
+
   attempt.ruling.reset();
   attempt.next_line = Line::last;
   if (checkpoint_is_due(trial, attempt)) {
@@ -353,7 +425,7 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
   const bool needs_own_state =
       ruling.clone ? ruling.clone->source == trial.id
                    : ruling.save || ruling.next == Ruling::Next::hold || attempt.leaving_as;
-  if (abilities_.checkpoints && needs_own_state) {
+  if (abilities_.checkpoints && (needs_own_state || packing_.wants_save(trial.id))) {
     const bool for_disk =
         attempt.leaving_as || !study_.checkpoint.every || abilities_.saves_itself();
     save(trial, attempt, for_disk ? Purpose::disk : Purpose::memory);
@@ -375,6 +447,12 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Return
 void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Saved& saved) {
   using Place = CheckpointRecord::Place;
   trial.run_time += attempt.clock.stop(now_);
+  if (saved.footprint) packing_.weighed(trial.id, trial.config, saved.footprint);
+  if (!saved.empty) {
+    pausing_ = Pausing::proven;
+  } else if (!abilities_.saves_itself() && attempt.purpose != Purpose::final_state) {
+    pausing_ = Pausing::impossible;
+  }
   // A trainable that saves nothing may still have state. Unless the study asks for checkpoints, it
   // must then start over rather than go on from here with a fresh object.
   const bool wants_record = !abilities_.saves_itself() && (policy_->uses_checkpoints() ||
@@ -394,8 +472,17 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Saved&
   follow_ruling(trial, attempt);
 }
 
+void Plan::handle(TrialRecord& /*trial*/, AttemptState& attempt, const event::Recalled& recalled) {
+  attempt.give_way_at =
+      recalled.stay ? std::optional(attempt.placed_at + *recalled.stay) : std::nullopt;
+}
+
 void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Exited& exited) {
   trial.run_time += attempt.clock.stop(now_);
+  if (exited.failure && is_crowded_out(attempt, *exited.failure))
+    packing_.ran_out_of_memory(trial.id);
+  packing_.left(trial.id, trial.config, !exited.failure && attempt.leaving_as != TrialState::paused,
+                now_);
   const AttemptState gone = std::move(live_.extract(trial.id).mapped());
   effects_.ended.push_back({trial.id, gone.number});
   effects_.changed_trials.insert(trial.id);
@@ -440,7 +527,7 @@ void Plan::note_end_of_training(const TrialRecord& trial) {
 
 bool Plan::checkpoint_is_due(const TrialRecord& trial, const AttemptState& attempt) const {
   if (!abilities_.checkpoints) return false;
-  if (attempt.leaving_as) return true;
+  if (attempt.leaving_as || must_give_way(attempt)) return true;
   const bool at_peak = trial.peak && trial.peak->exploit == trial.exploit &&
                        trial.peak->iteration == trial.iterations;
   if (at_peak && objective_.judge_by == JudgeBy::best) return true;
@@ -525,6 +612,12 @@ bool Plan::postpone(TrialRecord& trial, AttemptState& attempt) {
 
 /// Tells ranks that wait at a report what to do next.
 void Plan::answer(TrialRecord& trial, AttemptState& attempt) {
+  const CheckpointRecord* saved = trial.current_checkpoint();
+  const bool loses_nothing = saved != nullptr && saved->place != CheckpointRecord::Place::nowhere;
+  if (!attempt.leaving_as && must_give_way(attempt) && loses_nothing) {
+    attempt.leaving_as = TrialState::paused;
+    attempt.next_line = Line::first;
+  }
   if (attempt.leaving_as || winding_up_) {
     leave(trial, attempt, attempt.leaving_as.value_or(TrialState::paused));
   } else if (attempt.exploit != trial.exploit) {
@@ -537,13 +630,11 @@ void Plan::answer(TrialRecord& trial, AttemptState& attempt) {
 /// Fetches the trial's latest checkpoint, for a new attempt or for ranks that are to restore it.
 void Plan::load(TrialRecord& trial, AttemptState& attempt) {
   rewind(trial);
-  const Resources needed = request_for(study_, node_, trial.config);
   if (attempt.phase != Phase::loading &&
-      (!abilities_.restores_in_place || needed != attempt.resources)) {
+      (!abilities_.restores_in_place || !packing_.suffices(attempt.resources, request_of(trial)))) {
     leave(trial, attempt, TrialState::paused);
     return;
   }
-  attempt.resources = needed;
   if (!abilities_.checkpoints || trial.checkpoints.empty()) {
     train_from(trial, attempt, std::nullopt);
     return;
@@ -562,9 +653,11 @@ void Plan::train_from(TrialRecord& trial, AttemptState& attempt,
     act(trial, attempt, std::move(state));
     return;
   }
+  attempt.resources = request_of(trial);
   headroom_.take(attempt.resources);
   act(trial, attempt,
-      action::Start{attempt.resources, suspects_.avoided_by(trial.id), std::move(state)});
+      action::Start{attempt.resources, suspects_.avoided_by(trial.id), std::move(state),
+                    packing_.measures(attempt.resources)});
 }
 
 /// Ends the attempt as soon as that loses no work. It may end at once, which erases `attempt`.
@@ -620,6 +713,35 @@ std::vector<int> Plan::trials_in(std::initializer_list<Phase> phases) const {
     if (std::ranges::count(phases, attempt.phase) > 0) found.push_back(id);
   }
   return found;
+}
+
+// Sharing GPUs, among trials and with other runs.
+
+/// Does nothing unless the attempt has asked for more of its GPU than its trial is now known to
+/// need.
+void Plan::shrink(TrialRecord& trial, AttemptState& attempt) {
+  const Resources needed = request_of(trial);
+  if (needed.gpu_share >= attempt.resources.gpu_share) return;
+  headroom_.give_back(std::exchange(attempt.resources, needed));
+  headroom_.take(needed);
+  packing_.shrunk(trial.id);
+  trial.gpu_share = needed.gpu_share;
+  effects_.changed_trials.insert(trial.id);
+  act(trial, attempt, action::Shrink{needed});
+}
+
+void Plan::follow_packing() {
+  const std::optional<int> limit = packing_.crowd_limit();
+  if (std::exchange(crowd_limit_, limit) != limit) effects_.crowd_limit = limit;
+  if (!limit || !unplaced_) return;
+  AttemptState& waiting = live_.at(*unplaced_);
+  if (waiting.phase == Phase::requested && !shares_gpu(waiting.resources))
+    shrink(trials_[*unplaced_], waiting);
+}
+
+/// Whether the attempt is to pause at a report that has a checkpoint, to give its GPUs back.
+bool Plan::must_give_way(const AttemptState& attempt) const {
+  return pausing_ != Pausing::impossible && attempt.give_way_at && now_ >= *attempt.give_way_at;
 }
 
 // Trials that wait for the policy.
@@ -791,7 +913,8 @@ void Plan::fail(TrialRecord& trial, const AttemptState& attempt, const Failure& 
                      MachineFaults::kMostInARow, failure.message));
     return;
   }
-  if (failure.kind < Failure::Kind::final && trial.failures <= study_.max_failures) {
+  if (is_crowded_out(attempt, failure) ||
+      (failure.kind < Failure::Kind::final && trial.failures <= study_.max_failures)) {
     retry(trial);
     return;
   }
@@ -803,7 +926,9 @@ void Plan::fail(TrialRecord& trial, const AttemptState& attempt, const Failure& 
 bool Plan::is_free_of_charge(TrialRecord& trial, const AttemptState& attempt,
                              const Failure& failure) {
   using Kind = Failure::Kind;
-  if (failure.kind == Kind::node_lost || failure.kind == Kind::machine) return true;
+  if (failure.kind == Kind::node_lost || failure.kind == Kind::machine ||
+      is_crowded_out(attempt, failure))
+    return true;
   bool blames_gpu = failure.kind == Kind::hardware;
   if (failure.kind == Kind::ordinary) {
     // Until its first report, a trial without checkpoints still has its previous attempt's count.

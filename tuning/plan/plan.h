@@ -1,10 +1,13 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
 
 #include "scheduler/placement/headroom.h"
+#include "scheduler/sharing/run_claim.h"
+#include "tuning/packing/packing.h"
 #include "tuning/plan/attempt_state.h"
 #include "tuning/plan/checkpoint_ledger.h"
 #include "tuning/plan/early_failures.h"
@@ -60,6 +63,13 @@ class Plan {
   std::size_t trials_to_come() const;
   std::string why_none_starts() const;
 
+  /// The trials that have been made, or are due to be made from configs that are settled.
+  std::size_t trials_promised() const;
+
+  /// How many GPUs the study could use now, for the other runs on its node.
+  RunDemand demand() const;
+
+  const Packing& packing() const { return packing_; }
   const Study& study() const { return study_; }
   const Abilities& abilities() const { return abilities_; }
   const Objective& objective() const { return objective_; }
@@ -80,6 +90,7 @@ class Plan {
   void handle(const event::Lost& lost);
   void handle(const event::Suggested& suggested);
   void handle(const event::StopTrial& stop);
+  void handle(const event::Steer& steer);
   void handle(const event::WindUp& wind_up);
   void handle(const event::Abandon& abandon);
   void handle(const event::Tick& tick);
@@ -89,6 +100,7 @@ class Plan {
   // Which trial runs next.
   void request_next();
   void request(TrialRecord& trial);
+  Resources request_of(const TrialRecord& trial) const;
   bool has_room() const;
   bool disk_lags() const;
   bool at_max_concurrent() const;
@@ -101,6 +113,7 @@ class Plan {
   void handle(TrialRecord& trial, AttemptState& attempt, const event::Reported& reported);
   void handle(TrialRecord& trial, AttemptState& attempt, const event::Returned& returned);
   void handle(TrialRecord& trial, AttemptState& attempt, const event::Saved& saved);
+  static void handle(TrialRecord& trial, AttemptState& attempt, const event::Recalled& recalled);
   void handle(TrialRecord& trial, AttemptState& attempt, const event::Exited& exited);
   bool checkpoint_is_due(const TrialRecord& trial, const AttemptState& attempt) const;
   void save(TrialRecord& trial, AttemptState& attempt, Purpose purpose);
@@ -117,6 +130,11 @@ class Plan {
   void kill(TrialRecord& trial, AttemptState& attempt, Failure cause);
   void act(const TrialRecord& trial, AttemptState& attempt, auto what);
   std::vector<int> trials_in(std::initializer_list<Phase> phases) const;
+
+  // Sharing GPUs, among trials and with other runs.
+  void shrink(TrialRecord& trial, AttemptState& attempt);
+  void follow_packing();
+  bool must_give_way(const AttemptState& attempt) const;
 
   // Trials that wait for the policy.
   void repeat_undone_rulings();
@@ -152,6 +170,7 @@ class Plan {
   Objective objective_;
   Topology node_;
   Headroom headroom_;
+  std::size_t gpu_count_;
   Resources least_request_;
   std::unique_ptr<Policy> policy_;
 
@@ -168,6 +187,10 @@ class Plan {
   EarlyFailures early_failures_;
   GpuSuspects suspects_;
   MachineFaults machine_faults_;
+  Packing packing_;
+  std::optional<int> crowd_limit_;  ///< The latest that the executor has been given.
+  Pausing pausing_;
+  std::deque<Config> added_;  ///< The user's configs that the searcher has yet to be asked with.
 
   enum class Search : std::uint8_t { idle, asked, exhausted };
   Search search_ = Search::idle;

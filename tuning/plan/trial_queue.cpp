@@ -5,6 +5,7 @@ namespace corral::detail {
 void TrialQueue::add(TrialRecord& trial, Line line) {
   remove(trial);
   trials_[places_[trial.id] = {line, ++arrivals_}] = trial.id;
+  ++sizes_.at(static_cast<std::size_t>(line));
   trial.held = line == Line::held;
   trial.waiting_for = trial.held ? "waits for the policy to let it go on" : "waits for its turn";
 }
@@ -13,6 +14,7 @@ void TrialQueue::remove(TrialRecord& trial) {
   const auto place = places_.extract(trial.id);
   if (!place) return;
   trials_.erase(place.mapped());
+  --sizes_.at(static_cast<std::size_t>(place.mapped().first));
   trial.held = false;
   trial.waiting_for.clear();
 }

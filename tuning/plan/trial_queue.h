@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 
@@ -26,11 +27,14 @@ class TrialQueue {
   /// The trial that has stood in the line for longest.
   std::optional<int> front(Line line) const;
 
+  std::size_t size(Line line) const { return sizes_.at(static_cast<std::size_t>(line)); }
+
  private:
   using Place = std::pair<Line, std::uint64_t>;
 
   std::map<Place, int> trials_;
   std::map<int, Place> places_;
+  std::array<std::size_t, 3> sizes_{};
   std::uint64_t arrivals_ = 0;
 };
 

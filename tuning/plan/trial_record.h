@@ -94,6 +94,7 @@ struct TrialRecord : TrainingState {
   int free_retries = 0;  ///< Given in this run, for proven or suspected GPU faults.
   Seconds run_time{};
   std::vector<int> gpus;
+  double gpu_share = 1;
   std::string node;
   std::string waiting_for;  ///< Follows "it", as in "needs 2 GPUs, and 1 of 8 is free".
   std::optional<Failure> failure;

@@ -132,7 +132,8 @@ Random config_stream(std::uint64_t seed, int trial) {
 }
 
 ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat)
-    : axes_(space),
+    : space_(space),
+      axes_(space),
       seed_(options.seed),
       searcher_(make_searcher(space, axes_, options)),
       is_custom_(std::holds_alternative<Custom<Searcher>>(options.search)),
@@ -158,6 +159,10 @@ std::optional<Config> ConfigSource::ask(int trial) {
   tried_.clear();
   walk_ = GridWalk(axes_);
   return untried(trial);
+}
+
+void ConfigSource::try_next(const Config& config) {
+  initial_.push_front(initial_config(space_, axes_, config));
 }
 
 void ConfigSource::tell(const Observation& observation) {

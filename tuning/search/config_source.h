@@ -22,12 +22,17 @@ class ConfigSource {
   /// The trial's config, or nothing if the space is exhausted. Call `tell` for this trial before
   /// the next `ask`.
   std::optional<Config> ask(int trial);
+
+  /// Puts a config before the initial ones that are left. Throws InvalidInput.
+  void try_next(const Config& config);
+
   void tell(const Observation& observation);
 
  private:
   std::optional<Config> untried(int trial);
   bool is_untried(const Config& config) const;
 
+  Space space_;
   Axes axes_;
   std::uint64_t seed_;
   std::unique_ptr<Searcher> searcher_;  ///< Null for a grid.
