@@ -1,7 +1,7 @@
 corral_layer(trainers
   SOURCES
-    attempt.cpp checkpoint.cpp host_collective.cpp shared_values.cpp trainable.cpp trial.cpp
-    trial_host.cpp watchdog.cpp
+    attempt.cpp checkpoint.cpp host_collective.cpp memory_meter.cpp shared_values.cpp
+    trainable.cpp trial.cpp trial_host.cpp watchdog.cpp
   ON corral_tuning)
 
 # The exchange of gradients on the CPU is these loops, which -O2 leaves scalar.

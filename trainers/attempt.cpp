@@ -9,6 +9,7 @@
 #include "runtime/error.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
+#include "scheduler/placement/gpu_share.h"
 
 namespace corral::detail {
 namespace {
@@ -39,6 +40,7 @@ Attempt::Attempt(AttemptSpec spec, Handle<ReportService> reports, RankServices& 
       reports_(std::move(reports)),
       services_(services),
       device_(this_actor::device()) {
+  if (spec_.is_measured) meter_.emplace(current_rank().placement);
   open_start_checkpoint();
 }
 
@@ -121,6 +123,21 @@ void Attempt::configure_with(std::function<void(const Config&)> configure) {
   iteration_began_ = Clock::now();
 }
 
+void Attempt::govern(GpuAllocator allocator) {
+  allocator_ = std::move(allocator);
+  cap_memory();
+}
+
+void Attempt::cap_memory() const {
+  const Placement& placement = current_rank().placement;
+  if (allocator_ && spec_.gpu_share < 1)
+    allocator_->cap(memory_fraction(spec_.gpu_share, placement.gpus.at(0), collective().size()));
+}
+
+void Attempt::measure() {
+  if (meter_) meter_->read(allocator_ ? allocator_->use() : AllocatorUse());
+}
+
 void Attempt::report(const Metrics& metrics, bool last) {
   if (exit_) unwind_again(*exit_);
   restored_.reset();
@@ -132,30 +149,42 @@ void Attempt::report(const Metrics& metrics, bool last) {
       may_be_alone ? deadline_after(duration_from_env("CORRAL_FIRST_REPORT_TIMEOUT", Seconds(30)))
                    : kNever);
   collective().set_reports(++iteration_);
-  apply_verdict(submit(RankReport{.metrics = collective().rank() == 0 ? metrics : Metrics(),
-                                  .last = last,
-                                  .worked = Clock::now() - iteration_began_}));
+  const Seconds worked = Clock::now() - iteration_began_;
+  measure();
+  apply_verdict(submit(RankReport{
+      .metrics = collective().rank() == 0 ? metrics : Metrics(), .last = last, .worked = worked}));
   iteration_began_ = Clock::now();
 }
 
 void Attempt::close(const std::optional<Metrics>& metrics) {
   if (exit_) return;
   collective().meet(HostCollective::Step::finish);
+  measure();
   apply_verdict(submit(RankReport{metrics.value_or(Metrics()), true,
                                   metrics && (iteration_ == 0 || metrics->contains(spec_.metric)),
                                   Clock::now() - iteration_began_}));
 }
 
 void Attempt::apply_verdict(Verdict verdict) {
-  if (std::holds_alternative<verdict::Save>(verdict)) verdict = submit(save());
+  if (std::holds_alternative<verdict::Save>(verdict)) {
+    CheckpointPart part = save();
+    measure();
+    verdict = submit(std::move(part));
+  }
+  if (const auto* go_on = std::get_if<verdict::Continue>(&verdict); go_on && go_on->gpu_share) {
+    spec_.gpu_share = *go_on->gpu_share;
+    meter_.reset();
+    cap_memory();
+  }
   if (std::holds_alternative<verdict::Leave>(verdict)) unwind(Exit::leave);
   if (auto* start = std::get_if<TrialStart>(&verdict)) restore(std::move(*start));
 }
 
 Verdict Attempt::submit(decltype(Submission::body) body) const {
   return reports_
-      .call<&ReportService::submit>(
-          Submission{spec_.trial, spec_.attempt, collective().rank(), std::move(body)})
+      .call<&ReportService::submit>(Submission{spec_.trial, spec_.attempt, collective().rank(),
+                                               std::move(body),
+                                               meter_ ? meter_->footprint() : std::nullopt})
       .get();
 }
 

@@ -11,6 +11,7 @@
 #include "corral/trainable.h"
 #include "runtime/open_folder.h"
 #include "trainers/host_collective.h"
+#include "trainers/memory_meter.h"
 #include "trainers/report_service.h"
 
 namespace corral::detail {
@@ -75,6 +76,15 @@ class Attempt {
   /// trainable again.
   void configure_with(std::function<void(const Config&)> configure);
 
+  /// How corral limits and measures a framework's use of the rank's GPU.
+  struct GpuAllocator {
+    std::function<void(double fraction)> cap;  ///< Of the GPU's memory.
+    std::function<AllocatorUse()> use;
+  };
+
+  /// Caps the allocator now, and again if the trial's share shrinks.
+  void govern(GpuAllocator allocator);
+
   void report(const Metrics& metrics, bool last);
 
   bool stop_requested();
@@ -99,6 +109,8 @@ class Attempt {
 
   void release_held();
   Verdict submit(decltype(Submission::body) body) const;
+  void cap_memory() const;
+  void measure();
   void apply_verdict(Verdict verdict);
   CheckpointPart save();
   void restore(TrialStart start);
@@ -121,6 +133,8 @@ class Attempt {
   std::optional<Exit> exit_;
   int swallowed_ = 0;
   TimePoint iteration_began_;
+  std::optional<GpuAllocator> allocator_;
+  std::optional<MemoryMeter> meter_;
 
   std::optional<Future<bool>> stop_answer_;
   TimePoint next_stop_question_;

@@ -11,6 +11,7 @@
 #include "corral/checkpoint.h"
 #include "corral/handle.h"
 #include "trainers/shared_values.h"
+#include "tuning/packing/footprint.h"
 #include "tuning/plan/trial_record.h"
 
 /// The messages between the driver and a trial's ranks, and the actor that receives them.
@@ -43,11 +44,15 @@ struct AttemptSpec {
   std::string metric;
   std::filesystem::path directory;      ///< The working directory. Empty leaves it unchanged.
   std::filesystem::path copies_stem{};  ///< Begins the paths of a command's SavedFiles.
+  double gpu_share = 1;
+  bool is_measured = false;  ///< Each submission is to have the trial's footprint.
 };
 
 /// The driver's answer to a report, which is the same for all ranks.
 namespace verdict {
-struct Continue {};
+struct Continue {
+  std::optional<double> gpu_share{};  ///< Its share from now on. It is then measured no more.
+};
 struct Save {
   bool is_last = false;  ///< The ranks will be told to leave afterwards.
 };
@@ -81,6 +86,7 @@ struct Submission {
   int attempt = 0;
   int rank = 0;
   std::variant<RankReport, CheckpointPart, Remark, SavedFiles> body;
+  std::optional<Footprint> footprint{};
 };
 
 /// The actor in the driver that ranks call. It queues submissions, which the driver answers once

@@ -4,6 +4,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
@@ -117,6 +118,14 @@ void bind_trial(nb::module_& module) {
       .def("note_out_of_memory",
            [](Trial& self) {
              Attempt::of(self).services().failure_kind = Failure::Kind::out_of_memory;
+           })
+      .def("govern",
+           [](Trial& self, const std::function<void(double)>& cap,
+              const std::function<std::pair<std::uint64_t, std::uint64_t>()>& use) {
+             Attempt::of(self).govern({cap, [use] {
+                                         const auto [reserved_bytes, peak_bytes] = use();
+                                         return AllocatorUse{reserved_bytes, peak_bytes};
+                                       }});
            })
       .def("new_shared_path",
            [](Trial& self) {

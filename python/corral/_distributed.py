@@ -59,6 +59,7 @@ class ProcessGroup:
             torch.set_num_threads(trial.threads)
         if trial.device is not None:
             torch.cuda.set_device(trial.device)
+            _govern_memory(trial, trial.device)
         if dist.is_initialized() and self.is_customised and not keep_settings:
             dist.destroy_process_group()
         if not dist.is_initialized():
@@ -148,6 +149,14 @@ def of_rank_0(name: str, value: str) -> str:
     if dist.get_rank() == 0:
         store.set(key, value)
     return str(store.get(key).decode())
+
+
+def _govern_memory(trial: _core.Trial, device: int) -> None:
+    """Lets corral cap PyTorch's allocator at the trial's share, and read its peak."""
+    trial.govern(
+        lambda fraction: torch.cuda.set_per_process_memory_fraction(fraction, device),
+        lambda: (torch.cuda.memory_reserved(device), torch.cuda.max_memory_reserved(device)),
+    )
 
 
 def _shares_gpus(trial: _core.Trial) -> bool:

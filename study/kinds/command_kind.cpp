@@ -58,9 +58,9 @@ CommandSpec command_spec(const Study& study, const AttemptSpec& attempt, bool la
           .unit = study.unit,
           .save_path = study.checkpoint.path.empty() ? "" : save_path_of(study),
           .copies_stem = attempt.copies_stem,
-          .restored = start.files,
-          .step = start.step,
-          .grace = study.timeout.grace};
+          .restored = {start.files, start.step},
+          .grace = study.timeout.grace,
+          .gpu = {attempt.gpu_share, attempt.is_measured}};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <ATen/Context.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <cuda_runtime_api.h>
@@ -64,6 +65,20 @@ void release_gpu_memory(int ordinal) {
   synchronize_gpu(ordinal);
   c10::cuda::CUDACachingAllocator::emptyCache();
   c10::cuda::CUDACachingAllocator::resetPeakStats(static_cast<c10::DeviceIndex>(ordinal));
+}
+
+void cap_gpu_memory(int ordinal, double fraction) {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  c10::cuda::CUDACachingAllocator::setMemoryFraction(fraction,
+                                                     static_cast<c10::DeviceIndex>(ordinal));
+}
+
+AllocatorUse gpu_allocator_use(int ordinal) {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  const auto reserved =
+      c10::cuda::CUDACachingAllocator::getDeviceStats(static_cast<c10::DeviceIndex>(ordinal))
+          .reserved_bytes[0];
+  return {static_cast<std::uint64_t>(reserved.current), static_cast<std::uint64_t>(reserved.peak)};
 }
 
 std::shared_ptr<void> share_gpu_memory(HostCollective& host, int ordinal, std::size_t size_bytes) {

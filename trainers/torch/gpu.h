@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "trainers/host_collective.h"
+#include "trainers/memory_meter.h"
 
 /// What corral needs of the CUDA runtime beyond LibTorch. A build with a CPU-only LibTorch has none
 /// of it, so calls stand under `if constexpr (kWithCuda)`.
@@ -26,6 +27,11 @@ void synchronize_gpu(int ordinal);
 
 /// Returns LibTorch's cached GPU memory to the CUDA driver, and resets its peak statistics.
 void release_gpu_memory(int ordinal);
+
+/// Lets LibTorch's allocator take only this part of the GPU's memory.
+void cap_gpu_memory(int ordinal, double fraction);
+
+AllocatorUse gpu_allocator_use(int ordinal);
 
 /// GPU memory that all ranks write. Rank 0 allocates it, outside LibTorch's allocator, and is the
 /// only one to export it; it must hold its pointer until the others have dropped theirs. If any

@@ -91,7 +91,10 @@ TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
     if (!device().is_cuda()) return;
     state_->has_bfloat16 = gpu_has_bfloat16(device().index());
     RankServices& services = Attempt::of(trial).services();
-    services.tidy = [ordinal = device().index()] { release_gpu_memory(ordinal); };
+    const c10::DeviceIndex ordinal = device().index();
+    services.tidy = [=] { release_gpu_memory(ordinal); };
+    Attempt::of(trial).govern({.cap = [=](double fraction) { cap_gpu_memory(ordinal, fraction); },
+                               .use = [=] { return gpu_allocator_use(ordinal); }});
     services.is_out_of_memory = [](const std::exception& error) {
       return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
     };

@@ -12,6 +12,7 @@
 #include "corral/this_actor.h"
 #include "runtime/error.h"
 #include "study/kinds/command/command_process.h"
+#include "study/kinds/command/memory_cap.h"
 #include "study/kinds/command/reporter.h"
 #include "study/kinds/command/words.h"
 #include "trainers/host_collective.h"
@@ -23,7 +24,7 @@ namespace {
 /// left there may be half a save, or further on than the study's records. Returns the place, or
 /// nothing.
 std::filesystem::path prepare_saves(const CommandSpec& spec, const SavePath& path) {
-  if (!spec.restored.empty()) return path.restore(spec.restored);
+  if (!spec.restored.folder.empty()) return path.restore(spec.restored.folder);
   path.set_aside(spec.values.folder / fmt::format("before-attempt-{}", spec.attempt));
   return {};
 }
@@ -81,12 +82,13 @@ RankOutcome CommandHost::run_command(CommandSpec spec, const Handle<ReportServic
   spec.values.checkpoint = shared_path(ranks, spec.values.checkpoint);  // The others wait here.
 
   const LineSplitter::Take take = [&](std::string_view line) { reporter->take_line(line); };
-  CommandProcess process(
-      command_line(spec),
-      {.environment = command_environment(spec, rank, ranks.size(), current_environment()),
-       .directory = spec.directory,
-       .inherited_signals = job_signals_to_inherit()},
-      reporter ? take : nullptr);
+  Environment environment = command_environment(spec, rank, ranks.size(), current_environment());
+  cap_gpu_memory_in(environment, spec.gpu.share);
+  CommandProcess process(command_line(spec),
+                         {.environment = std::move(environment),
+                          .directory = spec.directory,
+                          .inherited_signals = job_signals_to_inherit()},
+                         reporter ? take : nullptr);
   bool terminated = false;
   std::optional<ExitStatus> status;
   while (!(status = process.wait(reporter ? reporter->work() : kLookForQuit))) {

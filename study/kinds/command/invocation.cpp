@@ -16,27 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Environment torchrun_variables(const CommandSpec& spec, int rank, int ranks) {
-  const int port = spec.values.port.value_or(0);
-  Environment variables{
-      {"GROUP_RANK", "0"},
-      {"GROUP_WORLD_SIZE", "1"},
-      {"ROLE_NAME", "default"},
-      {"MASTER_ADDR", "127.0.0.1"},
-      {"MASTER_PORT", std::to_string(port)},
-      {"TORCHELASTIC_RUN_ID", fmt::format("corral-{}-{}", spec.values.trial, port)},
-      {"TORCHELASTIC_RESTART_COUNT", std::to_string(spec.attempt - 1)},
-      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(spec.max_failures)},
-      {"TORCHELASTIC_ERROR_FILE", ""},
-      // No agent hosts a store, so rank 0 must.
-      {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
-  for (const std::string prefix : {"", "LOCAL_", "ROLE_"}) {
-    variables[prefix + "RANK"] = std::to_string(rank);
-    variables[prefix + "WORLD_SIZE"] = std::to_string(ranks);
-  }
-  return variables;
-}
-
 Environment corral_variables(const CommandSpec& spec) {
   const TrialValues& values = spec.values;
   return {{"CORRAL_CONFIG", to_json(values.config.entries())},
@@ -90,6 +69,27 @@ Environment command_environment(const CommandSpec& spec, int rank, int ranks,
   // Python would keep its reports in a buffer, and Gloo would listen wherever the host name points.
   variables.merge(Environment{{"PYTHONUNBUFFERED", "1"}, {"GLOO_SOCKET_IFNAME", "lo"}});
   if (!spec.launches_its_ranks) variables.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  return variables;
+}
+
+Environment torchrun_variables(const CommandSpec& spec, int rank, int ranks) {
+  const int port = spec.values.port.value_or(0);
+  Environment variables{
+      {"GROUP_RANK", "0"},
+      {"GROUP_WORLD_SIZE", "1"},
+      {"ROLE_NAME", "default"},
+      {"MASTER_ADDR", "127.0.0.1"},
+      {"MASTER_PORT", std::to_string(port)},
+      {"TORCHELASTIC_RUN_ID", fmt::format("corral-{}-{}", spec.values.trial, port)},
+      {"TORCHELASTIC_RESTART_COUNT", std::to_string(spec.attempt - 1)},
+      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(spec.max_failures)},
+      {"TORCHELASTIC_ERROR_FILE", ""},
+      // No agent hosts a store, so rank 0 must.
+      {"TORCHELASTIC_USE_AGENT_STORE", "False"}};
+  for (const std::string prefix : {"", "LOCAL_", "ROLE_"}) {
+    variables[prefix + "RANK"] = std::to_string(rank);
+    variables[prefix + "WORLD_SIZE"] = std::to_string(ranks);
+  }
   return variables;
 }
 

@@ -28,9 +28,20 @@ struct CommandSpec {
 
   std::string save_path;  ///< From the trial's folder. Empty if corral takes no checkpoints.
   std::filesystem::path copies_stem;  ///< As in SaveWatcher.
-  std::filesystem::path restored;  ///< The folder of the checkpoint that it goes on from, if any.
-  double step = 0;                 ///< That checkpoint's, in the study's unit.
+
+  /// The checkpoint that it goes on from.
+  struct Restored {
+    std::filesystem::path folder;  ///< Empty if there is none.
+    double step = 0;               ///< In the study's unit.
+  } restored;
+
   Seconds grace{};
+
+  /// As in AttemptSpec.
+  struct Gpu {
+    double share = 1;
+    bool is_measured = false;
+  } gpu;
 };
 
 /// The program and its arguments.
@@ -39,6 +50,9 @@ Command command_line(const CommandSpec& spec);
 /// All of a rank's environment, given that of its host. The spec must have its port.
 Environment command_environment(const CommandSpec& spec, int rank, int ranks,
                                 Environment inherited);
+
+/// The variables that torchrun would give the rank.
+Environment torchrun_variables(const CommandSpec& spec, int rank, int ranks);
 
 /// Whether the variable tells a rank who or where it is, so that a study must not set it.
 bool is_set_for_trials(const std::string& variable);

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/rank.h"
 #include "runtime/error.h"
 #include "runtime/text.h"
 
@@ -19,6 +20,7 @@ constexpr std::size_t kLongestLineShown = 200;
 Reporter::Reporter(const CommandSpec& spec, const Handle<ReportService>& reports,
                    SaveWatcher* saves)
     : spec_(spec), reports_(reports), saves_(saves), reader_(spec.metric, spec.metric_pattern) {
+  if (spec.gpu.is_measured) meter_.emplace(current_rank().placement);
   if (spec.tensorboard.empty()) return;
   const std::string folder = Placeholders(spec.values).fill(spec.tensorboard).value_or("");
   event_files_.emplace(spec.directory / folder, spec.metric);
@@ -39,6 +41,10 @@ void Reporter::take_line(std::string_view line) {
 }
 
 Seconds Reporter::work() {
+  if (meter_ && Clock::now() >= next_reading_of_meter_) {
+    meter_->read();
+    next_reading_of_meter_ = deadline_after(kRest);
+  }
   if (Clock::now() >= next_read_of_files_) read_event_files();
   send_queued();
   if (owes_save_until_ && Clock::now() > *owes_save_until_) answer_save({});
@@ -53,7 +59,7 @@ void Reporter::flush() {
 
 void Reporter::finish() {
   if (!has_reported_ && !unreadable_.empty()) throw Error(unreadable_);
-  if (!has_reported_ && spec_.restored.empty()) submit(Remark{why_silent()});
+  if (!has_reported_ && spec_.restored.folder.empty()) submit(Remark{why_silent()});
   if (saves_ == nullptr) return;
   FileStamps last = saves_->last_save();
   if (owes_save_until_) answer_save(std::exchange(last, {}));
@@ -79,8 +85,8 @@ void Reporter::queue(Metrics metrics) {
   FileStamps save = saves_ == nullptr ? FileStamps() : saves_->report();
   // Some scripts begin by evaluating what they have restored, at the step that it was saved at.
   const auto step = metrics.find(spec_.unit);
-  if (!has_reported_ && !spec_.restored.empty() && step != metrics.end() &&
-      step->second <= spec_.step)
+  if (!has_reported_ && !spec_.restored.folder.empty() && step != metrics.end() &&
+      step->second <= spec_.restored.step)
     return;
   has_reported_ = true;
   // The command does not wait for the answer, so all of its time counts as work.
@@ -108,10 +114,14 @@ void Reporter::answer_save(const FileStamps& files) {
 }
 
 void Reporter::submit(decltype(Submission::body) body) {
+  if (meter_) meter_->read();
   const Verdict verdict = reports_
                               .call<&ReportService::submit>(
-                                  Submission{spec_.values.trial, spec_.attempt, 0, std::move(body)})
+                                  Submission{spec_.values.trial, spec_.attempt, 0, std::move(body),
+                                             meter_ ? meter_->footprint() : std::nullopt})
                               .get();
+  if (const auto* go_on = std::get_if<verdict::Continue>(&verdict); go_on && go_on->gpu_share)
+    meter_.reset();
   is_dismissed_ = is_dismissed_ || std::holds_alternative<verdict::Leave>(verdict);
   // A command that is to end may never report again, and never exit either.
   if (const auto* save = std::get_if<verdict::Save>(&verdict))

@@ -7,6 +7,7 @@
 #include "study/kinds/command/invocation.h"
 #include "study/kinds/command/report_reader.h"
 #include "study/kinds/command/save_watcher.h"
+#include "trainers/memory_meter.h"
 #include "trainers/report_service.h"
 
 namespace corral::detail {
@@ -51,6 +52,8 @@ class Reporter {
   ReportReader reader_;
   std::optional<EventFiles> event_files_;
   TimePoint next_read_of_files_;
+  std::optional<MemoryMeter> meter_;
+  TimePoint next_reading_of_meter_;
 
   std::deque<Queued> queue_;
   bool has_reported_ = false;
