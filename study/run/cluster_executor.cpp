@@ -10,6 +10,7 @@
 #include "runtime/text.h"
 #include "study/interrupt.h"
 #include "study/run/machine_checks.h"
+#include "study/run/steering_check.h"
 #include "study/store/layout.h"
 
 namespace corral::detail {
@@ -32,6 +33,7 @@ ClusterExecutor::ClusterExecutor(const Plan& plan, const Cluster& cluster, Study
       folder_(folder),
       observer_(observer),
       stop_requests_(folder.path()),
+      steer_requests_(folder.path()),
       spilling_(cluster, folder.path()),
       reports_([this](int trial) { return plan_.must_stop(trial); }),
       service_(cluster, reports_),
@@ -95,9 +97,21 @@ void ClusterExecutor::pass_on_warm_groups() {
 }
 
 void ClusterExecutor::end_warm_groups() {
-  const Seconds grace = std::max<Seconds>(plan_.study().timeout.grace, kGrace);
-  for (const WarmGroup& warm : std::exchange(warm_, {}))
-    begin_end(warm.hosts.group, "no trial needs it", grace);
+  for (const WarmGroup& warm : std::exchange(warm_, {})) end(warm);
+}
+
+void ClusterExecutor::end(const WarmGroup& warm) const {
+  begin_end(warm.hosts.group, "no trial needs it",
+            std::max<Seconds>(plan_.study().timeout.grace, kGrace));
+}
+
+/// Whether its GPU has more trials than `pack: auto` has since settled on.
+bool ClusterExecutor::is_overcrowded(const LiveAttempt& attempt) const {
+  const std::optional<int> limit = plan_.packing().crowd_limit();
+  return limit &&
+         *limit <
+             std::ranges::count_if(
+                 live_, [&](const auto& entry) { return entry.second.gpus() == attempt.gpus(); });
 }
 
 /// The records must show an attempt's exit before another gets its GPUs. So a placement is looked
@@ -127,7 +141,8 @@ void ClusterExecutor::poll_attempt(int trial, Events& events) {
                                  format_duration(plan_.study().timeout.grace)),
                      std::nullopt);
     }
-    if (auto warm = attempt.warm_group()) warm_.push_back(std::move(*warm));
+    if (auto warm = attempt.warm_group())
+      is_overcrowded(attempt) ? end(*warm) : warm_.push_back(std::move(*warm));
     reports_.forget(trial);
     live_.erase(trial);
     return;
@@ -206,6 +221,27 @@ void ClusterExecutor::check_surroundings(Events& events) {
   }
   for (const StopTarget& trial : stop_requests_.take())
     events.push_back(trial ? Event(event::StopTrial{*trial}) : event::WindUp{Cause::stop_command});
+  take_steering(events);
+  announce_demand();
+}
+
+/// The request is checked against the Plan as it is now, so its event goes before all others.
+void ClusterExecutor::take_steering(Events& events) {
+  try {
+    if (const std::optional<SteerOptions> request = steer_requests_.take()) {
+      events.emplace(
+          events.begin(),
+          event::Steer{std::make_shared<const Steering>(steering_for(*request, plan_, cluster_))});
+    }
+  } catch (const std::exception& error) {
+    steer_requests_.refuse(error);
+  }
+}
+
+void ClusterExecutor::announce_demand() {
+  if (is_allocation(nodes_of(cluster_))) return;
+  if (RunDemand demand = plan_.demand(); demand != announced_)
+    announce(cluster_, announced_ = std::move(demand));
 }
 
 void ClusterExecutor::pass_on_warnings(const ClusterHealth& health) {
@@ -221,6 +257,12 @@ std::filesystem::path ClusterExecutor::location_of(int trial) const {
 void ClusterExecutor::carry_out(const Effects& effects) {
   for (const GpuId& gpu : effects.to_set_aside)
     set_gpu_aside(cluster_, gpu, "has failed different trials that then ran well on other GPUs");
+  if (const std::shared_ptr<const Steering>& steered = effects.steered) {
+    if (steered->devices) choose_devices(cluster_, *steered->devices);
+    steer_requests_.accept(steered->changes);
+  }
+  if (effects.crowd_limit) limit_groups_on_a_gpu(cluster_, *effects.crowd_limit);
+  if (!effects.changed_trials.empty() && !effects.report) announce_demand();
   checkpoints_.apply(effects.checkpoints);
   for (const Action& action : effects.actions) carry_out(action);
   search_.apply(effects);
@@ -239,7 +281,8 @@ void ClusterExecutor::carry_out(const Action& action) {
           },
           [&](const action::Start& request) { start(id, request); },
           [&](const action::Restore& state) { if_live(&LiveAttempt::answer, start_from(state)); },
-          [&](action::Continue) { if_live(&LiveAttempt::answer, verdict::Continue{}); },
+          [&](action::Continue) { if_live(&LiveAttempt::go_on); },
+          [&](const action::Shrink& shrink) { if_live(&LiveAttempt::shrink, shrink.resources); },
           [&](action::Save save) { if_live(&LiveAttempt::save, save); },
           [&](action::Leave leave) { if_live(&LiveAttempt::dismiss, leave.completed); },
           [&](action::Terminate) { if_live(&LiveAttempt::terminate); },
@@ -261,7 +304,9 @@ void ClusterExecutor::start(AttemptId id, const action::Start& start) {
       .folder = location_of(id.trial),
       .start = start_from(start.state),
       .metric = study.metric,
-      .copies_stem = copies_stem(std::filesystem::absolute(folder_.location()), id)};
+      .copies_stem = copies_stem(std::filesystem::absolute(folder_.location()), id),
+      .gpu_share = start.resources.gpu_share,
+      .is_measured = start.is_measured};
   const auto refuse = [&](const std::exception& error, Failure::Kind kind) {
     refused_starts_.emplace_back(event::OfAttempt{id, event::Exited{Failure{error.what(), kind}}});
   };

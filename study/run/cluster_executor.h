@@ -12,6 +12,7 @@
 #include "study/run/run_observer.h"
 #include "study/run/search_worker.h"
 #include "study/store/checkpoint_store.h"
+#include "study/store/steer_requests.h"
 #include "study/store/stop_requests.h"
 #include "tuning/plan/plan.h"
 
@@ -36,12 +37,16 @@ class ClusterExecutor final : public Executor {
 
   void pass_on_warm_groups();
   void end_warm_groups();
+  void end(const WarmGroup& warm) const;
   void poll_attempts(Events& events);
   void poll_attempt(int trial, Events& events);
   void handle_reports(Events& events);
   void blame_the_machine(const LiveAttempt& attempt, Failure& failure) const;
   Events requests_to_stop();
   void check_surroundings(Events& events);
+  void take_steering(Events& events);
+  void announce_demand();
+  bool is_overcrowded(const LiveAttempt& attempt) const;
   void pass_on_warnings(const ClusterHealth& health);
   std::filesystem::path location_of(int trial) const;
 
@@ -61,7 +66,10 @@ class ClusterExecutor final : public Executor {
   TimePoint next_poll_of_folder_;
   bool abandoned_ = false;
 
+  RunDemand announced_;
+
   StopRequests stop_requests_;
+  SteerRequests steer_requests_;
   Spilling spilling_;
   ReportService reports_;
   Service service_;

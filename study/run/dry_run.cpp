@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "actors/driver.h"
+#include "actors/sharing.h"
 #include "runtime/text.h"
 #include "study/kinds/command/words.h"
 #include "study/kinds/trial_kind.h"
@@ -32,7 +33,8 @@ PlannedTrial describe(const TrialRecord& trial, const Placement& placement) {
                        {},
                        placement.environment,
                        {},
-                       placement.node};
+                       placement.node,
+                       placement.gpu_share};
   for (const RankPlacement& rank : placement.ranks)
     planned.ranks.push_back({rank.ordinal, rank.cpus, rank.threads});
   return planned;
@@ -64,12 +66,21 @@ Nodes nodes_for(const ClusterOptions& options, std::optional<int> count) {
 
 void skip_busy_gpus(NodeCapacity& capacity, const ClusterOptions& options, DryRun& result) {
   const Topology& node = capacity.topology();
-  for (const auto& [uuid, reason] : busy_gpus(node, options.busy_above_bytes)) {
-    capacity.set_busy(uuid, reason);
-    result.warnings.push_back(fmt::format("GPU {} {}; it is skipped until it is free",
-                                          std::ranges::find(node.gpus, uuid, &Gpu::uuid)->name(),
-                                          reason));
+  const NodeUse use = use_of(node, options.busy_above_bytes);
+  result.waiting_runs = static_cast<int>(std::ranges::count_if(use.runs, &RunClaim::waits));
+  std::map<std::string, std::vector<Gpu>> by_reason;
+  for (const Gpu& gpu : node.gpus) {
+    const auto busy = use.busy.find(gpu.uuid);
+    if (busy == use.busy.end()) {
+      result.free_gpus.push_back(gpu.number);
+    } else {
+      capacity.set_busy(gpu.uuid, busy->second);
+      by_reason[busy->second].push_back(gpu);
+    }
   }
+  for (const auto& [reason, gpus] : by_reason)
+    result.warnings.push_back(
+        fmt::format("{} {}; it is skipped until it is free", each_of(gpus), reason));
 }
 
 void add_idle_gpus(const NodeCapacity& capacity, DryRun& result) {
@@ -86,6 +97,11 @@ DryRun place(const Study& study, const Nodes& nodes, const ClusterOptions& optio
   DryRun result{.simulated = nodes[0].simulated, .warnings = warnings_about(study, nodes)};
   Allocator allocator(nodes, current_environment());
   if (!is_allocation(nodes)) skip_busy_gpus(allocator.node(0), options, result);
+
+  if (study.pack == Pack::automatic) {
+    result.warnings.emplace_back(
+        "pack: auto first measures trials alone, as is shown here, and then puts more on each GPU");
+  }
 
   ConfigSource configs = make_config_source(study);
   Plan plan(study, abilities_of(study), nodes);

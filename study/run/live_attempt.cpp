@@ -7,6 +7,7 @@
 #include "actors/driver.h"
 #include "runtime/error_stream.h"
 #include "runtime/text.h"
+#include "scheduler/placement/gpu_share.h"
 #include "study/kinds/command/placeholders.h"
 
 namespace corral::detail {
@@ -22,6 +23,8 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const actio
       logs_(std::move(logs), rank_count(resources_)),
       spec_(std::move(spec)),
       reports_(std::move(reports)) {
+  // A framework that took most of the GPU at its start could not be measured.
+  if (study.pack == Pack::automatic) env_.merge(memory_growth_variables(current_environment()));
   if (take_from(warm)) return;
   hosts_ = kind_.spawn(study, cluster,
                        {.resources = resources_,
@@ -75,7 +78,9 @@ std::optional<event::OfAttempt> LiveAttempt::poll() {
     if (std::exchange(waiting_for_, status.detail) == status.detail) return std::nullopt;
     return happened(event::Waiting{status.detail});
   }
-  if (phase_ <= Phase::dismissed) notice_returns();
+  if (std::exchange(recall_, status.recall) != status.recall)
+    return happened(event::Recalled{status.recall});
+  if (phase_ <= Phase::dismissed) notice_returns(status);
   if (phase_ != Phase::warm && status.phase != GroupStatus::Phase::ended) {
     enforce_grace();
     return std::nullopt;
@@ -140,7 +145,7 @@ std::vector<Symptom> LiveAttempt::symptoms_of(const std::vector<std::size_t>& re
 }
 
 /// Ends the group when every rank has returned, or at the first that has not and never will.
-void LiveAttempt::notice_returns() {
+void LiveAttempt::notice_returns(const GroupStatus& status) {
   // A rank that crashes closes its sockets before it is gone, so a peer may be seen to fail first.
   constexpr Seconds kWaitForFirstCause{0.5};
   const std::vector<std::size_t> ready = wait(runs_, 0);
@@ -157,7 +162,7 @@ void LiveAttempt::notice_returns() {
     end(std::nullopt);
   } else if (ready.size() == runs_.size()) {
     const bool stays_warm =
-        study_.warm.value_or(kind_.is_warm_by_default()) &&
+        study_.warm.value_or(kind_.is_warm_by_default()) && !status.recall && !status.others_wait &&
         std::ranges::all_of(runs_, [](const auto& run) { return run.get().reusable; });
     if (stays_warm) {
       phase_ = Phase::warm;
@@ -185,7 +190,7 @@ std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply
   }
   if (auto* files = std::get_if<SavedFiles>(&submission.body)) {
     saved_files_ = std::move(files->folder);
-    return happened(event::Saved{saved_files_.empty()});
+    return happened(event::Saved{saved_files_.empty(), submission.footprint});
   }
   auto* report = std::get_if<RankReport>(&submission.body);
   if (report == nullptr) {
@@ -197,11 +202,22 @@ std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply
   if (replies_.size() < hosts_.reporting_ranks) return std::nullopt;
   if (report == nullptr) {
     const auto is_empty = [](const CheckpointPart& part) { return part.entries.empty(); };
-    return happened(event::Saved{std::ranges::all_of(parts_, is_empty)});
+    return happened(event::Saved{std::ranges::all_of(parts_, is_empty), submission.footprint});
   }
   if (!report_.is_new) return happened(event::Returned{std::move(report_.metrics)});
-  return happened(event::Reported{std::move(report_.metrics), report_.last, report_.worked});
+  return happened(event::Reported{std::move(report_.metrics), report_.last, report_.worked,
+                                  submission.footprint});
 }
+
+void LiveAttempt::shrink(const Resources& resources) {
+  resources_ = resources;
+  spec_.gpu_share = resources.gpu_share;
+  spec_.is_measured = false;
+  if (phase_ != Phase::requested) untold_share_ = resources.gpu_share;
+  shrink_group(hosts_.group, resources);
+}
+
+void LiveAttempt::go_on() { answer(verdict::Continue{std::exchange(untold_share_, std::nullopt)}); }
 
 void LiveAttempt::answer(const Verdict& verdict) {
   for (const Reply<Verdict>& reply : std::exchange(replies_, {})) reply.send(verdict);

@@ -48,6 +48,9 @@ class LiveAttempt {
   /// Whether `poll` has given Placed.
   bool is_placed() const { return placement_.has_value(); }
 
+  /// The GPUs that it has, or none before it is placed.
+  std::vector<GpuId> gpus() const { return placement_.value_or(Placement()).gpu_ids(); }
+
   /// After Exited: its ranks, if they can serve another attempt.
   std::optional<WarmGroup> warm_group() const;
 
@@ -62,7 +65,11 @@ class LiveAttempt {
   CheckpointParts take_checkpoint() { return std::exchange(parts_, {}); }
   const std::string& saved_files() const { return saved_files_; }
 
-  // These three answer the ranks that wait.
+  /// Gives back the rest of its GPU. Its ranks hear of that when they are next told to go on.
+  void shrink(const Resources& resources);
+
+  // These four answer the ranks that wait.
+  void go_on();
   void answer(const Verdict& verdict);
   void save(const action::Save& request);
   void dismiss(bool completed);
@@ -88,7 +95,7 @@ class LiveAttempt {
 
   void begin();
   std::vector<Symptom> symptoms_of(const std::vector<std::size_t>& ready);
-  void notice_returns();
+  void notice_returns(const GroupStatus& status);
   void enforce_grace();
   std::optional<Failure> final_failure(const GroupStatus& status) const;
   void shut_down();
@@ -106,6 +113,8 @@ class LiveAttempt {
   Phase phase_ = Phase::requested;
   std::string waiting_for_;
   std::optional<Placement> placement_;
+  std::optional<Seconds> recall_;
+  std::optional<double> untold_share_;
   std::vector<Future<RankOutcome>> runs_;
   TimePoint must_leave_by_ = kNever;
   bool overstayed_ = false;

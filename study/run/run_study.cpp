@@ -35,15 +35,6 @@ std::unique_ptr<Interrupt> catch_signals_in_a_job() {
   return current_job() ? std::make_unique<Interrupt>() : nullptr;
 }
 
-Algorithms algorithms_of(const Study& study) {
-  Algorithms own;
-  if (const auto* custom = std::get_if<Custom<Searcher>>(&study.search))
-    own.searchers[custom->name] = custom->make;
-  if (const auto* custom = std::get_if<Custom<Policy>>(&study.policy))
-    own.policies[custom->name] = custom->make;
-  return own;
-}
-
 /// A requeued job is nobody's decision to change the study, so it keeps the stored settings.
 StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOptions& options,
                      const MakeObserver& observe) {

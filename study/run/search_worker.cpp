@@ -15,7 +15,9 @@ SearchWorker::SearchWorker(const Study& study, const std::function<void()>& on_a
 void SearchWorker::apply(const Effects& effects) {
   std::ranges::copy(effects.to_tell, std::back_inserter(next_.to_tell));
   if (!thread_) answer({.to_tell = std::exchange(next_.to_tell, {})});
-  if (effects.ask) next_.trial = effects.ask;
+  if (!effects.ask) return;
+  next_.trial = effects.ask;
+  next_.added = effects.ask_with;
 }
 
 std::optional<event::Suggested> SearchWorker::poll() {
@@ -27,6 +29,7 @@ std::optional<event::Suggested> SearchWorker::poll() {
 
 event::Suggested SearchWorker::answer(const Request& request) {
   for (const Observation& observation : request.to_tell) source_.tell(observation);
+  if (request.added) source_.try_next(*request.added);
   return {request.trial ? source_.ask(*request.trial) : std::nullopt};
 }
 

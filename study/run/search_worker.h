@@ -31,6 +31,7 @@ class SearchWorker {
   struct Request {
     std::vector<Observation> to_tell;
     std::optional<int> trial;
+    std::optional<Config> added;
   };
 
   event::Suggested answer(const Request& request);

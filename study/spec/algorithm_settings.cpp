@@ -178,4 +178,13 @@ bool is_built_in(const std::string& name) {
          std::ranges::count(keys_of(policy_catalogue()), name) > 0;
 }
 
+Algorithms algorithms_of(const Study& study) {
+  Algorithms own;
+  if (const auto* custom = std::get_if<Custom<Searcher>>(&study.search))
+    own.searchers[custom->name] = custom->make;
+  if (const auto* custom = std::get_if<Custom<Policy>>(&study.policy))
+    own.policies[custom->name] = custom->make;
+  return own;
+}
+
 }  // namespace corral::detail

@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "corral/policies.h"
-#include "corral/search.h"
+#include "corral/study.h"
 #include "study/spec/setting.h"
 
 /// Reads and writes a searcher or a policy as a study file gives it: a name, or {name: options}.
@@ -22,5 +21,8 @@ Value settings_of(const std::vector<Stretch>& schedule);
 
 /// Whether a searcher or a policy of this name comes with corral.
 bool is_built_in(const std::string& name);
+
+/// The user's own searcher and policy in the study, as they would be registered.
+Algorithms algorithms_of(const Study& study);
 
 }  // namespace corral::detail

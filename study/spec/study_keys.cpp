@@ -6,6 +6,7 @@
 
 #include "runtime/json.h"
 #include "runtime/text.h"
+#include "scheduler/placement/gpu_share.h"
 #include "study/kinds/command/words.h"
 #include "study/spec/algorithm_settings.h"
 #include "study/spec/space_settings.h"
@@ -61,20 +62,27 @@ void read_gpus(const Setting& gpus, Study& study) {
     gpus.fail(fmt::format(
         "expected a count, or {{param: NAME}} to take it from a parameter, and found '{}'",
         gpus.text()));
-  if (std::trunc(gpus.number()) != gpus.number()) {
-    gpus.fail(fmt::format(
-        "{} is a fraction, and corral gives whole GPUs so that trials cannot exhaust each "
-        "other's memory; ask for 1, or split the GPU with MIG",
-        gpus.text()));
-  }
   if (gpus.number() < 0)
     gpus.fail(gpus.text() + " is negative; give a count, or 0 for a CPU trial");
+  if (gpus.number() > 0 && gpus.number() < 1) {
+    if (gpus.number() < kLeastGpuShare)
+      gpus.fail(fmt::format("{} is too small; the least share is {}", gpus.text(), kLeastGpuShare));
+    study.resources.gpus = 1;
+    study.resources.gpu_share = gpus.number();
+    return;
+  }
+  if (std::trunc(gpus.number()) != gpus.number()) {
+    gpus.fail(fmt::format(
+        "{} is a fraction above 1; ask for whole GPUs, or for a share of one, such as 0.5",
+        gpus.text()));
+  }
   study.resources.gpus = gpus.small_integer();
 }
 
 Keys resource_keys(Study& study) {
   Resources& resources = study.resources;
   const auto write_gpus = [&study]() -> Value {
+    if (shares_gpu(study.resources)) return study.resources.gpu_share;
     if (study.gpus_parameter.empty()) return study.resources.gpus;
     return Value::Map{{"param", study.gpus_parameter}};
   };
@@ -87,6 +95,14 @@ Keys resource_keys(Study& study) {
           plain_key("mix_models", resources.mix_models),
           plain_key("bind", resources.bind),
           opt_in_key("numeric_devices", resources.numeric_devices)};
+}
+
+Key pack_key(Pack& pack) {
+  Key key = word_key("pack", pack, {{"auto", Pack::automatic}, {"off", Pack::as_requested}});
+  key.write = [&pack] {
+    return pack == Pack::automatic ? std::optional<Value>("auto") : std::nullopt;
+  };
+  return key;
 }
 
 Keys plateau_keys(Plateau& plateau) {
@@ -256,6 +272,7 @@ Keys study_keys(Study& study, const fs::path& folder, const Algorithms& register
       plain_key("trials", study.trials),
       plain_key("seed", study.seed),
       map_key("resources", resource_keys(study)),
+      pack_key(study.pack),
       plain_key("max_concurrent", study.max_concurrent),
       {"space", [&](const Setting& given) { study.space = read_space(given); },
        [&] { return settings_of(study.space); }},

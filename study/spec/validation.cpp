@@ -6,6 +6,7 @@
 
 #include "runtime/text.h"
 #include "scheduler/placement/feasibility.h"
+#include "scheduler/placement/gpu_share.h"
 #include "study/kinds/command/invocation.h"
 #include "study/kinds/command/placeholders.h"
 #include "study/kinds/trial_kind.h"
@@ -54,6 +55,18 @@ void validate_gpus_parameter(const Study& study) {
                   name));
 }
 
+void validate_sharing(const Study& study) {
+  const Resources& resources = study.resources;
+  require_key(!shares_gpu(resources) || study.gpus_parameter.empty(), "resources.gpus",
+              "a parameter gives whole GPUs, so it cannot go with a share");
+  if (study.pack != Pack::automatic) return;
+  require_key(!shares_gpu(resources), "pack",
+              "auto finds each trial's share by itself; remove it, or set resources.gpus to 1");
+  require_key(resources.gpus == 1 && rank_count(resources) == 1 && study.gpus_parameter.empty(),
+              "pack",
+              "auto is for trials of one GPU and one rank; remove it, or set resources.gpus to 1");
+}
+
 template <class Interface, class Choice>
 void validate_custom_name(const std::string& key, const Choice& choice) {
   const auto* custom = std::get_if<Custom<Interface>>(&choice);
@@ -81,6 +94,7 @@ void validate(const Study& study) {
   require_key(study.give_up_after >= 0, "give_up_after", "must be 0 (never) or more");
   validate_timeouts(study.timeout);
   check_key("resources", [&] { validate(study.resources); });
+  validate_sharing(study);
   validate_custom_name<Searcher>("search", study.search);
   validate_custom_name<Policy>("policy", study.policy);
   make_config_source(study);

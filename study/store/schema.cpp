@@ -48,6 +48,8 @@ ALTER TABLE study ADD COLUMN id TEXT;
 ALTER TABLE study ADD COLUMN has_unnamed_checkpoints INTEGER;
 UPDATE study SET id = lower(hex(randomblob(8))), has_unnamed_checkpoints = EXISTS (SELECT * FROM saves);
 )",
+    // Format 4 has the share of its GPU that an attempt had in the end.
+    "ALTER TABLE attempts ADD COLUMN gpu_share REAL DEFAULT 1",
 };
 
 constexpr int kStoreFormat = static_cast<int>(kMigrations.size());

@@ -60,6 +60,14 @@ Value store_setup(const Setup& setup, const fs::path& folder) {
   return stored;
 }
 
+Value with_changes(const Config& stored, const Study& study,
+                   const std::optional<std::string>& devices) {
+  Value::Map changed = stored.entries();
+  changed["study"] = stored_settings(study);
+  if (devices) std::get<Value::Map>(changed.at("node").variant())["devices"] = *devices;
+  return changed;
+}
+
 Setup load_setup(const Config& stored, const fs::path& folder, const Algorithms& registered) {
   const Setting settings = Setting::of(stored.get<Value>("study"), "the stored study");
   Setup setup{study_from(settings, database_file(folder), {}, registered),
@@ -106,6 +114,8 @@ ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {
   if (given.busy_above_bytes != ClusterOptions().busy_above_bytes)
     stored.busy_above_bytes = given.busy_above_bytes;
   if (given.store_bytes) stored.store_bytes = given.store_bytes;
+  stored.keep_gpus = given.keep_gpus;
+  stored.min_stay = given.min_stay;
   return stored;
 }
 

@@ -18,6 +18,10 @@ struct Setup {
 /// topology file and a pickled trainable.
 Value store_setup(const Setup& setup, const std::filesystem::path& folder);
 
+/// What `store_setup` returned, with this study, and with these devices if there are any.
+Value with_changes(const Config& stored, const Study& study,
+                   const std::optional<std::string>& devices);
+
 /// The inverse of `store_setup`. A program or directory that no longer exists is looked for at the
 /// same path relative to `folder`, in case the two were moved together.
 Setup load_setup(const Config& stored, const std::filesystem::path& folder,
@@ -30,7 +34,8 @@ std::optional<BatchJob> job_in(const Config& stored);
 /// topology file.
 bool matches(const Setup& setup, const Config& stored);
 
-/// The `stored` options, overridden by each option of `given` that is not at its default.
+/// The `stored` options, overridden by each option of `given` that is not at its default. How a
+/// run shares its node is not stored, and is always as given.
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given);
 
 }  // namespace corral::detail

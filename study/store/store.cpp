@@ -94,15 +94,30 @@ StudyIdentity Store::identity() {
 }
 
 void Store::add(const Effects& effects, const std::vector<TrialRecord>& trials) {
-  if (effects.changed_trials.empty() && effects.checkpoints.changed_trials.empty()) return;
+  if (effects.changed_trials.empty() && effects.checkpoints.changed_trials.empty() &&
+      !effects.steered)
+    return;
   if (!std::exchange(has_additions_, true)) database_.run("BEGIN IMMEDIATE");
   for (const int id : effects.changed_trials) put_trial(database_, trials[id]);
   for (const int id : effects.checkpoints.changed_trials) put_checkpoints(database_, trials[id]);
   for (const CheckpointId& position : effects.rewinds) supersede_after(database_, position);
   if (effects.placed) begin_attempt(database_, trials[*effects.placed]);
+  for (const auto& [attempt, what] : effects.actions) {
+    if (const auto* shrink = std::get_if<action::Shrink>(&what))
+      shrink_attempt(database_, attempt, shrink->resources.gpu_share);
+  }
+  if (effects.steered) store_steering(*effects.steered);
   for (const AttemptId& attempt : effects.ended) end_attempt(database_, attempt);
   if (effects.report) put_report(database_, *effects.report);
   for (const Exploit& exploit : effects.exploits) put_exploit(database_, exploit);
+}
+
+void Store::store_steering(const Steering& steering) {
+  const Config setup = json_in(database_.one("SELECT setup FROM study"), "setup");
+  database_.run("UPDATE study SET setup = ?",
+                {with_changes(setup, steering.study, steering.devices)});
+  database_.run("UPDATE runs SET gpus = max(gpus, ?) WHERE number = (SELECT max(number) FROM runs)",
+                {count_gpus(steering.nodes)});
 }
 
 void Store::commit() {

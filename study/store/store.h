@@ -42,6 +42,8 @@ class Store final : public RecordStore {
   void end(StudyState state) override;
 
  private:
+  void store_steering(const Steering& steering);
+
   StudyFolder folder_;
   Database database_;
   bool holds_a_study_;
