@@ -19,11 +19,12 @@ corral_layer(corral
     check/check.cpp check/check_view.cpp check/comparison.cpp check/explanations.cpp
     check/mutations.cpp check/trial_runs.cpp
     cli/command_line.cpp cli/commands.cpp cli/file_commands.cpp cli/live_commands.cpp
+    cli/node_commands.cpp
     doctor/doctor.cpp
     export/optuna.cpp export/rows.cpp export/tensorboard.cpp
     report/report.cpp
     view/board.cpp view/board_view.cpp view/display.cpp view/node_view.cpp view/progress.cpp
-    view/study_view.cpp view/table.cpp view/terminal.cpp
+    view/study_view.cpp view/table.cpp view/terminal.cpp view/top_view.cpp
     ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp
   ON corral_study
   USES PkgConfig::corral_re2)

@@ -38,7 +38,9 @@ fs::path check_folder_stem() {
   return fs::absolute(parent) / (in_a_job ? ".corral-check-" : "corral-check-");
 }
 
-Cluster cluster_sharing(const fs::path& folder, const ClusterOptions& options) {
+/// A pause for another run would be one more restore than the check has planned.
+Cluster cluster_sharing(const fs::path& folder, ClusterOptions options) {
+  options.keep_gpus = true;
   const auto allocation = cluster_on_allocation(options, [&] { return folder; });
   return allocation ? *allocation : Cluster(options);
 }
@@ -57,6 +59,8 @@ Study as_one_trial(Study study, std::int64_t iterations) {
   study.timeout.study.reset();
   study.max_failures = 0;
   study.warm = false;
+  study.pack = Pack::as_requested;
+  study.resources.gpu_share = 1;
   return study;
 }
 

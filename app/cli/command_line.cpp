@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <map>
@@ -24,6 +25,7 @@ class CommandLine {
     add_running_commands();
     add_watching_commands();
     add_result_commands();
+    add_node_commands();
   }
 
   ExitCode run(int argc, const char* const* argv) {
@@ -31,6 +33,12 @@ class CommandLine {
     if (words.size() > 1 && !words[1].starts_with('-') && !commands_.contains(words[1])) {
       throw InvalidInput("'" + words[1] + "' is not a command; " +
                          suggest(words[1], keys_of(commands_)));
+    }
+    // The command's own words never pass through the parser, which would read some of them.
+    if (words.size() > 1 && words[1] == "exec") {
+      const auto dashes = std::ranges::find(words, "--");
+      if (dashes != words.end()) arguments_.command.assign(dashes + 1, words.end());
+      argc = static_cast<int>(dashes - words.begin());
     }
     try {
       app_.require_subcommand(0, 1)->parse(argc, argv);
@@ -55,6 +63,7 @@ class CommandLine {
     add_overrides(run);
     run.add_flag("--dry-run", arguments_.dry_run, "Do as 'corral plan' does");
     add_cluster_options(run);
+    add_sharing_options(run);
 
     CLI::App& resume = add("resume", resume_command, "Carry a study on, or add a round to it",
                            "corral resume results --trials 20 --retry-failed");
@@ -65,6 +74,7 @@ class CommandLine {
     resume.add_flag("--retry-failed", arguments_.retry_failed,
                     "Run failed trials again, from their checkpoints");
     add_cluster_options(resume);
+    add_sharing_options(resume);
 
     CLI::App& replay =
         add("replay", replay_command, "Train the best trial's schedule again, as one trial",
@@ -73,6 +83,7 @@ class CommandLine {
     add_out_option(replay);
     add_overrides(replay);
     add_cluster_options(replay);
+    add_sharing_options(replay);
   }
 
   void add_starting_commands() {
@@ -82,7 +93,7 @@ class CommandLine {
     CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
                          "corral plan --gpus 2 --simulate 8");
     add_path(plan, "study", "A study file to check and place");
-    add_shorthand(plan, "--gpus", "resources.gpus", "GPUs for each trial");
+    add_shorthand(plan, "--gpus", "resources.gpus", "GPUs for each trial, or a share of one");
     add_shorthand(plan, "--cpus", "resources.cpus", "CPUs for each trial");
     add_shorthand(plan, "--trials", "trials", "Trials to place (default: as many as fit)");
     plan.add_option_function<int>(
@@ -132,6 +143,37 @@ class CommandLine {
         add_folder(add("stop", stop_command, "End a running study cleanly, or one of its trials",
                        "corral stop results 3")),
         "A trial's number (default: the whole study, which can be resumed)");
+
+    CLI::App& steer = add_folder(add("steer", steer_command, "Change a running study",
+                                     "corral steer results --devices 0-3 --add '{lr: 0.003}'"));
+    add_text(steer, "--devices", "LIST", "Use these GPUs from now on", arguments_.devices);
+    add_shorthand(steer, "--trials", "trials", "The new total of trials");
+    steer.add_option("--add", "Try this config next, as in '{lr: 0.003}'")
+        ->type_name("YAML_MAP")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->each([this](const std::string& text) { arguments_.added.push_back(text); });
+    add_overrides(steer);
+  }
+
+  void add_node_commands() {
+    CLI::App& exec = add("exec", exec_command, "Wait for GPUs, and run one command on them",
+                         "corral exec --gpus 2 --per-gpu -- python3 train.py");
+    exec.remove_option(exec.get_option("--json"));
+    exec.add_option_function<std::vector<std::string>>(
+            "COMMAND", [this](const std::vector<std::string>&) { arguments_.command.clear(); },
+            "The program and its arguments, after --")
+        ->type_name("");
+    add_shorthand(exec, "--gpus", "resources.gpus", "How many GPUs (default: 1)");
+    exec.add_flag("--per-gpu", arguments_.per_gpu, "Start one rank for each GPU, as torchrun does");
+    add_text(exec, "--name", "TEXT", "What 'corral top' calls it", arguments_.name);
+    add_overrides(exec);
+    exec.get_option("--set")->description("Ask for more, as in resources.require=nvlink");
+    add_node_options(exec);
+    add_busy_option(exec);
+
+    CLI::App& top = add("top", top_command, "Show who holds each GPU, and who waits", "corral top");
+    add_node_options(top);
+    add_busy_option(top);
   }
 
   void add_result_commands() {
@@ -225,6 +267,13 @@ class CommandLine {
     add_busy_option(command);
     add_text(command, "--store-size", "SIZE",
              "The most memory that checkpoints may take (default: half)", arguments_.store_size);
+  }
+
+  void add_sharing_options(CLI::App& command) {
+    command.add_flag("--keep-gpus", arguments_.keep_gpus, "Give no GPU back to other runs");
+    add_text(command, "--min-stay", "TIME",
+             "Run a trial this long before pausing it for another run (default: 1m)",
+             arguments_.min_stay);
   }
 
   void add_busy_option(CLI::App& command) {

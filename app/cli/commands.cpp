@@ -30,12 +30,9 @@ std::uint64_t size_from(std::string_view flag, const std::string& text) {
   return *size;
 }
 
-ClusterOptions cluster_options(const Arguments& arguments) {
-  ClusterOptions options{arguments.simulate, arguments.topology, arguments.devices};
-  if (arguments.busy_above)
-    options.busy_above_bytes = size_from("--busy-above", *arguments.busy_above);
-  if (arguments.store_size) options.store_bytes = size_from("--store-size", *arguments.store_size);
-  return options;
+Seconds min_stay_from(const std::string& text) {
+  if (const std::optional<Seconds> stay = parse_duration(text)) return *stay;
+  throw InvalidInput(fmt::format("--min-stay: expected a time, such as 5m, and found '{}'", text));
 }
 
 DryRun dry_run_of(const Arguments& arguments) {
@@ -71,6 +68,16 @@ ExitCode conclude(const std::function<StudyResult()>& drive, bool json) {
 }
 
 }  // namespace
+
+ClusterOptions cluster_options(const Arguments& arguments) {
+  ClusterOptions options{arguments.simulate, arguments.topology, arguments.devices};
+  if (arguments.busy_above)
+    options.busy_above_bytes = size_from("--busy-above", *arguments.busy_above);
+  if (arguments.store_size) options.store_bytes = size_from("--store-size", *arguments.store_size);
+  options.keep_gpus = arguments.keep_gpus;
+  if (arguments.min_stay) options.min_stay = min_stay_from(*arguments.min_stay);
+  return options;
+}
 
 void print(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 

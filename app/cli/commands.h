@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "corral/algorithms.h"
+#include "corral/cluster.h"
 
 namespace corral::detail {
 
@@ -15,6 +16,7 @@ enum class ExitCode : std::uint8_t {
   failed = 1,
   bad_input = 2,
   cannot_fit = 3,
+  not_found = 127,
   interrupted = 130
 };
 
@@ -41,8 +43,16 @@ struct Arguments {
   bool follow = false;
   std::optional<std::string> format;
   bool last = false;
+  bool keep_gpus = false;
+  std::optional<std::string> min_stay;
+  std::vector<std::string> command;  ///< The words after "--".
+  std::optional<std::string> name;
+  bool per_gpu = false;
+  std::vector<std::string> added;
   Algorithms registered;  ///< The program's, not the command line's.
 };
+
+ClusterOptions cluster_options(const Arguments& arguments);
 
 void print(const std::string& text);
 void print_json(const Value& value);
@@ -60,6 +70,9 @@ ExitCode doctor_command(const Arguments& arguments);
 ExitCode watch_command(const Arguments& arguments);
 ExitCode logs_command(const Arguments& arguments);
 ExitCode stop_command(const Arguments& arguments);
+ExitCode steer_command(const Arguments& arguments);
+ExitCode exec_command(const Arguments& arguments);
+ExitCode top_command(const Arguments& arguments);
 ExitCode init_command(const Arguments& arguments);
 ExitCode report_command(const Arguments& arguments);
 ExitCode export_command(const Arguments& arguments);

@@ -11,10 +11,12 @@
 #include "app/cli/commands.h"
 #include "app/view/board_view.h"
 #include "app/view/study_view.h"
+#include "runtime/json.h"
 #include "runtime/process/output.h"
 #include "runtime/text.h"
 #include "study/interrupt.h"
 #include "study/run/run_study.h"
+#include "study/spec/space_settings.h"
 #include "study/store/driver_lock.h"
 #include "study/store/reading.h"
 #include "study/store/stop_requests.h"
@@ -127,6 +129,26 @@ ExitCode logs_command(const Arguments& arguments) {
     pause_briefly();
   if (arguments.follow) pause_briefly();  // A finished trial's ranks may still be on their way out.
   copier.copy(/*is_last=*/true);
+  return ExitCode::done;
+}
+
+ExitCode steer_command(const Arguments& arguments) {
+  SteerOptions options{.devices = arguments.devices, .overrides = arguments.overrides};
+  for (const std::string& text : arguments.added) {
+    const Setting config = Setting::parse(text, "--add");
+    if (!config.is_map()) config.fail("expected a config, as in --add '{lr: 0.01, batch: 64}'");
+    options.add.push_back(read_config(config));
+  }
+  if (!options.devices && options.overrides.empty() && options.add.empty())
+    throw InvalidInput("say what to change, with --devices, --trials, --add or --set");
+  const std::vector<std::string> changes = steer(arguments.path, options);
+  if (arguments.json) {
+    print_json(Value::Map{{"changes", list_of(changes)}});
+  } else {
+    print(
+        printable(changes.empty() ? "The study has those settings already." : join(changes, "\n")) +
+        "\n");
+  }
   return ExitCode::done;
 }
 

@@ -22,6 +22,7 @@ mode: min                         # or max
 
 trials: 20
 resources: {gpus: 1}              # for each trial; as many run at once as fit
+# pack: auto                      # several small trials on a GPU; or a fixed share, as in gpus: 0.25
 
 space:
   lr: {loguniform: [1e-4, 1e-1]}

@@ -109,6 +109,23 @@ function drawSlices(section) {
   }
 }
 
+/**
+ * Gives each attempt that had a share of its GPU the first lane of that GPU that was free.
+ * @param {(attempt: object) => string[]} namesOf
+ * @returns {Map<object, number>}
+ */
+function lanesOfShares(namesOf) {
+  const lanes = new Map();
+  const busyUntil = {};
+  for (const attempt of study.attempts.filter(({ gpu_share }) => gpu_share < 1)) {
+    const ends = (busyUntil[namesOf(attempt)[0]] ??= []);
+    const free = ends.findIndex((ended) => ended <= attempt.began);
+    lanes.set(attempt, free < 0 ? ends.length : free);
+    ends[lanes.get(attempt)] = attempt.ended;
+  }
+  return lanes;
+}
+
 /** @param {HTMLElement} section */
 function drawTimeline(section) {
   const namesOf = ({ node, gpus }) => gpus.map((gpu) => (node ? `${node}:${gpu}` : `GPU ${gpu}`));
@@ -117,17 +134,21 @@ function drawTimeline(section) {
   const { title, since } = clockOf();
   const across = numberScale([0, ...study.attempts.map((attempt) => since(attempt.ended))]);
   const up = nameScale(gpus);
-  const row = Math.min(22, 640 / gpus.length);
+  const lanes = lanesOfShares(namesOf);
+  const laneCount = [...lanes.values()].reduce((most, lane) => Math.max(most, lane + 1), lanes.size ? 2 : 1);
+  const row = Math.min(Math.max(22, 18 * laneCount), 640 / gpus.length);
   const colourOf = (id) => {
     if (id === selection.id || id === bestId) return lookOf(id).colour;
     return trials[id].state === "failed" ? "#868e96" : `hsl(${165 + ((id * 47) % 100)},48%,${38 + ((id * 7) % 16)}%)`;
   };
-  section.append(element("p", "The best trial is orange, and failed ones are grey"));
+  section.append(element("p", `The best trial is orange, and failed ones are grey${lanes.size ? ". A thin bar is a trial that had a share of its GPU" : ""}`));
   new Plot(section, "GPUs by trial", 52 + row * gpus.length, (plot) => {
     plot.axes(across, up, title);
     for (const attempt of inLayers(study.attempts, ({ trial }) => trial)) {
       const { trial, began, ended } = attempt;
-      for (const gpu of namesOf(attempt)) plot.bar(across.at(since(began)), across.at(since(ended)), up.at(gpu), row * 0.8, colourOf(trial), trial);
+      const lane = (row * 0.8) / laneCount;
+      const [height, shift] = lanes.has(attempt) ? [lane * 0.9, lane * (lanes.get(attempt) - (laneCount - 1) / 2)] : [row * 0.8, 0];
+      for (const gpu of namesOf(attempt)) plot.bar(across.at(since(began)), across.at(since(ended)), up.at(gpu), height, colourOf(trial), trial, shift);
     }
   }, Math.min(Math.max(60, ...gpus.map((name) => 8 * name.length)), 200));
 }

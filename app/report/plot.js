@@ -123,8 +123,8 @@ class Plot {
     this.marks.push({ x, y, id, note });
   }
 
-  bar(first, last, up, height, colour, id) {
-    const [x, y, width] = [this.x(first), this.y(up), Math.max(this.x(last) - this.x(first) - 1, 1)];
+  bar(first, last, up, height, colour, id, shift = 0) {
+    const [x, y, width] = [this.x(first), this.y(up) + shift, Math.max(this.x(last) - this.x(first) - 1, 1)];
     this.pen.fillStyle = colour;
     this.pen.fillRect(x, y - height / 2, width, height);
     if (width > 8 + 7 * String(id).length && height > 11) this.text(String(id), x + width / 2, y, "center", width, "#fff");

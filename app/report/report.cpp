@@ -140,6 +140,7 @@ std::string format_report(History& history) {
     attempts.emplace_back(Map{{"trial", attempt.trial},
                               {"node", attempt.node},
                               {"gpus", list_of(attempt.gpus)},
+                              {"gpu_share", attempt.gpu_share},
                               {"began", attempt.began},
                               {"ended", attempt.ended}});
   }

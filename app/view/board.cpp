@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -63,6 +64,8 @@ Board BoardMaker::make(Seconds elapsed) {
   }
   is_allocation(nodes_) ? add_nodes(board) : add_gpus(board);
   add_rows(board);
+  if (const std::string packing = plan_.packing().summary(); !packing.empty())
+    board.waits.push_back("pack: auto runs " + packing);
   if (unmade > 0 && !plan_.winding_up()) {
     board.waits.push_back(fmt::format("{} not begun: the next {}",
                                       count_of(static_cast<std::int64_t>(unmade), "trial"),
@@ -123,25 +126,25 @@ std::optional<Seconds> BoardMaker::time_left(const Work& work, Seconds elapsed) 
 }
 
 void BoardMaker::add_gpus(Board& board) const {
-  std::map<int, int> holders;
+  std::map<int, Board::Gpu> held;
+  for (const Gpu& gpu : nodes_[0].gpus) held[gpu.number];
   for (const TrialRecord& trial : plan_.trials()) {
     if (!plan_.holds_gpus(trial.id)) continue;
-    for (const int gpu : trial.gpus) holders[gpu] = trial.id;
+    for (const int gpu : trial.gpus) {
+      held[gpu].trials.push_back(trial.id);
+      held[gpu].share += trial.gpu_share;
+    }
   }
-  for (const Gpu& gpu : nodes_[0].gpus) {
-    const auto holder = holders.find(gpu.number);
-    board.gpus.push_back(
-        {gpu.number, holder == holders.end() ? std::nullopt : std::optional(holder->second)});
-  }
+  for (auto& [number, gpu] : held) board.gpus.emplace_back(std::move(gpu)).number = number;
 }
 
 void BoardMaker::add_nodes(Board& board) const {
-  std::map<std::string_view, std::size_t> busy;
+  std::map<std::string_view, std::set<int>> busy;
   for (const TrialRecord& trial : plan_.trials()) {
-    if (plan_.holds_gpus(trial.id)) busy[trial.node] += trial.gpus.size();
+    if (plan_.holds_gpus(trial.id)) busy[trial.node].insert(trial.gpus.begin(), trial.gpus.end());
   }
   for (const Topology& node : nodes_)
-    board.nodes.push_back({node.name, busy[node.name], node.gpus.size()});
+    board.nodes.push_back({node.name, busy[node.name].size(), node.gpus.size()});
 }
 
 void BoardMaker::add_rows(Board& board) const {

@@ -15,7 +15,8 @@ namespace corral::detail {
 struct Board {
   struct Gpu {
     int number = 0;
-    std::optional<int> trial;
+    std::vector<int> trials;
+    double share = 0;  ///< The sum of theirs.
   };
   struct Node {
     std::string name;
@@ -43,7 +44,7 @@ struct Board {
   std::vector<std::string> metrics;
   std::vector<Row> rows;  ///< Those that matter most come first.
   std::size_t more_rows = 0;
-  std::vector<std::string> waits;  ///< For trials that have no row.
+  std::vector<std::string> waits;  ///< For trials that have no row, and on how trials are packed.
   std::vector<std::string> events;
 };
 

@@ -29,11 +29,20 @@ Line bar_of(const Board& board, std::size_t columns) {
       fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '-'), text)};
 }
 
+/// "idle", "trial 3", or for shares "trials 3,8 (50%)".
+std::string use_of(const Board::Gpu& gpu) {
+  constexpr std::size_t kMostNamed = 4;
+  if (gpu.trials.empty()) return "idle";
+  std::string text = fmt::format("trial{} {}", gpu.trials.size() == 1 ? "" : "s", join(gpu.trials));
+  if (gpu.trials.size() > kMostNamed) text = count_of(std::ssize(gpu.trials), "trial");
+  const bool are_whole = gpu.share == static_cast<double>(gpu.trials.size());
+  return are_whole ? text : fmt::format("{} ({:.0f}%)", text, 100 * gpu.share);
+}
+
 std::vector<Line> gpus_of(const Board& board, std::size_t columns) {
   std::vector<std::string> cells;
-  for (const auto& [number, trial] : board.gpus)
-    cells.push_back(
-        fmt::format("GPU {}: {}", number, trial ? fmt::format("trial {}", *trial) : "idle"));
+  for (const Board::Gpu& gpu : board.gpus)
+    cells.push_back(fmt::format("GPU {}: {}", gpu.number, use_of(gpu)));
   for (const Board::Node& node : board.nodes)
     cells.push_back(fmt::format("{}: {} of {} GPUs", node.name, node.busy_gpus, node.gpus));
   std::size_t width = 20;

@@ -60,6 +60,7 @@ Value placement_json(const PlannedTrial& trial) {
                     {"config", trial.config.entries()},
                     {"node", trial.node.empty() ? Value() : trial.node},
                     {"gpus", list_of(trial.gpus)},
+                    {"gpu_share", trial.gpu_share},
                     {"ordinals", list_of(ordinals_of(trial))},
                     {"link", trial.link.empty() ? Value() : trial.link},
                     {"numa", list_of(trial.numa)},
@@ -98,13 +99,14 @@ std::string format_topology(const Topology& node) {
 
 std::string format_dry_run(const DryRun& plan) {
   std::vector<TableRow> rows{
-      {"trial", "node", "gpus", "ordinals", "link", "numa", "cpus of each rank"}};
+      {"trial", "node", "gpus", "share", "ordinals", "link", "numa", "cpus of each rank"}};
   std::string environments;
   for (const PlannedTrial& trial : plan.placements) {
     std::vector<std::string> cpus;
     for (const PlannedRank& rank : trial.ranks)
       cpus.push_back(rank.cpus.empty() ? "any" : format_cpu_list(rank.cpus));
     rows.push_back({std::to_string(trial.trial), trial.node, or_dash(join(trial.gpus)),
+                    trial.gpu_share < 1 ? fmt::format("{:g}", trial.gpu_share) : "",
                     or_dash(join(ordinals_of(trial))), or_dash(trial.link),
                     or_dash(join(trial.numa)), join(cpus, " | ")});
     std::string others;
@@ -118,12 +120,21 @@ std::string format_dry_run(const DryRun& plan) {
     if (!words.empty()) environments += fmt::format("  runs: {}\n", join(words, " "));
   }
   drop_if_blank(rows, "node");
+  drop_if_blank(rows, "share");
   std::string text = plan.simulated ? kSimulatedLabel : "";
   if (!plan.placements.empty()) text += format_table(std::move(rows)) + "\n" + environments + "\n";
   text +=
       fmt::format("{} at once{}. Idle GPUs: {}.\n", count_of(std::ssize(plan.placements), "trial"),
                   plan.nodes.empty() ? "" : " on " + count_of(std::ssize(plan.nodes), "node"),
                   idle_gpus_in(plan));
+  if (plan.nodes.empty()) {
+    text += fmt::format("GPUs that are free now: {}.",
+                        plan.free_gpus.empty() ? "none" : join(plan.free_gpus));
+    if (plan.waiting_runs > 0)
+      text += fmt::format(" The queue has {}, which 'corral top' shows.",
+                          count_of(plan.waiting_runs, "run"));
+    text += "\n";
+  }
   if (!plan.waiting_for.empty())
     text += fmt::format("The next trial waits: it {}.\n", plan.waiting_for);
   for (const std::string& warning : plan.warnings) text += "warning: " + warning + "\n";
@@ -140,6 +151,8 @@ Value dry_run_json(const DryRun& plan) {
                     {"simulated", plan.simulated},
                     {"concurrent", placements.size()},
                     {"idle_gpus", list_of(plan.idle_gpus)},
+                    {"free_gpus", list_of(plan.free_gpus)},
+                    {"waiting_runs", plan.waiting_runs},
                     {"nodes", nodes},
                     {"warnings", list_of(plan.warnings)},
                     {"waiting_for", plan.waiting_for.empty() ? Value() : plan.waiting_for},

@@ -50,7 +50,7 @@ Progress::Progress(const Plan& plan, const Nodes& nodes, const StudyFolder& fold
 }
 
 void Progress::placed(const TrialRecord& trial, const Placement& placement) {
-  unsaid_wait_.clear();
+  unsaid_wait_ = {};
   std::string where = "the CPU";
   if (!placement.gpus.empty()) {
     const bool one = placement.gpus.size() == 1;
@@ -59,6 +59,7 @@ void Progress::placed(const TrialRecord& trial, const Placement& placement) {
                         placement.ranks.size() == 1 ? "ordinal" : "ordinals",
                         join(placement.ordinals()), one ? "" : "; link ", placement.link);
   }
+  if (trial.gpu_share < 1) where = fmt::format("{:.2g} of {}", trial.gpu_share, where);
   if (!placement.node.empty()) where = fmt::format("{}, {}", placement.node, where);
   display_.mention(fmt::format("trial {} {} on {} {}", trial.id,
                                trial.attempts == 1 ? "started" : "resumed", where,
@@ -71,6 +72,8 @@ void Progress::happened(const Event& event, const Effects& effects) {
   if (const auto* stop = std::get_if<event::StopTrial>(&event);
       stop != nullptr && asked_to_stop_.insert(stop->trial).second)
     display_.say(fmt::format("trial {} is asked to stop", stop->trial));
+  if (effects.steered && !effects.steered->changes.empty())
+    display_.say("the study is changed: " + join(effects.steered->changes, "; "));
   for (const int trial : effects.set_back)
     fell_back(plan_.trials()[trial], std::get<event::Lost>(event).why);
   if (const auto* of_attempt = std::get_if<event::OfAttempt>(&event))
@@ -81,9 +84,11 @@ void Progress::happened(const Event& event, const Effects& effects) {
 void Progress::attempt_changed(const event::OfAttempt& event, const Effects& effects) {
   const TrialRecord& trial = plan_.trials()[event.attempt.trial];
   if (const auto* waiting = std::get_if<event::Waiting>(&event.what)) {
-    if (unsaid_wait_.empty()) waiting_since_ = Clock::now();
-    unsaid_wait_ = fmt::format("trial {} waits: it {}", trial.id, waiting->reason);
+    if (unsaid_wait_.second.empty()) waiting_since_ = Clock::now();
+    unsaid_wait_ = {trial.id, waiting->reason};
   }
+  if (const auto* recall = std::get_if<event::Recalled>(&event.what); recall && recall->stay)
+    recalled(trial, *recall->stay);
   if (effects.placed) placed(trial, std::get<event::Placed>(event.what).placement);
   if (const auto& report = effects.report) {
     display_.note_progress();
@@ -101,6 +106,25 @@ void Progress::attempt_changed(const event::OfAttempt& event, const Effects& eff
         "iteration; track() the state, or override save() and load()");
   }
   if (const auto* exit = std::get_if<event::Exited>(&event.what)) exited(trial, *exit);
+}
+
+void Progress::recalled(const TrialRecord& trial, Seconds stay) {
+  if (trial.state != TrialState::running || !recalled_.insert(trial.id).second) return;
+  std::string when = "when it ends, as it saves no state";
+  if (plan_.demand().pausing != Pausing::impossible) {
+    when = "at its next checkpoint";
+    if (stay > Seconds()) when += fmt::format(", once it has run for {}", format_duration(stay));
+  }
+  display_.mention(fmt::format("trial {} is to give its GPUs back {}", trial.id, when));
+}
+
+/// Trial after trial may wait for the same reason, which is said once.
+void Progress::say_wait() {
+  const auto [trial, reason] = std::exchange(unsaid_wait_, {});
+  if (!waits_said_.insert(reason).second) return;
+  const std::string line = fmt::format("trial {} waits: it {}", trial, reason);
+  if (listener_.waiting) listener_.waiting(line);
+  display_.mention(line);
 }
 
 void Progress::warn_if_never_saved(const TrialRecord& trial) {
@@ -138,6 +162,7 @@ void Progress::warn(const std::string& warning, std::optional<int> trial) {
 }
 
 void Progress::ended() {
+  if (!packing_.empty()) display_.print("pack: auto ran " + plan_.packing().summary() + "\n");
   if (plan_.state() != StudyState::finished && plan_.state() != StudyState::died)
     display_.print(how_it_ended(plan_.state(), folder_.location()) + "\n");
 }
@@ -178,10 +203,11 @@ void Progress::winding_up(StudyState why) {
 void Progress::refresh() {
   if (const auto why = plan_.winding_up(); why && !std::exchange(winding_up_, true))
     winding_up(*why);
-  if (!winding_up_ && !unsaid_wait_.empty() && Clock::now() - waiting_since_ > kWaitWorthSaying) {
-    if (listener_.waiting) listener_.waiting(unsaid_wait_);
-    display_.mention(std::exchange(unsaid_wait_, ""));
-  }
+  if (!winding_up_ && !unsaid_wait_.second.empty() &&
+      Clock::now() - waiting_since_ > kWaitWorthSaying)
+    say_wait();
+  if (std::string packing = plan_.packing().summary(); packing != packing_)
+    display_.mention("pack: auto runs " + (packing_ = std::move(packing)));
   display_.refresh();
 }
 
@@ -205,6 +231,7 @@ void Progress::exploited(const Exploit& exploit) {
 
 /// An error is shown whole the first time that one of its kind comes.
 void Progress::exited(const TrialRecord& trial, const event::Exited& exit) {
+  recalled_.erase(trial.id);
   if (exit.failure && asked_to_stop_.contains(trial.id) && trial.iterations > 0 &&
       trial.current_checkpoint() == nullptr) {
     const std::string latest = trial.checkpoints.empty()
@@ -222,7 +249,8 @@ void Progress::exited(const TrialRecord& trial, const event::Exited& exit) {
   const std::string& error = trial.failure->message;
   const Failure::Kind kind = trial.failure->kind;
   if (!trial.finished() && kind != Failure::Kind::ordinary) {
-    display_.mention(fmt::format("trial {} will run again, at no cost to its retries: {}", trial.id,
+    display_.mention(fmt::format("trial {} will run again{}, at no cost to its retries: {}",
+                                 trial.id, kind == Failure::Kind::out_of_memory ? " alone" : "",
                                  gist_of(error)));
     return;
   }

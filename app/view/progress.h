@@ -39,6 +39,8 @@ class Progress : public RunObserver {
   void warn_if_never_saved(const TrialRecord& trial);
   void fell_back(const TrialRecord& trial, const std::string& why);
   void winding_up(StudyState why);
+  void say_wait();
+  void recalled(const TrialRecord& trial, Seconds stay);
   void warn_once(const std::string& warning);
 
   const Study& study_;
@@ -53,7 +55,10 @@ class Progress : public RunObserver {
   std::set<std::string> warned_;
   std::set<std::string> failures_shown_;
   std::set<int> asked_to_stop_;
-  std::string unsaid_wait_;
+  std::set<int> recalled_;
+  std::set<std::string> waits_said_;
+  std::string packing_;
+  std::pair<int, std::string> unsaid_wait_;  ///< A trial, and what it waits for.
   TimePoint waiting_since_;
 };
 

@@ -13,6 +13,7 @@
 #include "runtime/json.h"
 #include "runtime/process/child.h"
 #include "study/interrupt.h"
+#include "study/spec/space_settings.h"
 #include "study/spec/study_file.h"
 
 namespace corral::python {
@@ -47,7 +48,14 @@ void bind_driver(nb::module_& module) {
              const std::optional<fs::path>& topology, std::optional<std::string> devices) {
             new (self) ClusterOptions{simulate, topology.value_or(""), std::move(devices)};
           },
-          nb::arg("simulate").none(), nb::arg("topology").none(), nb::arg("devices").none());
+          nb::arg("simulate").none(), nb::arg("topology").none(), nb::arg("devices").none())
+      .def(
+          "share",
+          [](ClusterOptions& self, bool keep_gpus, std::optional<double> min_stay_seconds) {
+            self.keep_gpus = keep_gpus;
+            if (min_stay_seconds) self.min_stay = Seconds(*min_stay_seconds);
+          },
+          nb::arg("keep_gpus"), nb::arg("min_stay").none());
 
   // Helper processes are started from the packaged corral program, not from the interpreter.
   module.def("become_driver", [](const fs::path& helper) {
@@ -98,6 +106,18 @@ void bind_driver(nb::module_& module) {
       },
       nb::arg("file").none(), nb::arg("overrides"), nb::arg("iterations").none(),
       nb::arg("tolerance").none(), nb::arg("node"), nb::arg("quiet"));
+
+  module.def(
+      "steer",
+      [](const fs::path& folder, std::optional<std::string> devices, Overrides overrides,
+         const std::vector<std::string>& configs) {
+        SteerOptions options{std::move(devices), std::move(overrides)};
+        for (const std::string& text : configs)
+          options.add.push_back(read_config(Setting::parse(text, "add")));
+        const nb::gil_scoped_release without_gil;
+        return steer(folder, options);
+      },
+      nb::arg("folder"), nb::arg("devices").none(), nb::arg("overrides"), nb::arg("configs"));
 
   module.def("status",
              [](const fs::path& folder) { return to_json(status_json(read_result(folder))); });

@@ -3,7 +3,7 @@
 from . import _core
 from ._check import CheckResult, check
 from ._core import Error, Infeasible, InvalidInput
-from ._driver import Interrupted, load, plan, resume, run
+from ._driver import Interrupted, load, plan, resume, run, steer
 from ._result import Best, Result, TrialResult
 from ._space import choice, const, group, integer, loguniform, uniform
 from ._trial import Trial
@@ -29,5 +29,6 @@ __all__ = [
     "plan",
     "resume",
     "run",
+    "steer",
     "uniform",
 ]

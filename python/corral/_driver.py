@@ -36,14 +36,18 @@ def run(
     topology: AnyPath | None = None,
     devices: Devices = None,
     quiet: bool = False,
+    keep_gpus: bool = False,
+    min_stay: float | None = None,
     **keys: Any,
 ) -> Result:
     """Runs a study, whose `keys` are those of a study file, and blocks until it ends.
 
     Failed trials are in the result. Raises InvalidInput or Infeasible if the study cannot run, and
-    Interrupted after Ctrl-C.
+    Interrupted after Ctrl-C. `keep_gpus`, and `min_stay` in seconds, are for a node that other runs
+    share.
     """
     node = _node(simulate, topology, devices)
+    node.share(keep_gpus, min_stay)
     with _described(study, keys, out) as (file, overrides):
         return _finished(_core.run(file, overrides, out, node, quiet))
 
@@ -58,6 +62,8 @@ def resume(
     topology: AnyPath | None = None,
     devices: Devices = None,
     quiet: bool = False,
+    keep_gpus: bool = False,
+    min_stay: float | None = None,
     **keys: Any,
 ) -> Result:
     """Continues the study in `folder`, as `run` does.
@@ -65,6 +71,7 @@ def resume(
     `trainable` and `keys` replace the stored ones. `trials` is the new total.
     """
     node = _node(simulate, topology, devices)
+    node.share(keep_gpus, min_stay)
     with _described(trainable, keys, folder) as (_, overrides):
         return _finished(_core.resume(folder, overrides, retry_failed, node, quiet))
 
@@ -86,6 +93,23 @@ def plan(
         return dict(json.loads(_core.plan(file, overrides, is_study, node, nodes)))
 
 
+def steer(
+    folder: AnyPath,
+    /,
+    *,
+    devices: Devices = None,
+    add: Mapping[str, Any] | Iterable[Mapping[str, Any]] = (),
+    **keys: Any,
+) -> list[str]:
+    """Changes the study that is running in `folder`, and returns a line for each change.
+
+    `add` is a config to try next, or several. `keys` are limits, such as `trials`. Raises
+    InvalidInput or Infeasible if the study refuses, and then nothing has changed.
+    """
+    configs = [to_yaml("add", config) for config in ([add] if isinstance(add, Mapping) else add)]
+    return _core.steer(folder, _device_list(devices), _overrides(keys), configs)
+
+
 def load(folder: AnyPath) -> Result:
     """Reads a study's folder, while it runs or afterwards."""
     return parse_result(_core.status(folder))
@@ -94,9 +118,11 @@ def load(folder: AnyPath) -> Result:
 def _node(simulate: int | None, topology: AnyPath | None, devices: Devices) -> _core.Node:
     announce_environment()
     _core.become_driver(PROGRAM)
-    if devices is not None and not isinstance(devices, str):
-        devices = ",".join(map(str, devices))
-    return _core.Node(simulate, topology, devices)
+    return _core.Node(simulate, topology, _device_list(devices))
+
+
+def _device_list(devices: Devices) -> str | None:
+    return devices if devices is None or isinstance(devices, str) else ",".join(map(str, devices))
 
 
 def _finished(status: str) -> Result:
