@@ -7,8 +7,8 @@ add_compile_options(-O0)
 add_subdirectory(stand_ins)
 
 add_library(test_support STATIC support/fixtures.cpp support/process.cpp support/records.cpp
-  support/simulation.cpp)
-set_source_files_properties(support/simulation.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  support/shared_node.cpp support/simulation.cpp)
+set_source_files_properties(support/shared_node.cpp support/simulation.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC corral::corral GTest::gmock PRIVATE stand_in_node)
 set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_DEFINITIONS
@@ -40,7 +40,8 @@ corral_test_program(core_tests
   runtime/config_test.cpp runtime/node_connection_test.cpp runtime/wire_test.cpp
   scheduler/allocator_test.cpp scheduler/discovery_test.cpp tuning/gpu_suspects_test.cpp
   tuning/pbt_test.cpp tuning/plan_test.cpp tuning/search_test.cpp tuning/stopping_test.cpp
-  scheduler/topology_file_test.cpp tuning/own_algorithms_test.cpp
+  scheduler/fair_share_test.cpp scheduler/topology_file_test.cpp tuning/packing_test.cpp
+  tuning/own_algorithms_test.cpp
   actors/allocation_test.cpp actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   actors/protocol_test.cpp
   trainers/array_files_test.cpp trainers/batching_test.cpp trainers/services_test.cpp
@@ -48,7 +49,7 @@ corral_test_program(core_tests
   app/board_test.cpp study/atomic_folder_test.cpp study/chaos_test.cpp study/command_test.cpp
   study/command_checkpoint_test.cpp study/command_words_test.cpp study/save_finder_test.cpp study/dry_run_test.cpp
   study/failure_test.cpp study/gpu_fault_test.cpp study/gpu_sharing_test.cpp study/job_test.cpp
-  study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/surroundings_test.cpp
+  study/node_queue_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/surroundings_test.cpp
   study/tuning_test.cpp study/warm_test.cpp)
 target_link_libraries(core_tests PRIVATE corral_data)
 add_dependencies(core_tests ask_and_tell custom_policy dry_run line_fit parameter_server)
@@ -104,6 +105,7 @@ if(CORRAL_WITH_PYTHON)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
     set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
   endforeach()
+  corral_stand_in_test(Python.packing ${on_stand_in} --gpus 1 --memory 8GiB ${pytest} tests/python/test_packing.py)
   corral_stand_in_test(Python.scripts ${on_stand_in} ${pytest} tests/python/test_scripts.py -k ddp-pbt)
   foreach(name rank restore)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py -k on_gpus)

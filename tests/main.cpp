@@ -33,6 +33,7 @@ int main(int argc, char** argv) {
   register_chaos_trainables(registry);
   register_gpu_fault_trainables(registry);
   register_gpu_sharing_trainables(registry);
+  register_node_queue_workers(registry);
   register_warm_trainables(registry);
   return run_tests(argc, argv, registry);
 }

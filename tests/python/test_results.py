@@ -135,12 +135,12 @@ def test_a_study_of_format_1_is_read_as_it_is_and_migrated_by_a_resume(tmp_path,
     keys = {"trainable": None, "policy": "fifo", "stop": {"iterations": 7}, "timeout": {}}
     keys |= {"trials": 4, "checkpoint": {"every": 1}, **code("merges")}
     after = succeeded(corral.resume(study, quiet=True, **keys)).trials
-    assert format_of(study) == 3
+    assert format_of(study) == 4
     assert [trial.checkpoint for trial in after[:3]] == [trial.checkpoint for trial in before]
     assert after[3].checkpoint.name == "iteration-3-final"
 
 
-@pytest.mark.parametrize("version", ["2", "3"])
+@pytest.mark.parametrize("version", ["2", "3", "4"])
 def test_a_stored_study_keeps_its_final_state_through_a_resume(tmp_path, code, version):
     study = shutil.copytree(FORMATS / version, tmp_path / "out")
     result = succeeded(corral.resume(study, trials=2, quiet=True, **code("merges")))

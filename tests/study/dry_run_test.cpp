@@ -68,7 +68,8 @@ TEST_F(DryRunTest, AnInfeasibleRequestExitsWithThreeAndGivesNeedAndCapacity) {
 }
 
 TEST_F(DryRunTest, AnInvalidRequestExitsWithTwoAndSaysWhy) {
-  expect_exit(2, {"--gpus", "0.5"}, "whole GPUs");
+  expect_exit(2, {"--gpus", "1.5"}, "whole GPUs");
+  expect_exit(2, {"--gpus", "0.001"}, "the least share is 0.01");
   expect_exit(2, {"--gpus", "-1"}, "-1 is negative");
   expect_exit(2, {study_file("counts", "resources: {gpus: 0.5}")},
               "counts.yaml:5: resources.gpus: 0.5 is a fraction");

@@ -24,9 +24,15 @@ bool lets_train(const Action& action) {
          std::holds_alternative<action::Restore>(action.what);
 }
 
-bool share_a_gpu(const TrialRecord& one, const TrialRecord& other) {
-  return one.node == other.node &&
-         std::ranges::find_first_of(one.gpus, other.gpus) != one.gpus.end();
+/// The sum of the shares of the running trials on the trial's GPUs, its own included.
+double shares_with(const TrialRecord& trial, const std::vector<TrialRecord>& trials) {
+  double sum = 0;
+  for (const TrialRecord& other : trials) {
+    if (other.state == TrialState::running && other.node == trial.node &&
+        std::ranges::find_first_of(other.gpus, trial.gpus) != other.gpus.end())
+      sum += other.gpu_share;
+  }
+  return sum;
 }
 
 }  // namespace
@@ -55,6 +61,7 @@ const std::vector<TrialRecord>& Simulation::run() {
   for (std::size_t i = 0; i < nodes_.size(); ++i)
     require(driver_->allocator.node(i).idle_gpus() == nodes_[i].gpus,
             "all GPUs are free at the end");
+  packing = driver_->plan.packing().summary();
   if (sqlite_) records_ = sqlite_->records();
   require(std::ranges::all_of(records_.trials, &TrialRecord::finished),
           "the store has every trial finished");
@@ -130,6 +137,12 @@ void Simulation::add_faults(Events& events) {
     if (trial < std::ssize(driver.plan.trials())) driver.stopped.insert(trial);
     events.emplace(events.begin(), event::StopTrial{trial});
   }
+  for (const auto& [trial, ranks] : driver.attempts) {
+    if (!ranks.lease || !happens(faults_.recalled)) continue;
+    const auto stay = happens(0.8) ? std::optional(Seconds(3 * random_.unit())) : std::nullopt;
+    events.emplace_back(event::OfAttempt{ranks.id, event::Recalled{stay}});
+  }
+  if (happens(faults_.steered)) steer(events);
   if (!happens(faults_.node_lost)) return;
   const std::size_t node = 1 + random_.index(nodes_.size() - 1);
   driver.lost_nodes.insert(node);
@@ -138,6 +151,44 @@ void Simulation::add_faults(Events& events) {
     if (ranks.lease && ranks.lease->node() == node)
       expect_exit(ranks.id, Failure{"lost", Failure::Kind::node_lost});
   }
+}
+
+void Simulation::steer(Events& events) {
+  Steering steering{.study = driver_->plan.study(), .added = {Config()}, .nodes = nodes_};
+  ++steering.study.trials;
+  steering.study.max_concurrent = 1 + random_.index(8);
+  events.emplace(events.begin(), event::Steer{std::make_shared<const Steering>(steering)});
+}
+
+void Simulation::shrink(Ranks& ranks, const Resources& resources) {
+  ranks.gpu_share = resources.gpu_share;
+  ranks.is_measured = false;
+  driver_->allocator.revise(ranks.id.trial, resources);
+  if (ranks.lease) {
+    driver_->allocator.node(ranks.lease->node())
+        .shrink(*ranks.lease, resources.gpu_share, resources.memory_bytes);
+  }
+}
+
+/// Returns false if the step has run out of memory.
+bool Simulation::weigh(Ranks& ranks, event::Reported& reported) const {
+  if (!gpu_bytes) return true;
+  const Config& config = driver_->plan.trials()[ranks.id.trial].config;
+  ranks.peak_bytes = std::max(ranks.peak_bytes, gpu_bytes(config, ranks.model.steps + 1));
+  if (ranks.is_measured) reported.footprint = {.gpu_bytes = ranks.peak_bytes};
+  return static_cast<double>(ranks.peak_bytes) <=
+         ranks.gpu_share * static_cast<double>(nodes_[0].gpus[0].memory_bytes.value_or(0));
+}
+
+Seconds Simulation::step_time(const Ranks& ranks) {
+  if (!crowd_at_full_speed) return Seconds(1 + random_.unit());
+  const auto crowd = std::ranges::count_if(driver_->attempts, [&](const auto& entry) {
+    return entry.second.lease && ranks.lease &&
+           entry.second.lease->placement().gpu_ids() == ranks.lease->placement().gpu_ids();
+  });
+  const double own_pace = 1 + (ranks.id.trial % 3);
+  const double slowdown = std::max(1.0, static_cast<double>(crowd) / *crowd_at_full_speed);
+  return Seconds(own_pace * slowdown * (1 + (random_.unit() / 50)));
 }
 
 void Simulation::place(Events& events) {
@@ -206,6 +257,11 @@ void Simulation::play(event::OfAttempt& event) {
   const TrialRecord& trial = driver.plan.trials()[event.attempt.trial];
   Ranks& ranks = driver.attempts.at(trial.id);
   auto* reported = std::get_if<event::Reported>(&event.what);
+  if (reported != nullptr && !weigh(ranks, *reported)) {
+    ++out_of_memory;
+    reported = nullptr;
+    event.what = event::Exited{Failure{"out of memory", Failure::Kind::out_of_memory}};
+  }
   if (reported != nullptr && ranks.model.steps == loop_length) {
     require(++ranks.model.returns == 1, "no final state is trained or restored");
     event.what = event::Returned{};
@@ -258,8 +314,11 @@ void Simulation::carry_out(const Effects& effects) {
     if (!faults_.faulty_gpus.empty())
       driver.allocator.node(0).set_aside({gpu.uuid, GpuFault::Kind::faulty, "is faulty"});
   }
+  if (effects.crowd_limit) driver.allocator.limit_leases_on_a_gpu(*effects.crowd_limit);
   for (const Action& action : effects.actions) carry_out(action);
-  for (const Observation& observation : effects.to_tell) driver.configs.tell(observation);
+  for (const Observation& observation : effects.to_tell)
+    driver.configs.tell(observations.emplace_back(observation));
+  if (effects.ask_with) driver.configs.try_next(*effects.ask_with);
   if (effects.ask)
     driver.due.emplace(driver.now, event::Suggested{driver.configs.ask(*effects.ask)});
 }
@@ -280,7 +339,11 @@ void Simulation::carry_out(const Action& action) {
   }
   if (const auto* start = std::get_if<action::Start>(&action.what)) {
     require(!driver.unplaced, "one request is open at a time");
-    require(driver.attempts.emplace(id.trial, Ranks{id, model_of(start->state)}).second,
+    Ranks ranks{.id = id,
+                .model = model_of(start->state),
+                .gpu_share = start->resources.gpu_share,
+                .is_measured = start->is_measured};
+    require(driver.attempts.emplace(id.trial, std::move(ranks)).second,
             "no trial runs twice at once");
     driver.unplaced = id.trial;
     driver.allocator.submit(id.trial, start->resources, {.avoided = start->avoided_gpus});
@@ -290,24 +353,28 @@ void Simulation::carry_out(const Action& action) {
   if (found == driver.attempts.end() || found->second.id != id) return;
   Ranks& ranks = found->second;
   if (ranks.lease && driver.lost_nodes.contains(ranks.lease->node())) return;  // Its exit is due.
-  std::visit(Overloaded{[&](const action::Kill& kill) { expect_exit(id, kill.cause); },
-                        [&](action::Save save) {
-                          ranks.saving = save.checkpoint;
-                          expect(id, event::Saved{});
-                        },
-                        [&](action::Continue) { expect(id, event::Reported{}); },
-                        [&](const action::Restore& state) {
-                          ranks.model = model_of(state);
-                          expect(id, event::Reported{});
-                        },
-                        [&](const auto& /*leave_or_terminate*/) { expect_exit(id, std::nullopt); }},
-             action.what);
+  std::visit(
+      Overloaded{[&](const action::Kill& kill) { expect_exit(id, kill.cause); },
+                 [&](action::Save save) {
+                   ranks.saving = save.checkpoint;
+                   expect(id, event::Saved{});
+                 },
+                 [&](const action::Shrink& shrink) { this->shrink(ranks, shrink.resources); },
+                 [&](action::Continue) { expect(id, event::Reported{}); },
+                 [&](const action::Restore& state) {
+                   ranks.model = model_of(state);
+                   expect(id, event::Reported{});
+                 },
+                 [&](const auto& /*leave_or_terminate*/) { expect_exit(id, std::nullopt); }},
+      action.what);
 }
 
 void Simulation::expect(AttemptId id, AttemptEvent what) {
-  const double seconds =
-      std::holds_alternative<event::Reported>(what) ? 1 + random_.unit() : random_.unit() / 10;
-  driver_->due.emplace(driver_->now + Seconds(seconds), event::OfAttempt{id, std::move(what)});
+  auto* reported = std::get_if<event::Reported>(&what);
+  const Seconds time = reported == nullptr
+                           ? Seconds(random_.unit() / 10)
+                           : reported->worked = step_time(driver_->attempts.at(id.trial));
+  driver_->due.emplace(driver_->now + time, event::OfAttempt{id, std::move(what)});
 }
 
 /// Nothing else comes of the attempt.
@@ -361,13 +428,8 @@ void Simulation::add(const Effects& effects, const std::vector<TrialRecord>& tri
     added[id].checkpoints = trials[id].checkpoints;
     std::erase_if(added[id].checkpoints, std::not_fn(&CheckpointRecord::durable));
   }
-  if (const auto placed = effects.placed) {
-    for (const TrialRecord& other : added) {
-      require(other.id == *placed || other.state != TrialState::running ||
-                  !share_a_gpu(added[*placed], other),
-              "no GPU is overbooked");
-    }
-  }
+  if (const auto placed = effects.placed)
+    require(shares_with(added[*placed], added) < 1.001, "no GPU is overbooked");
   for (const Action& action : effects.actions) {
     require(!lets_train(action) || !driver_->stopped.contains(action.attempt.trial),
             "a trial that the user stopped trains no more");
@@ -388,6 +450,7 @@ void Simulation::commit() {
         return report.position.trial == back.trial && report.position > back;
       });
     }
+    if (effects.steered) study_ = effects.steered->study;
     if (const auto& report = effects.report)
       standing_reports_.push_back(reports.emplace_back(*report));
     exploits.insert(exploits.end(), effects.exploits.begin(), effects.exploits.end());

@@ -28,6 +28,8 @@ struct Faults {
   double node_lost = 0;            ///< Never the first. The others are back for the next driver.
   double bad_config = 0;           ///< For each trial. It then fails at once, on any GPU.
   std::vector<int> faulty_gpus{};  ///< Every attempt on one of these fails at once.
+  double recalled = 0;             ///< Another run wants an attempt's GPUs, or no longer does.
+  double steered = 0;              ///< The user adds a trial, and changes max_concurrent.
 };
 
 /// What a simulated trial trains, and what its checkpoints hold.
@@ -60,8 +62,16 @@ class Simulation final : detail::Executor, detail::RecordStore {
   std::optional<std::int64_t> loop_length;  ///< The trainable returns after this many steps.
   double skipped_saves = 0;  ///< The chance that a command has not saved at a report.
   bool uses_sqlite = false;  ///< The records go to the real Store too, and are resumed from it.
+  /// The GPU memory that a trial takes at a step. It fails if that is more than its share.
+  std::function<std::uint64_t(const Config&, std::int64_t step)> gpu_bytes;
+
+  /// If set, steps take a second, and longer on a GPU that has more trials than this.
+  std::optional<int> crowd_at_full_speed;
 
   std::size_t most_at_once = 0;
+  std::size_t out_of_memory = 0;  ///< The attempts that have failed so.
+  std::vector<Observation> observations;
+  std::string packing;  ///< The Plan's summary in the end.
   std::size_t checkpoints_lost = 0;
   std::size_t halts = 0;            ///< Runs that a fault has stopped.
   std::set<std::string> set_aside;  ///< The UUIDs of the GPUs that the Plan has found faulty.
@@ -74,6 +84,9 @@ class Simulation final : detail::Executor, detail::RecordStore {
     Model model;
     std::optional<detail::Lease> lease{};
     detail::CheckpointId saving{};
+    double gpu_share = 1;
+    bool is_measured = false;
+    std::uint64_t peak_bytes = 0;
   };
 
   /// All that dies with the driver.
@@ -112,6 +125,10 @@ class Simulation final : detail::Executor, detail::RecordStore {
   void place(Events& events);
   detail::Event write_next();
   void take_due(Events& events);
+  void steer(Events& events);
+  void shrink(Ranks& ranks, const Resources& resources);
+  bool weigh(Ranks& ranks, detail::event::Reported& reported) const;
+  detail::Seconds step_time(const Ranks& ranks);
   void play(detail::event::OfAttempt& event);
   detail::Event load(detail::CheckpointId id);
   void carry_out(const detail::Action& action);

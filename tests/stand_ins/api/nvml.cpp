@@ -139,6 +139,10 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
   return about(device, [&](const Gpu& gpu) { return give(count, is_played ? gpu.ecc_errors : 0); });
 }
 
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
+  return about(device, [&](const Gpu& gpu) { return give(&rates->gpu, gpu.busy_percent); });
+}
+
 /// Only the count is played.
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
                                                      nvmlProcessInfo_t*) {

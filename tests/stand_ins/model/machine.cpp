@@ -36,6 +36,7 @@ void read_line(const std::string& line, Machine& machine) {
                                                     {"forbidden", &gpu.forbidden},
                                                     {"used_mib", &gpu.used_mib},
                                                     {"processes", &gpu.processes},
+                                                    {"busy_percent", &gpu.busy_percent},
                                                     {"switch_links", &gpu.switch_links},
                                                     {"peer", &gpu.peer},
                                                     {"peer_links", &gpu.peer_links},

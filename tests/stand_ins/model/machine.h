@@ -29,6 +29,7 @@ struct Gpu {
   // What programs outside the test hold.
   std::int64_t used_mib = 0;
   std::int64_t processes = 0;
+  std::int64_t busy_percent = 0;
 
   // Its NVLinks, to switches and to the GPU on bus `peer`.
   std::int64_t switch_links = 0;
