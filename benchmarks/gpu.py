@@ -104,6 +104,23 @@ def pytorch_resnet(on_device: bool) -> Samples:
     return work.timed(epoch, IMAGES_TRAINED, EPOCHS - 1, warm_ups=1)
 
 
+def demo_trials(*settings: str) -> Samples:
+    """The time for each trial of the demo's network, in a whole study with its start-up."""
+    count, steps = (4, 2) if REHEARSAL else (16, 100)
+    data = os.environ["CORRAL_FASHION_DATA"]
+    settings += (f"program={corral.BIN}/fashion", f"space.data={data}", f"space.steps={steps}")
+    settings += (f"trials={count}", "policy=fifo", "stop.iterations=14")
+    with tempfile.TemporaryDirectory() as folder:
+        line = [corral.BIN / "corral", "run", corral.EXAMPLES / "fashion/study.yaml", *NODE]
+        line += ["--out", f"{folder}/out", *(f"--set={setting}" for setting in settings)]
+        return work.timed(lambda: corral.run(*line), count, samples=1, warm_ups=0)
+
+
+def trials_an_hour(seconds: float) -> str:
+    return f"{3600 / seconds:,.0f} trials an hour"
+
+
+ALONE = [Against("One to a GPU", [partial(demo_trials, "resources.gpus=1")], 1 / 3)]
 STARTS: dict[str, Any] = {"gpus": 1, "node": NODE, "trials": 8}
 FRESH = [Against("A fresh Python with PyTorch", [fresh_pytorch])]
 
@@ -117,6 +134,10 @@ LINES = [
          [Against("Eager, with DataLoader", [partial(pytorch_resnet, False)], 1 / 1.5),
           Against("Eager, data on the device", [partial(pytorch_resnet, True)], 1)],
          lambda seconds: f"{1 / seconds:,.0f} images/s"),
+    Line("packing", "The demo's network, 4 to a GPU",
+         partial(demo_trials, "resources.gpus=0.25"), ALONE, trials_an_hour),
+    Line("packing", "The same, with `pack: auto`",
+         partial(demo_trials, "resources.gpus=1", "pack=auto"), ALONE, trials_an_hour),
 ]
 # fmt: on
 
