@@ -24,7 +24,7 @@ class SoleLease {
         allocator_({info_.topology}, inherited_) {
     allocator_.check(request);
     NodeCapacity& node = allocator_.node(0);
-    watch_.emplace(
+    watch_ = std::make_unique<GpuWatch>(
         loop_, info_.topology, options.busy_above_bytes,
         GpuWatch::Handlers{.on_busy = [&node](const std::string& uuid,
                                               const std::string& why) { node.set_busy(uuid, why); },
@@ -40,7 +40,10 @@ class SoleLease {
   }
 
   HeldGpus wait() {
-    for (decide(); !held_; decide()) loop_.run_once();
+    while (!held_) {
+      decide();
+      if (!held_) loop_.run_once();
+    }
     watch_->stop_monitor();
     return std::move(*held_);
   }
@@ -88,7 +91,7 @@ class SoleLease {
   Allocator allocator_;
   std::optional<RunQueue>
       queue_;  ///< Outlives the locks, so that the next in line finds them free.
-  std::optional<GpuWatch> watch_;
+  std::unique_ptr<GpuWatch> watch_;
   std::optional<HeldGpus> held_;
 };
 

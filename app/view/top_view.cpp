@@ -104,8 +104,8 @@ std::string format_top(const Topology& node, const NodeUse& use) {
       {"gpu", "memory", "use", "user", "run", "pid", "trials", "held for", ""}};
   for (const Gpu& gpu : node.gpus) gpus.push_back(row_of(gpu, use));
   std::string text = node.simulated ? "Simulated node\n" : "";
-  text += node.gpus.empty() ? "This node has no GPU that corral can use.\n"
-                            : format_table(std::move(gpus));
+  text += format_table(std::move(gpus));
+  if (node.gpus.empty()) text += "This node has no GPU that corral can use.\n";
 
   std::vector<TableRow> queue{
       {"queue", "user", "run", "pid", "needs", "holds", "share", "waiting for"}};
@@ -114,8 +114,8 @@ std::string format_top(const Topology& node, const NodeUse& use) {
                      count_of(run->group_size, "GPU"), std::to_string(run->held_count()),
                      std::to_string(share), run->held.empty() ? time_since(run->since) : "-"});
   }
-  return printable(text + "\n" +
-                   (queue.size() == 1 ? "No run is waiting.\n" : format_table(std::move(queue))));
+  if (queue.size() == 1) return printable(text + "\nNo run is waiting.\n");
+  return printable(text + "\n" + format_table(std::move(queue)));
 }
 
 Value top_json(const Topology& node, const NodeUse& use) {

@@ -44,8 +44,8 @@ bool NodeCapacity::has_host_room_for(const Resources& request) const {
 std::optional<GpuSet> NodeCapacity::offer(const Resources& request,
                                           const std::vector<GpuId>& avoided) const {
   if (!has_host_room_for(request)) return std::nullopt;
-  std::optional<GpuSet> group = offer_free(request, avoided);
-  return group || !shares_gpu(request) ? group : offer_leased(request, avoided);
+  if (std::optional<GpuSet> group = offer_free(request, avoided)) return group;
+  return shares_gpu(request) ? offer_leased(request, avoided) : std::nullopt;
 }
 
 std::optional<GpuSet> NodeCapacity::offer_free(const Resources& request,
@@ -92,11 +92,11 @@ std::string NodeCapacity::why_no_offer(const Resources& request) const {
                        format_bytes(free_memory_bytes()));
   }
   const auto chosen = std::ranges::count(gpus_, false, &GpuState::left_out);
-  std::string reason = shares_gpu(request)
-                           ? fmt::format("needs {:.2g} of a GPU, and there is no room on {}",
-                                         request.gpu_share, count_of(chosen, "GPU"))
-                           : fmt::format("needs {}, and {} of {} are free",
-                                         count_of(request.gpus, "GPU"), free_gpus, chosen);
+  std::string reason =
+      shares_gpu(request)
+          ? fmt::format("needs {:.2g} of a GPU, and none has room for it", request.gpu_share)
+          : fmt::format("needs {}, and {} of {} are free", count_of(request.gpus, "GPU"), free_gpus,
+                        chosen);
   if (free_gpus >= request.gpus && !may_take(request.gpus)) {
     reason += ", but this run has its share of the node";
   } else if (free_gpus >= request.gpus) {

@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace detail;
 
-constexpr const char* kFolder = ".steer";
+constexpr const char* kSteerFolder = ".steer";
 constexpr const char* kRequest = ".request";
 
 fs::path reply_to(fs::path request) { return request.replace_extension(".reply"); }
@@ -60,7 +60,7 @@ std::vector<std::string> steer(const fs::path& folder, const SteerOptions& optio
   }
   // Names sort by time, so that requests are taken in order.
   const fs::path request =
-      folder / kFolder /
+      folder / kSteerFolder /
       fmt::format("{:.0f}-{}{}", wall_time() * 1e6, std::random_device()(), kRequest);
   const Interrupt interrupt;
   std::error_code ignored;
@@ -87,7 +87,7 @@ std::vector<std::string> steer(const fs::path& folder, const SteerOptions& optio
 
 namespace detail {
 
-SteerRequests::SteerRequests(const fs::path& study) : folder_(study / kFolder) {
+SteerRequests::SteerRequests(const fs::path& study) : folder_(study / kSteerFolder) {
   std::error_code ignored;
   fs::remove_all(folder_, ignored);  // They were meant for an earlier run.
   fs::create_directory(folder_, ignored);

@@ -6,10 +6,10 @@ namespace corral::test {
 namespace {
 
 using namespace detail;
-using Job = SharedNode::Job;
+using Work = SharedNode::Work;
 
 /// A command that cannot be paused.
-Job exec(std::string user, int gpus, std::int64_t seconds) {
+Work exec(std::string user, int gpus, std::int64_t seconds) {
   return {.user = std::move(user),
           .gpus = gpus,
           .trials = 1,
@@ -25,9 +25,9 @@ class TakingTurns : public ScratchTest {
     return counts;
   }
 
-  /// Starts the job, and lets it settle.
-  int start(const Job& job, double seconds = 10) {
-    const int run = node.start(job);
+  /// Starts a run, and lets it settle.
+  int start(const Work& work, double seconds = 10) {
+    const int run = node.start(work);
     node.pass(seconds);
     return run;
   }
@@ -152,7 +152,7 @@ TEST_F(TakingTurns, ARequestForNvlinkIsNotStarvedByRunsThatBreakEveryPair) {
     SharedNode bridged(read_topology_file(write("node.txt", bridged_pairs_matrix())), seed);
     bridged.start({.user = "ada", .iterations = 7, .checkpoints = false});
     bridged.pass(60);
-    Job pair = exec("bob", 2, 1);
+    Work pair = exec("bob", 2, 1);
     pair.require_nvlink = true;
     const int bob = bridged.start(pair);
     bridged.pass(15);
@@ -160,38 +160,39 @@ TEST_F(TakingTurns, ARequestForNvlinkIsNotStarvedByRunsThatBreakEveryPair) {
   }
 }
 
-Job random_job(Random& random) {
+Work random_work(Random& random) {
   constexpr std::array kSizes{1, 1, 1, 2, 2, 3, 4, 8};
-  Job job{.user = "user" + std::to_string(random.index(3)),
-          .gpus = kSizes.at(random.index(kSizes.size())),
-          .trials = 1 + static_cast<int>(random.index(4)),
-          .iterations = 1 + static_cast<std::int64_t>(random.index(12)),
-          .checkpoints = random.unit() < 0.6,
-          .keeps = random.unit() < 0.1};
-  if (job.gpus == 1 && random.unit() < 0.4) job.gpu_share = 0.3;
-  if (job.gpus <= 4 && random.unit() < 0.2) job.devices = random.unit() < 0.5 ? "0-3" : "2-7";
-  return job;
+  Work work{.user = "user" + std::to_string(random.index(3)),
+            .gpus = kSizes.at(random.index(kSizes.size())),
+            .trials = 1 + static_cast<int>(random.index(4)),
+            .iterations = 1 + static_cast<std::int64_t>(random.index(12)),
+            .checkpoints = random.unit() < 0.6,
+            .keeps = random.unit() < 0.1};
+  if (work.gpus == 1 && random.unit() < 0.4) work.gpu_share = 0.3;
+  if (work.gpus <= 4 && random.unit() < 0.2) work.devices = random.unit() < 0.5 ? "0-3" : "2-7";
+  return work;
 }
 
-/// Endless studies would always have a use for every GPU, so a job ends only if it is given turns.
+/// Endless studies would always have a use for every GPU, so other work ends only if it is given
+/// turns.
 TEST_F(TakingTurns, InSeededHistoriesWithKillsNoGpuHasTwoRunsAndNobodyStarves) {
   int refusals = 0;
   for (std::uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random = Random(seed).branch("jobs");
     SharedNode shared(simulated_node(8), seed, seed % 2 == 0 ? 0 : 0.3);
-    std::map<int, Job> finite;
+    std::map<int, Work> finite;
     std::vector<int> endless;
     for (int arrival = 0; arrival < 8; ++arrival, shared.pass(10 * random.unit())) {
-      Job job = random_job(random);
+      Work work = random_work(random);
       if (arrival % 3 != 0) {
-        finite[shared.start(job)] = job;
+        finite[shared.start(work)] = work;
         continue;
       }
-      job.trials = Job().trials;
-      job.keeps = false;
-      if (job.checkpoints && random.unit() < 0.5) job.iterations = Job().iterations;
-      endless.push_back(shared.start(job));
+      work.trials = Work().trials;
+      work.keeps = false;
+      if (work.checkpoints && random.unit() < 0.5) work.iterations = Work().iterations;
+      endless.push_back(shared.start(work));
     }
     const int victim = static_cast<int>(random.index(8));
     shared.kill(victim);
@@ -201,8 +202,8 @@ TEST_F(TakingTurns, InSeededHistoriesWithKillsNoGpuHasTwoRunsAndNobodyStarves) {
     const auto is_running = [&](const auto& entry) { return shared.is_running(entry.first); };
     for (int round = 0; round < 150 && std::ranges::any_of(finite, is_running); ++round)
       shared.pass(10);
-    for (const auto& [run, job] : finite)
-      EXPECT_EQ(shared.reports_of(run), job.trials * job.iterations)
+    for (const auto& [run, work] : finite)
+      EXPECT_EQ(shared.reports_of(run), work.trials * work.iterations)
           << "run " << run << shared.describe();
     for (const int run : endless) {
       const std::int64_t before = shared.reports_of(run);

@@ -264,12 +264,12 @@ TEST_F(NodeQueue, ExecPassesOnTheWordsTheOutputAndTheExitStatus) {
 }
 
 TEST_F(NodeQueue, ExecPassesSignalsOnAndLeavesNothingBehindHoweverItEnds) {
-  for (const std::string victim : {"command", "corral", "corral-guard"}) {
+  for (const std::string_view victim : {"command", "corral", "corral-guard"}) {
     Process run(
         exec({}, "trap 'exit 5' TERM; setsid sleep 600 & echo ready >&2; " + until("never")),
         locks());
     ASSERT_TRUE(eventually([&] { return run.err() == "ready\n"; }));
-    ::kill(victim == "corral-guard" ? run.family(victim).at(0) : run.pid(),
+    ::kill(victim == "corral-guard" ? run.family("corral-guard").at(0) : run.pid(),
            victim == "command" ? SIGTERM : SIGKILL);
     EXPECT_EQ(run.wait().status, victim == "command" ? 5 : 128 + SIGKILL) << victim;
     EXPECT_TRUE(eventually([&] { return run.family().empty(); })) << victim;

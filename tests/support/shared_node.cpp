@@ -30,20 +30,20 @@ void require_no_overbooking(const Plan& plan) {
 
 }  // namespace
 
-int SharedNode::start(const Job& job) {
+int SharedNode::start(const Work& work) {
   const auto number = static_cast<int>(reports_.size());
   reports_[number] = 0;
-  const Nodes nodes{job.devices ? with_devices(node_, *job.devices) : node_};
+  const Nodes nodes{work.devices ? with_devices(node_, *work.devices) : node_};
   const Study study{.trainable = "t",
                     .metric = "score",
-                    .trials = job.trials,
-                    .resources = {.gpus = job.gpus,
-                                  .require_nvlink = job.require_nvlink,
-                                  .gpu_share = job.gpu_share},
-                    .stop = {.iterations = job.iterations}};
-  const RunClaim identity{.id = std::to_string(number), .user = job.user, .keeps = job.keeps};
+                    .trials = work.trials,
+                    .resources = {.gpus = work.gpus,
+                                  .require_nvlink = work.require_nvlink,
+                                  .gpu_share = work.gpu_share},
+                    .stop = {.iterations = work.iterations}};
+  const RunClaim identity{.id = std::to_string(number), .user = work.user, .keeps = work.keeps};
   Run& run = runs_
-                 .try_emplace(number, Plan(study, {.checkpoints = job.checkpoints}, nodes),
+                 .try_emplace(number, Plan(study, {.checkpoints = work.checkpoints}, nodes),
                               Allocator(nodes), FairShare(identity, kMinStay))
                  .first->second;
   run.due.emplace(now_, event::Tick{});

@@ -13,7 +13,7 @@ namespace corral::test {
 /// clock. Throws Error when a promise of theirs is broken.
 class SharedNode {
  public:
-  struct Job {
+  struct Work {
     std::string user;
     int gpus = 1;
     double gpu_share = 1;
@@ -33,7 +33,7 @@ class SharedNode {
       : node_(std::move(node)), random_(seed), staleness_(staleness) {}
 
   /// Returns the run's number.
-  int start(const Job& job);
+  int start(const Work& work);
   void kill(int run) { runs_.erase(run); }
   void pass(double seconds);
 

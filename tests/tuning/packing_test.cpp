@@ -56,6 +56,13 @@ TEST(SizeModel, AConfigIsBoundedOnlyByOneThatIsAtLeastAsLargeInEveryParameter) {
   EXPECT_EQ(gib_of(model, config(0.1, 1, 2, "vit")), std::nullopt);
 }
 
+TEST(SizeModel, AFloatThatMayExceedOneIsTakenToBeASize) {
+  SizeModel model({{"momentum", Choice{{0, 0.9}}}, {"multiplier", Uniform{0.5, 2}}});
+  model.add({{"momentum", 0}, {"multiplier", 1.0}}, {.gpu_bytes = kGib});
+  EXPECT_EQ(gib_of(model, {{"momentum", 0.9}, {"multiplier", 0.7}}), 1);
+  EXPECT_EQ(gib_of(model, {{"momentum", 0}, {"multiplier", 1.1}}), std::nullopt);
+}
+
 TEST(SizeModel, AMeasurementAboveItsBoundCorrectsWhatWasAssumed) {
   SizeModel patches({{"patch", Choice{{4, 8, 16}}}});
   patches.add({{"patch", 16}}, {.gpu_bytes = kGib});

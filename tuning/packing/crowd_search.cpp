@@ -118,41 +118,55 @@ void CrowdSearch::add_iteration(int trial, int crowd, Seconds worked) {
   if (paces.size() > kMostPaces) paces.erase(paces.begin());
 }
 
-/// It waits until as many trials as make a full crowd have a pace in one.
-void CrowdSearch::judge() {
-  std::vector<double> slowdowns;
-  std::vector<double> now;
-  std::map<GpuId, int> timed;
-  int timed_and_gone = 0;
+/// The trials whose pace at the limit is known, once they are enough to make a full crowd.
+std::vector<int> CrowdSearch::timed_trials() const {
+  std::vector<int> gone;
+  std::map<GpuId, std::vector<int>> present;
   for (const auto& [trial, pace] : at_limit_) {
     if (pace.is_known())
-      ++(members_.contains(trial) ? timed[members_.at(trial).gpu] : timed_and_gone);
+      (members_.contains(trial) ? present[members_.at(trial).gpu] : gone).push_back(trial);
   }
-  for (const auto& [trial, pace] : at_limit_) {
-    const auto member = members_.find(trial);
-    const int timed_here = member == members_.end() ? 0 : timed[member->second.gpu];
-    if (!pace.is_known() || timed_here + timed_and_gone < limit_) continue;
-    now.push_back(pace.mean());
+  std::vector<int> timed;
+  for (const auto& [gpu, trials] : present) {
+    if (std::ssize(trials) + std::ssize(gone) >= limit_)
+      timed.insert(timed.end(), trials.begin(), trials.end());
+  }
+  if (!timed.empty() || std::ssize(gone) >= limit_)
+    timed.insert(timed.end(), gone.begin(), gone.end());
+  return timed;
+}
+
+/// The factor by which the last trial has changed a GPU's sum. Nothing while that is not clear.
+std::optional<double> CrowdSearch::measured_gain() const {
+  const double without_slowdown = limit_ / (limit_ - 1.0);
+  std::vector<double> now;
+  std::vector<double> slowdowns;
+  for (const int trial : timed_trials()) {
+    now.push_back(at_limit_.at(trial).mean());
     if (const auto before = below_limit_.find(trial); before != below_limit_.end())
-      slowdowns.push_back(pace.mean() / before->second.mean());
+      slowdowns.push_back(now.back() / before->second.mean());
   }
-  if (now.empty() || below_limit_.empty()) return;
+  if (!slowdowns.empty()) return without_slowdown / median_of(slowdowns);
+
   const auto will_tell = [&](const auto& entry) {
     return below_limit_.contains(entry.first) && crowds_.at(entry.second.gpu).trials == limit_;
   };
-  if (slowdowns.empty() && std::ranges::any_of(members_, will_tell)) return;
-  if (slowdowns.empty()) {
-    std::vector<double> before;
-    for (const auto& entry : below_limit_) before.push_back(entry.second.mean());
-    const Estimate slowdown = ratio_of(now, before);
-    const double distance = std::log(limit_ / ((limit_ - 1) * slowdown.value * kLeastGain));
-    const bool is_clear = std::abs(distance) > 2 * slowdown.log_error;
-    if (!is_clear && std::ssize(now) < kMostCrowdsToCompare * limit_) return;
-    slowdowns = {slowdown.value};
-  }
-  const double gain = limit_ / ((limit_ - 1) * median_of(slowdowns));
+  if (now.empty() || below_limit_.empty() || std::ranges::any_of(members_, will_tell))
+    return std::nullopt;
+  std::vector<double> before;
+  for (const auto& entry : below_limit_) before.push_back(entry.second.mean());
+  const Estimate slowdown = ratio_of(now, before);
+  const double gain = without_slowdown / slowdown.value;
+  const bool is_clear = std::abs(std::log(gain / kLeastGain)) > 2 * slowdown.log_error;
+  if (!is_clear && std::ssize(now) < kMostCrowdsToCompare * limit_) return std::nullopt;
+  return gain;
+}
+
+void CrowdSearch::judge() {
+  const std::optional<double> gain = measured_gain();
+  if (!gain) return;
   below_limit_ = std::exchange(at_limit_, {});
-  if (gain >= kLeastGain) {
+  if (*gain >= kLeastGain) {
     ++limit_;
   } else {
     --limit_;

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "runtime/clock.h"
 #include "scheduler/topology/topology.h"
@@ -61,6 +62,8 @@ class CrowdSearch {
   };
 
   void add_iteration(int trial, int crowd, Seconds worked);
+  std::vector<int> timed_trials() const;
+  std::optional<double> measured_gain() const;
   void judge();
 
   int limit_ = 2;

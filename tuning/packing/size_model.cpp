@@ -16,14 +16,24 @@ bool is_notably_larger(const Footprint& one, const Footprint& other) {
   return static_cast<double>(one.gpu_bytes) > kNotableRatio * static_cast<double>(other.gpu_bytes);
 }
 
+/// Whether it takes only floats of 1 or less, as a learning rate or a probability does.
+bool is_a_rate(const Domain& domain) {
+  const auto is_small_float = [](const Value& value) {
+    const auto* number = value.get_if<double>();
+    return number != nullptr ? *number <= 1 : value == Value(0);
+  };
+  if (const auto* choice = std::get_if<Choice>(&domain))
+    return std::ranges::all_of(choice->values, is_small_float);
+  if (const auto* range = std::get_if<Uniform>(&domain)) return range->high <= 1;
+  const auto* range = std::get_if<LogUniform>(&domain);
+  return range != nullptr && range->high <= 1;
+}
+
 }  // namespace
 
 SizeModel::SizeModel(const Space& space) {
-  for (const auto& [name, parameter] : space) {
-    const bool is_float = std::holds_alternative<Uniform>(parameter.domain) ||
-                          std::holds_alternative<LogUniform>(parameter.domain);
-    trends_[name] = is_float ? Trend::none : Trend::rising;
-  }
+  for (const auto& [name, parameter] : space)
+    trends_[name] = is_a_rate(parameter.domain) ? Trend::none : Trend::rising;
 }
 
 std::optional<Footprint> SizeModel::bound(const Config& config) const {

@@ -15,9 +15,9 @@ namespace corral::detail {
 /// Bounds the memory that a config needs, from configs that have been measured. It never
 /// extrapolates: a config is bounded only by one that is at least as large in every parameter.
 ///
-/// At first it assumes that memory grows with whole numbers and with numeric choices, that floats
-/// from a range, such as a learning rate, do not affect it, and that other values cannot be
-/// compared. A measurement that exceeds its bound corrects the assumption.
+/// At first it assumes that memory grows with any number, except with floats of 1 or less such as a
+/// learning rate, and that other values cannot be compared. A measurement that exceeds its bound
+/// corrects the assumption.
 class SizeModel {
  public:
   explicit SizeModel(const Space& space);
