@@ -49,6 +49,9 @@ class CommandLine {
       std::fputs(app_.help().c_str(), stderr);
       return ExitCode::bad_input;
     }
+    if (const auto extras = app_.remaining(/*recurse=*/true);
+        !extras.empty() && !arguments_.command.empty())
+      throw InvalidInput("exec has no option '" + extras[0] + "'; the command goes after --");
     return commands_.at(app_.get_subcommands()[0]->get_name())(arguments_);
   }
 
@@ -156,13 +159,11 @@ class CommandLine {
   }
 
   void add_node_commands() {
-    CLI::App& exec = add("exec", exec_command, "Wait for GPUs, and run one command on them",
-                         "corral exec --gpus 2 --per-gpu -- python3 train.py");
+    CLI::App& exec =
+        add("exec", exec_command, "Wait for GPUs, and run the command after -- on them",
+            "corral exec --gpus 2 --per-gpu -- python3 train.py");
     exec.remove_option(exec.get_option("--json"));
-    exec.add_option_function<std::vector<std::string>>(
-            "COMMAND", [this](const std::vector<std::string>&) { arguments_.command.clear(); },
-            "The program and its arguments, after --")
-        ->type_name("");
+    exec.allow_extras();  // Without "--" there is no command, and `exec_command` says so.
     add_shorthand(exec, "--gpus", "resources.gpus", "How many GPUs (default: 1)");
     exec.add_flag("--per-gpu", arguments_.per_gpu, "Start one rank for each GPU, as torchrun does");
     add_text(exec, "--name", "TEXT", "What 'corral top' calls it", arguments_.name);

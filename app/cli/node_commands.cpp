@@ -25,7 +25,8 @@ namespace fs = std::filesystem;
 constexpr Seconds kRankGrace{10};
 
 Resources request_of(const Arguments& arguments) {
-  Resources request = read_request(arguments.overrides).first;
+  auto [request, trials] = read_request(arguments.overrides);
+  if (trials) throw InvalidInput("--set trials: exec runs one command once; remove it");
   if (shares_gpu(request) || request.gpus < 1) {
     throw InvalidInput(
         "--gpus: give a count from 1 up; a share of a GPU is only for trials of one study");

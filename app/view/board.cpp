@@ -65,7 +65,7 @@ Board BoardMaker::make(Seconds elapsed) {
   is_allocation(nodes_) ? add_nodes(board) : add_gpus(board);
   add_rows(board);
   if (const std::string packing = plan_.packing().summary(); !packing.empty())
-    board.waits.push_back("pack: auto runs " + packing);
+    board.waits.push_back("pack: auto allows " + packing);
   if (unmade > 0 && !plan_.winding_up()) {
     board.waits.push_back(fmt::format("{} not begun: the next {}",
                                       count_of(static_cast<std::int64_t>(unmade), "trial"),

@@ -1,5 +1,6 @@
 #include "app/view/node_view.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -38,13 +39,16 @@ std::vector<int> ordinals_of(const PlannedTrial& trial) {
 }
 
 std::string idle_gpus_in(const DryRun& plan) {
-  if (plan.idle_gpus.empty()) return "none";
+  std::vector<int> idle = plan.idle_gpus;
+  if (plan.nodes.empty())
+    std::erase_if(idle, [&](int gpu) { return std::ranges::count(plan.free_gpus, gpu) == 0; });
+  if (idle.empty()) return "none";
   std::vector<std::string> by_node;
   for (const PlannedNode& node : plan.nodes) {
     if (!node.idle_gpus.empty())
       by_node.push_back(format_cpu_list(node.idle_gpus) + " of " + node.name);
   }
-  return by_node.empty() ? join(plan.idle_gpus) : join(by_node, "; ");
+  return by_node.empty() ? join(idle) : join(by_node, "; ");
 }
 
 Value placement_json(const PlannedTrial& trial) {

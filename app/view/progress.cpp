@@ -162,7 +162,7 @@ void Progress::warn(const std::string& warning, std::optional<int> trial) {
 }
 
 void Progress::ended() {
-  if (!packing_.empty()) display_.print("pack: auto ran " + plan_.packing().summary() + "\n");
+  if (!packing_.empty()) display_.print("pack: auto allowed " + plan_.packing().summary() + "\n");
   if (plan_.state() != StudyState::finished && plan_.state() != StudyState::died)
     display_.print(how_it_ended(plan_.state(), folder_.location()) + "\n");
 }
@@ -207,7 +207,7 @@ void Progress::refresh() {
       Clock::now() - waiting_since_ > kWaitWorthSaying)
     say_wait();
   if (std::string packing = plan_.packing().summary(); packing != packing_)
-    display_.mention("pack: auto runs " + (packing_ = std::move(packing)));
+    display_.mention("pack: auto allows " + (packing_ = std::move(packing)));
   display_.refresh();
 }
 

@@ -14,7 +14,7 @@ from ._result import Result, parse_result
 from ._settings import to_yaml
 
 AnyPath = str | os.PathLike[str]
-Devices = str | Iterable[int] | None
+Devices = str | int | Iterable[int] | None
 Source = Callable[..., Any] | AnyPath | None
 """A function, class or other callable that takes the trial; or the path of a study file."""
 
@@ -103,11 +103,16 @@ def steer(
 ) -> list[str]:
     """Changes the study that is running in `folder`, and returns a line for each change.
 
-    `add` is a config to try next, or several. `keys` are limits, such as `trials`. Raises
-    InvalidInput or Infeasible if the study refuses, and then nothing has changed.
+    `add` is a config to try next, or several. `keys` are limits, such as `trials`; a dict changes
+    only the entries that it has. Raises InvalidInput or Infeasible if the study refuses, and then
+    nothing has changed.
     """
     configs = [to_yaml("add", config) for config in ([add] if isinstance(add, Mapping) else add)]
-    return _core.steer(folder, _device_list(devices), _overrides(keys), configs)
+    limits: dict[str, Any] = {}
+    for key, value in keys.items():
+        parts = value if isinstance(value, Mapping) else {}
+        limits |= {f"{key}.{part}": each for part, each in parts.items()} or {key: value}
+    return _core.steer(folder, _device_list(devices), _overrides(limits), configs)
 
 
 def load(folder: AnyPath) -> Result:
@@ -122,7 +127,9 @@ def _node(simulate: int | None, topology: AnyPath | None, devices: Devices) -> _
 
 
 def _device_list(devices: Devices) -> str | None:
-    return devices if devices is None or isinstance(devices, str) else ",".join(map(str, devices))
+    if devices is None:
+        return None
+    return str(devices) if isinstance(devices, str | int) else ",".join(map(str, devices))
 
 
 def _finished(status: str) -> Result:

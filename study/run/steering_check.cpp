@@ -32,6 +32,9 @@ Study with_limits(Study study, const std::vector<std::string>& overrides) {
 }
 
 void make_room_for(std::size_t added, Study& study, const Plan& plan) {
+  // An added config takes the place of one that would have been drawn, but not of one in a grid.
+  if (std::holds_alternative<GridSearch>(study.search) && study.trials == plan.study().trials)
+    study.trials += static_cast<int>(added);
   const std::size_t least = plan.trials_promised() + added;
   if (std::cmp_greater_equal(study.trials, least)) return;
   if (study.trials != plan.study().trials) {
@@ -41,6 +44,28 @@ void make_room_for(std::size_t added, Study& study, const Plan& plan) {
         study.trials, plan.trials_promised(), added > 0 ? " beside those to be added" : "", least));
   }
   study.trials = static_cast<int>(least);
+}
+
+std::string describe_added(const Config& config, const Space& space) {
+  std::string line = "to try next: " + (config == Config() ? "a drawn config" : config.to_string());
+  for (const auto& [name, parameter] : space) {
+    if (config.contains(name) && !lies_in(parameter.domain, config.get<Value>(name)))
+      line += fmt::format("; warning: {} lies outside the space, and is tried as it is", name);
+  }
+  return line;
+}
+
+void check_devices(const Steering& steering, const Plan& plan) {
+  try {
+    check_fit(steering.study, steering.nodes);
+    for (const TrialRecord& trial : plan.trials()) {
+      if (!trial.finished()) check_fit(steering.study, steering.nodes, trial);
+    }
+  } catch (const Infeasible& error) {
+    if (!steering.devices) throw;
+    throw Infeasible(fmt::format("with only the devices {}, {}", *steering.devices,
+                                 split(error.what(), '\n')[0]));
+  }
 }
 
 }  // namespace
@@ -64,13 +89,13 @@ Steering steering_for(const SteerOptions& request, const Plan& plan, const Clust
     steering.changes.push_back(fmt::format("{}: {} -> {}", key, to_json(before.get(key, Value())),
                                            to_json(after.get(key, Value()))));
   }
-  if (request.devices) {
+  if (steering.nodes[0].gpus != nodes_of(cluster)[0].gpus) {
     steering.changes.push_back(fmt::format("devices: {} -> {}", names_of(nodes_of(cluster)[0].gpus),
                                            names_of(steering.nodes[0].gpus)));
   }
   for (const Config& config : request.add) {
     study.initial.push_back(config);
-    steering.changes.push_back("to try next: " + config.to_string());
+    steering.changes.push_back(describe_added(config, study.space));
   }
 
   try {
@@ -79,10 +104,7 @@ Steering steering_for(const SteerOptions& request, const Plan& plan, const Clust
     if (error.key() != "initial") throw;
     throw InvalidInput(fmt::format("a config to add{}", error.what() + error.key().size()));
   }
-  check_fit(study, steering.nodes);
-  for (const TrialRecord& trial : plan.trials()) {
-    if (!trial.finished()) check_fit(study, steering.nodes, trial);
-  }
+  check_devices(steering, plan);
   return steering;
 }
 

@@ -59,9 +59,10 @@ void read_gpus(const Setting& gpus, Study& study) {
     return;
   }
   if (gpus.is_text())
-    gpus.fail(fmt::format(
-        "expected a count, or {{param: NAME}} to take it from a parameter, and found '{}'",
-        gpus.text()));
+    gpus.fail(
+        fmt::format("expected a count, a share such as 0.25, or {{param: NAME}} to take it from a "
+                    "parameter, and found '{}'",
+                    gpus.text()));
   if (gpus.number() < 0)
     gpus.fail(gpus.text() + " is negative; give a count, or 0 for a CPU trial");
   if (gpus.number() > 0 && gpus.number() < 1) {

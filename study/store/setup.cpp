@@ -105,7 +105,8 @@ bool matches(const Setup& setup, const Config& stored) {
 }
 
 ClusterOptions merged(ClusterOptions stored, const ClusterOptions& given) {
-  if (given.simulate || !given.topology.empty()) {
+  // The stored devices are those of the stored node.
+  if ((given.simulate && given.simulate != stored.simulate) || !given.topology.empty()) {
     stored.simulate = given.simulate;
     stored.topology = given.topology;
     stored.devices.reset();

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "runtime/error.h"
+#include "runtime/error_stream.h"
 #include "runtime/files.h"
 #include "runtime/json.h"
 #include "runtime/text.h"
@@ -64,6 +65,7 @@ std::vector<std::string> steer(const fs::path& folder, const SteerOptions& optio
       fmt::format("{:.0f}-{}{}", wall_time() * 1e6, std::random_device()(), kRequest);
   const Interrupt interrupt;
   std::error_code ignored;
+  TimePoint say_at = deadline_after(Seconds(5));
   for (bool has_driver = true; has_driver && Interrupt::count() == 0;
        std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
     has_driver = DriverLock::is_held(folder);
@@ -71,6 +73,11 @@ std::vector<std::string> steer(const fs::path& folder, const SteerOptions& optio
     if (const std::optional<std::string> reply = try_read_file(reply_to(request))) {
       fs::remove(reply_to(request), ignored);
       return changes_in(object_in(from_json(*reply)));
+    }
+    if (Clock::now() > say_at) {
+      queue_for_stderr(
+          "corral: the study's driver has not answered yet. It may be starting, or suspended\n");
+      say_at = kNever;
     }
     // A driver that has just begun makes the folder, and drops what it finds there.
     if (has_driver && !is_posted && !post(request, request_of(options)) && errno != ENOENT) {

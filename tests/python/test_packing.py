@@ -86,7 +86,9 @@ def test_a_study_is_steered_from_python(tmp_path):
             eventually(lambda: corral.load(tmp_path / "out").trials[0:1])
             with pytest.raises(corral.InvalidInput, match="seed cannot change"):
                 corral.steer(tmp_path / "out", seed=3)
-            changes.extend(corral.steer(tmp_path / "out", add={"megabytes": 777}, max_failures=1))
+            changes.extend(
+                corral.steer(tmp_path / "out", add={"megabytes": 777}, timeout={"trial": 900})
+            )
         finally:
             (tmp_path / "release").touch()
 
@@ -94,5 +96,5 @@ def test_a_study_is_steered_from_python(tmp_path):
     steering.start()
     result = run(train, tmp_path / "out", keep_gpus=True, min_stay=5, **sizes(100))
     steering.join()
-    assert "trials: 1 -> 2" in changes
+    assert changes[:2] == ["timeout.trial: null -> 900.0", "trials: 1 -> 2"]
     assert result.trials[1].config["megabytes"] == 777

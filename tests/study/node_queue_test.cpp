@@ -260,7 +260,8 @@ TEST_F(NodeQueue, ExecPassesOnTheWordsTheOutputAndTheExitStatus) {
   EXPECT_EQ(run_corral({"exec", "--simulate", "2", "--", "no-such-program"}).status, 127);
   EXPECT_EQ(Process(exec({"--gpus", "3"}, "true")).wait().status, 3);
   EXPECT_EQ(Process(exec({"--gpus", "0.5"}, "true")).wait().status, 2);
-  EXPECT_THAT(run_corral({"exec", "--simulate", "2", "true"}).err, HasSubstr("after --"));
+  EXPECT_THAT(run_corral({"exec", "--simulate", "2", "sh", "-c", "true"}).err,
+              HasSubstr("after --"));
 }
 
 TEST_F(NodeQueue, ExecPassesSignalsOnAndLeavesNothingBehindHoweverItEnds) {
@@ -354,7 +355,8 @@ TEST_F(NodeQueue, SteeringMovesAStudyToOtherGpusAndIsStored) {
   run.wait();
   EXPECT_THAT(steer({"--trials", "6"}).err, HasSubstr("not running"));
   release("a");
-  const Config resumed = run_corral({"resume", path("a"), "--json"}, locks()).json();
+  const Config resumed =
+      run_corral({"resume", path("a"), "--simulate", "4", "--json"}, locks()).json();
   EXPECT_THAT(column<std::vector<int>>(resumed, "trials", "gpus"),
               AllOf(SizeIs(5), Each(Not(ElementsAre(0)))));
 }
@@ -392,6 +394,19 @@ TEST_F(NodeQueue, AnAddedConfigIsTriedNextAndABadChangeHarmsNothing) {
   EXPECT_EQ(configs[3].get<Value>("x"), Value(1.0));
 }
 
+TEST_F(NodeQueue, AConfigThatIsAddedToAGridDisplacesNoneOfItsPoints) {
+  Process run(study("a", "search: grid\nspace: {x: {choice: [1, 2, 3, 4, 5]}}"), locks());
+  ASSERT_TRUE(has_running("a", 2));
+  EXPECT_THAT(steer({"--add", "{x: 7}"}).out,
+              AllOf(HasSubstr("trials: 5 -> 6"), HasSubstr("x lies outside the space")));
+  release("a");
+  run.wait();
+  std::vector<int> tried;
+  for (const TrialResult& trial : read_result(path("a")).trials)
+    tried.push_back(trial.config.get<int>("x"));
+  EXPECT_THAT(tried, testing::UnorderedElementsAre(1, 2, 3, 4, 5, 7));
+}
+
 using SharesOnTheStandIn = StandInTest;
 
 TEST_F(SharesOnTheStandIn, AShareIsRefusedInExclusiveModeAndWhereNoContextFits) {
@@ -402,7 +417,7 @@ TEST_F(SharesOnTheStandIn, AShareIsRefusedInExclusiveModeAndWhereNoContextFits) 
   EXPECT_THAT(exclusive.err, HasSubstr("in exclusive mode a GPU admits one process"));
   write("release-out", "");
   EXPECT_THAT(run_corral(run_of("counts_up", "trials: 2\npack: auto"), environment()).err,
-              HasSubstr("pack: auto ran 1 trial to a GPU, since in exclusive mode"));
+              HasSubstr("pack: auto allowed 1 trial to a GPU, since in exclusive mode"));
   install("bus=16 gib=1\n");
   EXPECT_THAT(run_corral(plan, environment()).err, HasSubstr("which is 256 MiB of its 1 GiB"));
 }

@@ -120,7 +120,7 @@ TEST(Packing, AutoAdmitsOnlyWhatFitsWithAMargin) {
   simulation.crowd_at_full_speed = 8;
   expect_all_complete(simulation.run(), 20);
   EXPECT_EQ(simulation.most_at_once, 3) << "four would fit in 80 GiB, with no margin";
-  EXPECT_THAT(simulation.packing, HasSubstr("up to 3 trials to a GPU, since trials take 19 GiB"));
+  EXPECT_THAT(simulation.packing, HasSubstr("3 trials to a GPU, since trials take 19 GiB"));
 }
 
 TEST(Packing, APeakThatComesLateFailsNoTrialAndLengthensTheMeasurements) {

@@ -133,7 +133,7 @@ std::string Packing::summary() const {
   if (!obstacle_.empty()) return "1 trial to a GPU, since " + obstacle_;
   const int limit = crowd_.limit();
   if (const std::optional<double> gain = crowd_.last_gain()) {
-    return fmt::format("{} to a GPU, since {} made {:.2f} times as many iterations a second",
+    return fmt::format("{} to a GPU, since {} made only {:.2f} times as many iterations a second",
                        count_of(limit, "trial"), limit + 1, *gain);
   }
   const auto range = sizes_.range_bytes();
@@ -144,10 +144,10 @@ std::string Packing::summary() const {
                                 : format_bytes(least) + " to " + format_bytes(most);
   const auto fit = static_cast<int>(1 / share_for(least));
   if (fit < limit) {
-    return fmt::format("up to {} to a GPU, since trials take {} of its {}", count_of(fit, "trial"),
-                       sizes, format_bytes(gpu_bytes_));
+    return fmt::format("{} to a GPU, since trials take {} of its {}", count_of(fit, "trial"), sizes,
+                       format_bytes(gpu_bytes_));
   }
-  return fmt::format("up to {} trials to a GPU, {}; trials take {}", limit,
+  return fmt::format("{} trials to a GPU, {}; trials take {}", limit,
                      limit == 2 ? "to see whether that is faster"
                                 : fmt::format("since {} were faster than {}", limit - 1, limit - 2),
                      sizes);
