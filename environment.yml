@@ -33,6 +33,7 @@ dependencies:
   - re2
   - libutf8proc
   - protozero
+  - eigen
   - zlib
   # For the tests and scripts/lint.
   - gtest

@@ -1,6 +1,8 @@
-// corral's side of search.py: serves TPE, with its defaults, on stdin and stdout.
+// corral's side of search.py and few_trials.py: serves a searcher, with its defaults, on stdin and
+// stdout.
 //
-//     start SEED SPACE   begins a search of a space, given as in a study file
+//     start SEARCHER SEED SPACE
+//                        begins a search. SEARCHER and SPACE are as in a study file
 //     ask                prints the next config as JSON
 //     tell TRIAL VALUE
 //     time WARM TIMED    minimises a sum of squares, and prints the seconds that a timed trial took
@@ -10,6 +12,7 @@
 #include <corral/corral.h>
 
 #include "runtime/json.h"
+#include "study/spec/algorithm_settings.h"
 #include "study/spec/space_settings.h"
 
 namespace {
@@ -40,10 +43,12 @@ int main() {
   Search search({});
   for (std::string verb; std::cin >> verb;) {
     if (verb == "start") {
+      const SearchChoice searcher = read_search(Setting::parse(take<std::string>(), "search"), {});
       const auto seed = take<std::uint64_t>();
       std::string space;
       std::getline(std::cin, space);
-      search = Search(read_space(Setting::parse(space, "space")), {.search = Tpe(), .seed = seed});
+      search =
+          Search(read_space(Setting::parse(space, "space")), {.search = searcher, .seed = seed});
     } else if (verb == "ask") {
       std::cout << to_json(search.ask().value_or(Suggestion()).config.entries()) << '\n'
                 << std::flush;

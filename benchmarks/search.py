@@ -27,11 +27,11 @@ LEAST_SPEED_UP = 10
 
 
 class Corral:
-    def __init__(self, program: str, space: Space, seed: int) -> None:
+    def __init__(self, program: str, space: Space, seed: int, searcher: str = "tpe") -> None:
         self.process = subprocess.Popen(
             [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
         )
-        self.send(f"start {seed} {json.dumps(space)}")
+        self.send(f"start {searcher} {seed} {json.dumps(space)}")
 
     def send(self, line: str) -> None:
         print(line, file=self.process.stdin)

@@ -13,9 +13,10 @@ include(Libraries)
 # Ubuntu 22.04 has no package file for cppzmq.
 add_library(corral_header_libraries INTERFACE)
 target_compile_definitions(corral_header_libraries INTERFACE MSGPACK_NO_BOOST)
-foreach(header zmq.hpp msgpack.hpp nlohmann/json.hpp CLI/CLI.hpp protozero/pbf_writer.hpp)
+foreach(header zmq.hpp msgpack.hpp nlohmann/json.hpp CLI/CLI.hpp protozero/pbf_writer.hpp
+               Eigen/Cholesky)
   string(MAKE_C_IDENTIFIER "CORRAL_DIR_OF_${header}" folder)
-  find_path(${folder} ${header})
+  find_path(${folder} ${header} PATH_SUFFIXES eigen3)
   if(NOT ${folder})
     message(FATAL_ERROR "${header} was not found. scripts/setup installs all that corral needs.")
   endif()

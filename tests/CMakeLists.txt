@@ -40,7 +40,8 @@ corral_test_program(core_tests
   runtime/config_test.cpp runtime/node_connection_test.cpp runtime/wire_test.cpp
   scheduler/allocator_test.cpp scheduler/discovery_test.cpp tuning/gpu_suspects_test.cpp
   tuning/pbt_test.cpp tuning/plan_test.cpp tuning/search_test.cpp tuning/stopping_test.cpp
-  scheduler/fair_share_test.cpp scheduler/topology_file_test.cpp tuning/packing_test.cpp
+  scheduler/fair_share_test.cpp scheduler/topology_file_test.cpp tuning/gp_test.cpp
+  tuning/packing_test.cpp
   tuning/own_algorithms_test.cpp
   actors/allocation_test.cpp actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   actors/protocol_test.cpp

@@ -6,9 +6,13 @@ corral_layer(tuning
     plan/trial_queue.cpp plan/trial_record.cpp
     policy/asha.cpp policy/median.cpp policy/mutation.cpp policy/pbt.cpp policy/policy.cpp
     policy/replay.cpp policy/scored_only.cpp
-    search/axes.cpp search/config_source.cpp search/domain.cpp search/grid.cpp search/parzen.cpp
+    search/axes.cpp search/config_source.cpp search/domain.cpp search/gaussian_process.cpp
+    search/gp.cpp search/gp_space.cpp search/grid.cpp search/parzen.cpp search/score_warp.cpp
     search/search.cpp search/sobol.cpp search/tpe.cpp
   ON corral_actors)
+
+# Eigen is very slow unless it is optimised.
+set_source_files_properties(search/gaussian_process.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # TPE spends its time in these loops, which -O2 leaves scalar.
 set_source_files_properties(search/parzen.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

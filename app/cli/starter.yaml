@@ -31,7 +31,7 @@ space:
   # layers: {int: [1, 8]}         # both ends included
   # epochs: 10                    # a constant
 
-search: tpe                       # or random, grid, sobol
+search: auto                      # or gp, tpe, random, grid, sobol
 policy: asha                      # stops poor trials early; or fifo, median, pbt
 
 # stop: {iterations: 100}         # by default, a trial runs until it ends by itself

@@ -32,9 +32,17 @@ struct Tpe {
   int startup = 10;
 };
 
+/// Bayesian optimisation with a Gaussian process. It needs fewer trials than Tpe, and more time to
+/// choose each. It takes the initial configs as hints of where to look.
+struct Gp {};
+
+/// Gp or Tpe, whichever suits the space and the number of trials.
+struct AutoSearch {};
+
 /// A study's searcher. The default is RandomSearch. No built-in searcher repeats a config while a
 /// finite space has untried ones.
-using SearchChoice = std::variant<RandomSearch, GridSearch, Sobol, Tpe, Custom<Searcher>>;
+using SearchChoice =
+    std::variant<RandomSearch, GridSearch, Sobol, Tpe, Custom<Searcher>, Gp, AutoSearch>;
 
 /// The options of a `Search`. The same seed and the same scores give the same configs.
 struct SearchOptions {

@@ -8,7 +8,7 @@ namespace corral::detail {
 
 SearchWorker::SearchWorker(const Study& study, const std::function<void()>& on_answer)
     : source_(make_config_source(study)) {
-  if (std::holds_alternative<Tpe>(study.search))
+  if (fits_a_model(study.search))
     thread_.emplace([this](const Request& request) { return answer(request); }, on_answer);
 }
 

@@ -12,7 +12,7 @@ namespace corral::detail {
 
 /// Answers the Plan's requests for configs.
 ///
-/// TPE fits a model for each config, so it runs on a thread of its own. The other built-in
+/// A built-in searcher that fits a model runs on a thread of its own. The other built-in
 /// searchers answer at once. A user's searcher stays on the caller's thread, because it may share
 /// state with the user's policy.
 class SearchWorker {

@@ -19,8 +19,12 @@ template <class Algorithm>
 using Catalogue = std::vector<std::pair<std::string, Algorithm>>;
 
 Catalogue<SearchChoice> searcher_catalogue(const Algorithms& registered = {}) {
-  Catalogue<SearchChoice> all{
-      {"random", RandomSearch()}, {"grid", GridSearch()}, {"sobol", Sobol()}, {"tpe", Tpe()}};
+  Catalogue<SearchChoice> all{{"random", RandomSearch()},
+                              {"grid", GridSearch()},
+                              {"sobol", Sobol()},
+                              {"tpe", Tpe()},
+                              {"gp", Gp()},
+                              {"auto", AutoSearch()}};
   for (const auto& [name, make] : registered.searchers)
     all.emplace_back(name, Custom<Searcher>{name, make});
   return all;

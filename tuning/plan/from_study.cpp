@@ -63,7 +63,8 @@ ConfigSource make_config_source(const Study& study) {
   // A population is as large as it was asked to be, and mutation soon tells its members apart.
   return {study.space,
           {study.search, study.mode, study.seed, study.initial},
-          std::holds_alternative<Pbt>(study.policy)};
+          std::holds_alternative<Pbt>(study.policy),
+          study.trials};
 }
 
 int trials_for_grid(Study study, std::span<const TrialRecord> earlier) {

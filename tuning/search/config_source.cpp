@@ -8,7 +8,7 @@
 #include "runtime/error.h"
 #include "runtime/overloaded.h"
 #include "runtime/text.h"
-#include "tuning/search/tpe.h"
+#include "tuning/search/auto_search.h"
 
 namespace corral::detail {
 namespace {
@@ -36,7 +36,7 @@ void require_finite(const Space& space) {
 }
 
 std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
-                                        const SearchOptions& options) {
+                                        const SearchOptions& options, std::optional<int> budget) {
   using Made = std::unique_ptr<Searcher>;
   return std::visit(
       Overloaded{[&](RandomSearch) -> Made {
@@ -50,6 +50,13 @@ std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
                  [&](Tpe tpe) -> Made {
                    if (tpe.startup < 1) throw InvalidKey("search", "startup must be 1 or more");
                    return std::make_unique<TpeSearcher>(axes, options.seed, tpe.startup);
+                 },
+                 [&](Gp) -> Made {
+                   return std::make_unique<GpSearcher>(axes, options.seed, options.initial);
+                 },
+                 [&](AutoSearch) -> Made {
+                   return std::make_unique<AutoSearcher>(axes, options.seed, options.initial,
+                                                         budget);
                  },
                  [&](const Custom<Searcher>& custom) {
                    return build("search", custom, space, options.seed);
@@ -131,11 +138,12 @@ Random config_stream(std::uint64_t seed, int trial) {
   return Random(seed).branch("search").branch(trial);
 }
 
-ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat)
+ConfigSource::ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat,
+                           std::optional<int> budget)
     : space_(space),
       axes_(space),
       seed_(options.seed),
-      searcher_(make_searcher(space, axes_, options)),
+      searcher_(make_searcher(space, axes_, options, budget)),
       is_custom_(std::holds_alternative<Custom<Searcher>>(options.search)),
       may_repeat_(may_repeat ||
                   std::ranges::all_of(

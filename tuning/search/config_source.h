@@ -16,8 +16,10 @@ namespace corral::detail {
 class ConfigSource {
  public:
   /// If `may_repeat`, an exhausted space is gone through again. A space of constants alone always
-  /// repeats, since its trials differ by their seeds. Throws InvalidKey.
-  ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat);
+  /// repeats, since its trials differ by their seeds. `budget` is the number of trials. Throws
+  /// InvalidKey.
+  ConfigSource(const Space& space, const SearchOptions& options, bool may_repeat,
+               std::optional<int> budget = std::nullopt);
 
   /// The trial's config, or nothing if the space is exhausted. Call `tell` for this trial before
   /// the next `ask`.
@@ -45,9 +47,15 @@ class ConfigSource {
   int known_trials_ = 0;
 };
 
+/// Whether this is a built-in searcher that fits a model for each config.
+inline bool fits_a_model(const SearchChoice& search) {
+  return std::holds_alternative<Tpe>(search) || std::holds_alternative<Gp>(search) ||
+         std::holds_alternative<AutoSearch>(search);
+}
+
 /// Whether results affect the configs that this searcher chooses.
 inline bool learns(const SearchChoice& search) {
-  return std::holds_alternative<Custom<Searcher>>(search) || std::holds_alternative<Tpe>(search);
+  return std::holds_alternative<Custom<Searcher>>(search) || fits_a_model(search);
 }
 
 /// The random stream from which a trial's config is drawn.

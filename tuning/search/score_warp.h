@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+namespace corral::detail {
+
+/// Turns costs into scores that a Gaussian process fits well: larger is better, with mean 0 and
+/// variance 1. An infinite cost, as of a failed trial, gets a score below all others.
+///
+/// As in Vizier (Song et al. 2024, "The Vizier Gaussian Process Bandit Algorithm"), the worse half
+/// keeps only its ranks, so that a diverged trial cannot flatten the rest, and the best are spread
+/// out.
+std::vector<double> warped_scores(const std::vector<double>& costs);
+
+}  // namespace corral::detail
