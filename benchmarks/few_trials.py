@@ -47,7 +47,7 @@ FAMILIES = {"FCNet": HPOLib.available_dataset_names, "Functions": list(FUNCTIONS
 
 
 class DefaultOptuna(Optuna):
-    """With a sampler's defaults. A choice of numbers is its index, so that Optuna sees the order."""
+    """With a sampler's defaults. A choice of numbers is an index, which shows their order."""
 
     def __init__(self, space: Space, sampler: optuna.samplers.BaseSampler) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
