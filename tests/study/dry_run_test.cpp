@@ -71,8 +71,8 @@ TEST_F(DryRunTest, AnInvalidRequestExitsWithTwoAndSaysWhy) {
   expect_exit(2, {"--gpus", "1.5"}, "whole GPUs");
   expect_exit(2, {"--gpus", "0.001"}, "the least share is 0.01");
   expect_exit(2, {"--gpus", "-1"}, "-1 is negative");
-  expect_exit(2, {study_file("counts", "resources: {gpus: 0.5}")},
-              "counts.yaml:5: resources.gpus: 0.5 is a fraction");
+  expect_exit(2, {study_file("counts", "resources: {gpus: 1.5}")},
+              "counts.yaml:5: resources.gpus: 1.5 is a fraction");
   expect_exit(2, {study_file("counts", "resources: {gpus: -1}")}, "-1 is negative");
   expect_exit(2, {"--devices", "0,8"}, "'8' is not a usable GPU");
   expect_exit(2, {"--devices", "0,,1"}, "'' is not a usable GPU");

@@ -103,15 +103,15 @@ TEST_F(GpuSharing, TwoRunsNeverShareAGpu) {
   const Process first(corral_command(run_of("holds", "resources: {gpus: 2}", "first")),
                       environment());
   ASSERT_TRUE(has_reported("first", 0));
-  EXPECT_THAT(
-      run_corral({"plan"}, environment()).out,
-      AllOf(HasSubstr("1 trial at once"), HasSubstr("GPU 1 is held by another corral run")));
+  EXPECT_THAT(run_corral({"plan"}, environment()).out,
+              AllOf(HasSubstr("1 trial at once"),
+                    HasSubstr("each of GPUs 0,1 is held by another corral run")));
 
   Process second(corral_command(run_of("holds", "trials: 2", "second")), environment());
   ASSERT_TRUE(has_reported("second", 0));
-  ASSERT_TRUE(says(
-      second,
-      "trial 1 waits: it needs 1 GPU, and 0 of 3 are free; GPU 0 is held by another corral run"))
+  ASSERT_TRUE(says(second,
+                   "trial 1 waits: it needs 1 GPU, and 0 of 3 are free; each of GPUs 0,1 is held "
+                   "by another corral run"))
       << second.err();
   EXPECT_THAT(read_result(path("second")).trials.at(0).gpus, ElementsAre(2));
   ::kill(first.pid(), SIGKILL);

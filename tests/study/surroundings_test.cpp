@@ -376,11 +376,12 @@ TEST_F(Surroundings, DeletedGpuLocksStillHoldAndAreMadeAgain) {
   ::kill(driver->pid(), SIGSTOP);
   for (const std::string& name : names_in(path("locks"))) fs::remove(path("locks") / name);
   EXPECT_THAT(run_corral({"plan", "--simulate", "2"}, locks).out,
-              HasSubstr("GPU 1 is held by another corral run"));
+              HasSubstr("each of GPUs 0,1 is held by another corral run"));
   fs::remove(path("locks"));
   ::kill(driver->pid(), SIGCONT);
-  EXPECT_TRUE(
-      eventually([&] { return fs::exists(path("locks")) && names_in(path("locks")).size() == 2; }));
+  EXPECT_TRUE(eventually([&] {
+    return fs::exists(path("locks")) && names_in(path("locks")).size() == 3;
+  })) << "a lock for each GPU, and the run's claim";
   open_gate();
   expect_all_four_right(driver->wait());
 }

@@ -11,7 +11,7 @@ constexpr double kAbsentNumber = 0.5;
 constexpr double kAbsentCategory = -1;
 
 /// A value up to this far outside a narrowed range still tells something of the range's end.
-constexpr double kNearlyInside = 0.25;
+constexpr double kFurthestOutside = 0.25;
 
 /// By the Box-Muller transform.
 double normal_draw(Random& random) {
@@ -40,7 +40,7 @@ std::optional<Inputs> GpSpace::inputs_of(const Config& config) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!config.contains(axes_[varying_[i]].name)) {
       inputs[i] = is_ordered_[i] ? kAbsentNumber : kAbsentCategory;
-    } else if (std::isnan(inputs[i]) || std::abs(inputs[i] - 0.5) > 0.5 + kNearlyInside) {
+    } else if (std::isnan(inputs[i]) || std::abs(inputs[i] - 0.5) > 0.5 + kFurthestOutside) {
       return std::nullopt;
     }
   }
