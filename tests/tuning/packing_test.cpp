@@ -9,7 +9,7 @@ using namespace detail;
 
 constexpr std::uint64_t kGib = std::uint64_t{1} << 30U;
 
-Study study_of(int trials, std::int64_t iterations) {
+Study study_of_widths(int trials, std::int64_t iterations) {
   return {.trainable = "t",
           .metric = "score",
           .trials = trials,
@@ -18,7 +18,7 @@ Study study_of(int trials, std::int64_t iterations) {
 }
 
 Study packed(int trials, std::int64_t iterations) {
-  Study study = study_of(trials, iterations);
+  Study study = study_of_widths(trials, iterations);
   study.pack = Pack::automatic;
   return study;
 }
@@ -133,7 +133,7 @@ TEST(Packing, APeakThatComesLateFailsNoTrialAndLengthensTheMeasurements) {
 }
 
 TEST(Packing, ATrialThatOverrunsItsShareRunsAgainAloneAndTheSearcherHearsNothingOfIt) {
-  Study study = study_of(24, 5);
+  Study study = study_of_widths(24, 5);
   study.resources.gpu_share = 0.25;
   study.search = Tpe{.startup = 4};
   Simulation simulation(study, 2);
@@ -152,7 +152,7 @@ TEST(Packing, ATrialThatOverrunsItsShareRunsAgainAloneAndTheSearcherHearsNothing
 }
 
 TEST(Packing, ATrialThatIsTooLargeForAWholeGpuFailsAfterOneTryAlone) {
-  Study study = study_of(1, 5);
+  Study study = study_of_widths(1, 5);
   study.resources.gpu_share = 0.5;
   Simulation simulation(study, 1);
   simulation.gpu_bytes = [](const Config&, std::int64_t) { return 81 * kGib; };
@@ -162,7 +162,7 @@ TEST(Packing, ATrialThatIsTooLargeForAWholeGpuFailsAfterOneTryAlone) {
 }
 
 TEST(Packing, RecalledTrialsPauseAndNoIterationIsLostOrRepeated) {
-  Simulation simulation(study_of(12, 20), 4, {.recalled = 0.02});
+  Simulation simulation(study_of_widths(12, 20), 4, {.recalled = 0.02});
   const std::vector<TrialRecord>& trials = simulation.run();
   expect_all_complete(trials, 20);
   EXPECT_GT(std::ranges::max(trials, {}, &TrialRecord::attempts).attempts, 2);
@@ -170,7 +170,7 @@ TEST(Packing, RecalledTrialsPauseAndNoIterationIsLostOrRepeated) {
 }
 
 TEST(Packing, ARecalledTrialThatSavesNoStateRunsToItsEnd) {
-  Simulation simulation(study_of(6, 20), 2, {.recalled = 0.2});
+  Simulation simulation(study_of_widths(6, 20), 2, {.recalled = 0.2});
   simulation.skipped_saves = 1;
   for (const TrialRecord& trial : simulation.run()) EXPECT_EQ(trial.attempts, 1);
   EXPECT_EQ(simulation.reports.size(), 6 * 20);
@@ -181,7 +181,7 @@ TEST(Packing, SeededHistoriesOfSharesRecallsAndSteeringLoseNoTrial) {
                                            Pbt{.interval = 2, .synchronous = true}};
   for (std::uint64_t seed = 0; seed < 160; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    Study study = seed % 8 < 4 ? packed(10, 8) : study_of(10, 8);
+    Study study = seed % 8 < 4 ? packed(10, 8) : study_of_widths(10, 8);
     if (study.pack != Pack::automatic) study.resources.gpu_share = 0.3;
     study.seed = seed;
     study.policy = policies[seed % policies.size()];
