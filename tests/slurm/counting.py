@@ -1,5 +1,6 @@
 """A study whose four trials fill both nodes, and count until they are let finish."""
 
+import math
 import os
 import subprocess
 import time
@@ -19,7 +20,8 @@ def counts(trial):
         time.sleep(0.05)
         node = int(os.environ["SLURMD_NODENAME"][1:])
         finishing = trial.mean(float(Path("finish").exists())) > 0
-        trial.report(score=trial.id, count=state["count"], node=node)
+        score = math.nan if Path("diverged").exists() else trial.id
+        trial.report(score=score, count=state["count"], node=node)
         if finishing:
             return
 
@@ -39,6 +41,10 @@ def until_all(condition):
 
 def until_all_are_saved():
     until_all("id IN (SELECT trial FROM saves WHERE on_disk)")
+
+
+def let_diverge():
+    Path("diverged").touch()
 
 
 def let_finish():

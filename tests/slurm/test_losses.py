@@ -48,8 +48,9 @@ def test_the_trials_of_a_frozen_node_go_on_elsewhere_and_its_processes_are_kille
 
 
 def test_trials_go_on_without_checkpoints_that_were_only_in_a_lost_nodes_memory():
-    # PBT saves at each interval. With no scores it clones nothing, so nothing goes to the disk.
-    keys = ["--set=policy={pbt: {interval: 20}}", "--set=metric=absent", "--set=stop.iterations=80"]
+    # PBT saves at each interval. With NaN scores it clones nothing, so nothing goes to the disk.
+    counting.let_diverge()
+    keys = ["--set=policy={pbt: {interval: 20}}", "--set=stop.iterations=80"]
     driver = Allocation().start("corral", "run", *counting.arguments(every=10**6), *keys)
     counting.until_all("iterations > 20")
     signal_all([agent_of("n2")], signal.SIGKILL)
