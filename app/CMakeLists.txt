@@ -1,5 +1,5 @@
 # The report's page and the starter study go into the program as text.
-set(page_scripts report/study.js report/plot.js report/charts.js report/tables.js)
+set(page_scripts report/study.js report/plot.js report/charts.js report/findings.js report/tables.js)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
   ${page_scripts} report/page.html report/style.css cli/starter.yaml)
 set(scripts "")
@@ -19,12 +19,12 @@ corral_layer(corral
     check/check.cpp check/check_view.cpp check/comparison.cpp check/explanations.cpp
     check/mutations.cpp check/trial_runs.cpp
     cli/command_line.cpp cli/commands.cpp cli/file_commands.cpp cli/live_commands.cpp
-    cli/node_commands.cpp
+    cli/node_commands.cpp cli/result_commands.cpp
     doctor/doctor.cpp
     export/optuna.cpp export/rows.cpp export/tensorboard.cpp
     report/report.cpp
     view/board.cpp view/board_view.cpp view/display.cpp view/node_view.cpp view/progress.cpp
-    view/study_view.cpp view/table.cpp view/terminal.cpp view/top_view.cpp
+    view/ranking_view.cpp view/study_view.cpp view/table.cpp view/terminal.cpp view/top_view.cpp
     ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp
   ON corral_study
   USES PkgConfig::corral_re2)

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 # nanobind's own sources are built here too, and are not written for this project's warnings.
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(corral_core NB_SUPPRESS_WARNINGS binding/driver.cpp binding/module.cpp binding/worker.cpp)
+nanobind_add_module(corral_core NB_SUPPRESS_WARNINGS binding/algorithms.cpp binding/driver.cpp binding/module.cpp binding/worker.cpp)
 target_compile_options(corral_core PRIVATE ${warnings})
 target_link_libraries(corral_core PRIVATE corral::corral)
 corral_check_includes(corral_core python/binding)

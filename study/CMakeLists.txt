@@ -19,9 +19,9 @@ corral_layer(study
     run/cluster_executor.cpp run/diagnosis.cpp run/dry_run.cpp run/folder_claim.cpp
     run/live_attempt.cpp run/machine_checks.cpp run/run_study.cpp run/runner.cpp run/search_worker.cpp
     run/steering_check.cpp
-    spec/algorithm_settings.cpp spec/keys.cpp spec/setting.cpp spec/setting_yaml.cpp spec/space_settings.cpp
+    spec/algorithm_settings.cpp spec/keys.cpp spec/objective_keys.cpp spec/setting.cpp spec/setting_yaml.cpp spec/space_settings.cpp
     spec/study_file.cpp spec/study_keys.cpp spec/validation.cpp spec/warnings.cpp
-    store/atomic_folder.cpp store/checkpoint_files.cpp store/checkpoint_store.cpp store/database.cpp store/driver_lock.cpp
+    store/analysis.cpp store/atomic_folder.cpp store/checkpoint_files.cpp store/checkpoint_store.cpp store/database.cpp store/driver_lock.cpp
     store/history.cpp store/reading.cpp store/rows.cpp store/schema.cpp store/setup.cpp store/stop_requests.cpp
     store/steer_requests.cpp store/store.cpp store/study_folder.cpp store/timeline.cpp
   ON corral_trainers

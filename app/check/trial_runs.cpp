@@ -48,6 +48,7 @@ Cluster cluster_sharing(const fs::path& folder, ClusterOptions options) {
 /// Keeps what a trial can see of the study, and drops what would end or retry it at random.
 Study as_one_trial(Study study, std::int64_t iterations) {
   study.trials = 1;
+  study.repeats = 1;
   study.search = RandomSearch();
   study.judge_by = JudgeBy::last;
   study.stop = {.iterations = std::min(iterations, study.stop.iterations.value_or(iterations)),

@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <map>
@@ -9,6 +12,8 @@
 #include "runtime/error.h"
 #include "runtime/error_stream.h"
 #include "runtime/text.h"
+#include "study/kinds/python_kind.h"
+#include "study/spec/algorithm_settings.h"
 
 namespace corral::detail {
 namespace {
@@ -76,6 +81,9 @@ class CommandLine {
     add_overrides(resume);
     resume.add_flag("--retry-failed", arguments_.retry_failed,
                     "Run failed trials again, from their checkpoints");
+    resume.add_option("--extend", arguments_.extend, "Carry the best K on, stopped ones too")
+        ->type_name("K")
+        ->check(CLI::Range(1, INT_MAX).description(""));
     add_cluster_options(resume);
     add_sharing_options(resume);
 
@@ -179,7 +187,14 @@ class CommandLine {
 
   void add_result_commands() {
     add_folder(
-        add("best", best_command, "Show a study's best config", "corral best results --json"));
+        add("best", best_command, "Show a study's best config", "corral best results --top 5"))
+        .add_option_function<int>(
+            "--top", [this](int count) { arguments_.top = count; }, "List the best K")
+        ->type_name("K");
+
+    add_text(add_folder(add("importance", importance_command, "Show which parameters mattered",
+                            "corral importance results")),
+             "--metric", "NAME", "Another objective than the first", arguments_.metric);
 
     add_text(add_folder(add("report", report_command, "Write a study's charts as one HTML file",
                             "corral report results")),
@@ -296,9 +311,24 @@ ExitCode complain(const std::exception& error, ExitCode code) {
   return code;
 }
 
-ExitCode run_catching(int argc, const char* const* argv, const Algorithms& registered) {
+[[noreturn]] void become_python(int argc, const char* const* argv) {
+  const std::string python = python_interpreter();
+  std::vector<const char*> words{python.c_str(), "-m", "corral._command"};
+  words.insert(words.end(), argv + 1, argv + argc);
+  words.push_back(nullptr);
+  ::execv(python.c_str(), const_cast<char* const*>(words.data()));  // NOLINT(*-const-cast)
+  throw_errno("cannot run " + python);
+}
+
+ExitCode run_catching(int argc, const char* const* argv, const Algorithms& registered,
+                      bool may_become_python) {
   try {
-    return CommandLine(registered).run(argc, argv);
+    try {
+      return CommandLine(registered).run(argc, argv);
+    } catch (const NeedsPython&) {
+      if (!may_become_python) throw;
+      become_python(argc, argv);
+    }
   } catch (const InvalidInput& error) {
     return complain(error, ExitCode::bad_input);
   } catch (const Interrupted& error) {
@@ -312,9 +342,10 @@ ExitCode run_catching(int argc, const char* const* argv, const Algorithms& regis
 
 }  // namespace
 
-int run_command_line(int argc, const char* const* argv, const Algorithms& registered) {
+int run_command_line(int argc, const char* const* argv, const Algorithms& registered,
+                     bool may_become_python) {
   std::signal(SIGPIPE, SIG_IGN);  // A study outlives the reader of its progress.
-  return static_cast<int>(run_catching(argc, argv, registered));
+  return static_cast<int>(run_catching(argc, argv, registered, may_become_python));
 }
 
 }  // namespace corral::detail

@@ -9,6 +9,7 @@
 #include "app/check/check_view.h"
 #include "app/view/board.h"
 #include "app/view/node_view.h"
+#include "app/view/ranking_view.h"
 #include "app/view/study_view.h"
 #include "runtime/json.h"
 #include "runtime/text.h"
@@ -59,10 +60,8 @@ ExitCode conclude(const std::function<StudyResult()>& drive, bool json) {
   if (result.state == StudyState::interrupted) return ExitCode::interrupted;
   if (std::ranges::count(result.trials, TrialState::failed, &TrialResult::state) > 0)
     return ExitCode::failed;
-  const bool metric_seen = std::ranges::any_of(result.trials, [&](const TrialResult& trial) {
-    return trial.metrics.contains(result.metric);
-  });
-  if (metric_seen || result.best || result.state == StudyState::timed_out) return ExitCode::done;
+  if (unreported_metrics(result).empty() || result.state == StudyState::timed_out)
+    return ExitCode::done;
   if (json) std::fputs(format_best(result).c_str(), stderr);
   return ExitCode::failed;
 }
@@ -124,7 +123,8 @@ ExitCode run_command(const Arguments& arguments) {
 ExitCode resume_command(const Arguments& arguments) {
   ResumeOptions options{.retry_failed = arguments.retry_failed,
                         .cluster = cluster_options(arguments),
-                        .registered = arguments.registered};
+                        .registered = arguments.registered,
+                        .extend = arguments.extend};
   if (arguments.study.empty()) {
     options.overrides = arguments.overrides;
   } else {
@@ -141,6 +141,7 @@ ExitCode replay_command(const Arguments& arguments) {
   if (study.program.empty() && !study.trainable.empty()) study.program = setup.driver;
   study.name += "-replay";
   study.trials = 1;
+  study.repeats = 1;
   study.policy = Replay{result.best->schedule};
   const Space changed = with_overrides(study, arguments.overrides, arguments.registered).space;
   for (Stretch& stretch : std::get<Replay>(study.policy).schedule)
@@ -166,14 +167,6 @@ ExitCode status_command(const Arguments& arguments) {
       result.state == StudyState::running ? posted_board(arguments.path) : std::nullopt;
   arguments.json ? print_json(status_json(result))
                  : print(format_status(result, board.value_or(Board()).waits));
-  return ExitCode::done;
-}
-
-ExitCode best_command(const Arguments& arguments) {
-  const StudyResult result = read_result(arguments.path);
-  if (arguments.json) print_json(best_json(result));
-  if (!result.best) throw Error(std::string(trim(format_best(result))));
-  if (!arguments.json) print(format_best(result));
   return ExitCode::done;
 }
 

@@ -37,6 +37,9 @@ struct Arguments {
   std::optional<double> tolerance;
   std::filesystem::path study;
   bool retry_failed = false;
+  int extend = 0;
+  std::optional<int> top;
+  std::string metric;
   bool watch = false;
   std::optional<int> trial;
   int rank = 0;
@@ -66,6 +69,7 @@ ExitCode resume_command(const Arguments& arguments);
 ExitCode replay_command(const Arguments& arguments);
 ExitCode status_command(const Arguments& arguments);
 ExitCode best_command(const Arguments& arguments);
+ExitCode importance_command(const Arguments& arguments);
 ExitCode doctor_command(const Arguments& arguments);
 ExitCode watch_command(const Arguments& arguments);
 ExitCode logs_command(const Arguments& arguments);
@@ -77,6 +81,9 @@ ExitCode init_command(const Arguments& arguments);
 ExitCode report_command(const Arguments& arguments);
 ExitCode export_command(const Arguments& arguments);
 
-int run_command_line(int argc, const char* const* argv, const Algorithms& registered);
+/// If `may_become_python`, a study with Python code for the driver has this process replaced by an
+/// interpreter, which runs the same command line.
+int run_command_line(int argc, const char* const* argv, const Algorithms& registered,
+                     bool may_become_python = false);
 
 }  // namespace corral::detail

@@ -18,9 +18,11 @@ command: [python3, train.py, --lr, "{lr}", --batch-size, "{batch_size}"]
 
 metric: loss
 mode: min                         # or max
+# constraints: {latency: {max: 20}}
 # show: [accuracy]                # more metrics for the live view
 
 trials: 20
+# repeats: 3                      # seeds for each config, which is ranked by their mean
 resources: {gpus: 1}              # for each trial; as many run at once as fit
 # pack: auto                      # several small trials on a GPU; or a fixed share, as in gpus: 0.25
 
@@ -32,7 +34,7 @@ space:
   # epochs: 10                    # a constant
 
 search: auto                      # or gp, tpe, random, grid, sobol
-policy: asha                      # stops poor trials early; or fifo, median, pbt
+policy: {asha: {first_rung: auto}}  # stops poor trials early; or fifo, median, pbt
 
 # stop: {iterations: 100}         # by default, a trial runs until it ends by itself
 # max_failures: 2                 # retries for each trial

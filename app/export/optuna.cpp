@@ -6,6 +6,7 @@
 
 #include "app/export/exports.h"
 #include "runtime/json.h"
+#include "study/store/analysis.h"
 #include "tuning/search/axes.h"
 
 namespace corral::detail {
@@ -15,10 +16,13 @@ using Map = Value::Map;
 
 enum class Operation : std::uint8_t {
   create_study = 0,
+  study_user_attribute = 2,
   study_system_attribute = 3,
   create_trial = 4
 };
 enum class OptunaState : std::uint8_t { running, complete, pruned, failed };
+
+int direction_of(Mode mode) { return mode == Mode::min ? 1 : 2; }
 
 /// A parameter's range in the space, widened to every value that a mutation or an earlier round
 /// gave.
@@ -125,12 +129,19 @@ class Journal {
       fields.insert({{"op_code", static_cast<int>(operation)}, {"worker_id", "corral"}});
       emit(to_json(fields));
     };
-    record(Operation::create_study,
-           {{"study_name", result_.name},
-            {"directions", Value::List{result_.mode == Mode::min ? 1 : 2}}});
+    Value::List names{result_.metric};
+    Value::List directions{direction_of(result_.mode)};
+    for (const auto& [metric, mode] : result_.secondary_objectives) {
+      names.emplace_back(metric);
+      directions.emplace_back(direction_of(mode));
+    }
+    record(Operation::create_study, {{"study_name", result_.name}, {"directions", directions}});
     record(Operation::study_system_attribute,
-           {{"study_id", 0},
-            {"system_attr", Map{{"study:metric_names", Value::List{result_.metric}}}}});
+           {{"study_id", 0}, {"system_attr", Map{{"study:metric_names", names}}}});
+    if (const Importance importance = importance_in(history_); !importance.shares.empty()) {
+      record(Operation::study_user_attribute,
+             {{"study_id", 0}, {"user_attr", Map{{"importance", map_of(importance.shares)}}}});
+    }
     for (const StretchRecord& each : stretches_) record(Operation::create_trial, fields_of(each));
   }
 
@@ -174,14 +185,58 @@ class Journal {
     return parameters;
   }
 
-  /// Optuna's best trial is a complete one, and corral's may have been stopped or still run.
+  /// The standing that the trial speaks for. Of a config's repeats only the best does, so that
+  /// Optuna ranks by their mean.
+  const Standing* own_standing(const TrialResult& trial) const {
+    const Standing* standing = history_.standing_of(trial.id);
+    return standing != nullptr && standing->trial == trial.id ? standing : nullptr;
+  }
+
+  /// One for each objective, or none if any is not finite.
+  Value::List values_of(const TrialResult& trial) const {
+    if (!trial.score) return {};
+    const Standing* standing = own_standing(trial);
+    const Metrics& others = standing == nullptr ? trial.values : standing->values;
+    Value::List values{standing == nullptr ? *trial.score : standing->value};
+    for (const SecondaryObjective& objective : result_.secondary_objectives) {
+      const auto value = others.find(objective.metric);
+      if (value == others.end() || !std::isfinite(value->second)) return {};
+      values.emplace_back(value->second);
+    }
+    return values;
+  }
+
+  /// Optuna's best trials are complete ones, and corral's may have been stopped or still run.
   OptunaState state_of(const TrialResult& trial, bool scoring) const {
     if (!scoring) return OptunaState::pruned;
-    if (result_.best && result_.best->id == trial.id) return OptunaState::complete;
+    const bool has_values = !values_of(trial).empty();
+    const Standing* standing = own_standing(trial);
+    const bool is_best = result_.best && result_.best->id == trial.id;
+    if (has_values && standing != nullptr && (is_best || history_.is_on_front(trial.id)))
+      return OptunaState::complete;
     if (trial.state < TrialState::completed) return OptunaState::running;
     if (trial.state == TrialState::stopped) return OptunaState::pruned;
-    return trial.state == TrialState::completed && trial.score ? OptunaState::complete
-                                                               : OptunaState::failed;
+    if (trial.state == TrialState::failed || !has_values) return OptunaState::failed;
+    const bool is_whole = standing != nullptr && (result_.repeats == 1 ||
+                                                  std::ssize(standing->repeats) == result_.repeats);
+    return is_whole ? OptunaState::complete : OptunaState::pruned;
+  }
+
+  /// Optuna takes a trial to be feasible if none of these is above 0.
+  Value::List violations_of(const TrialResult& trial) const {
+    const Standing* standing = own_standing(trial);
+    Value::List violations;
+    for (const double violation :
+         history_.objective().violations(standing == nullptr ? trial.values : standing->values))
+      violations.emplace_back(std::isfinite(violation) ? violation : 1);
+    return violations;
+  }
+
+  void add_repeat(const TrialResult& trial, Map& attributes) const {
+    attributes["config_number"] = trial.id / result_.repeats;
+    if (trial.score) attributes["score"] = *trial.score;
+    if (const Standing* standing = own_standing(trial); standing != nullptr && standing->spread)
+      attributes["spread"] = *standing->spread;
   }
 
   Map fields_of(const StretchRecord& stretch) const {
@@ -192,6 +247,7 @@ class Journal {
                    {"corral_state", scoring ? std::string(to_string(trial.state)) : "replaced"}};
     if (stretch.parent) attributes["parent"] = numbers_.at(*stretch.parent);
     if (scoring && trial.error) attributes["error"] = *trial.error;
+    if (result_.repeats > 1) add_repeat(trial, attributes);
     Map params;
     Map distributions;
     for (const auto& [name, value] : parameters_of(stretch)) {
@@ -213,8 +269,13 @@ class Journal {
                {"intermediate_values", stretch.values}};
     if (state != OptunaState::running)
       fields["datetime_complete"] = format_time(std::max(began, stretch.ended), /*utc=*/false);
-    if (scoring && trial.score && (state == OptunaState::complete || state == OptunaState::pruned))
-      fields["value"] = *trial.score;
+    if (const Value::List values = values_of(trial);
+        scoring && !values.empty() &&
+        (state == OptunaState::complete || state == OptunaState::pruned))
+      fields.insert(values.size() == 1 ? Map::value_type("value", values[0])
+                                       : Map::value_type("values", values));
+    if (!result_.constraints.empty())
+      fields["system_attrs"] = Map{{"constraints", violations_of(trial)}};
     return fields;
   }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <ctime>
 #include <set>
@@ -25,6 +26,23 @@ struct Row {
   }
   Value error() const { return trial.error ? gist_of(*trial.error) : Value(); }
 };
+
+/// How the trial and its config stand, as far as the study has `repeats`, constraints, several
+/// objectives or `mean_of_last`. Every trial of a study has the same fields.
+Value::Map standing_fields(const History& history, const TrialResult& trial) {
+  const StudyResult& result = history.result();
+  const Standing* standing = history.standing_of(trial.id);
+  Value::Map fields;
+  if (result.repeats > 1) {
+    fields = {{"config_number", trial.id / result.repeats},
+              {"mean", standing == nullptr ? Value() : standing->value},
+              {"spread", standing != nullptr && standing->spread ? *standing->spread : Value()}};
+  }
+  if (history.objective().mean_of_last > 1) fields["score"] = trial.score ? *trial.score : Value();
+  if (!result.constraints.empty()) fields["feasible"] = standing != nullptr && standing->feasible;
+  if (!result.secondary_objectives.empty()) fields["front"] = history.is_on_front(trial.id);
+  return fields;
+}
 
 void each_row(History& history, bool last_only, const std::function<void(const Row&)>& take) {
   const std::vector<TrialResult>& trials = history.result().trials;
@@ -86,6 +104,8 @@ void export_csv(History& history, bool last_only, const Emit& emit) {
   for (const std::string& name : parameters) cells.push_back(text_cell("config." + name));
   for (const std::string& name : metrics) cells.push_back(text_cell("metrics." + name));
   cells.emplace_back("error");
+  if (const auto& trials = history.result().trials; !trials.empty())
+    std::ranges::move(keys_of(standing_fields(history, trials[0])), std::back_inserter(cells));
   emit(join(cells, ","));
 
   each_row(history, last_only, [&](const Row& row) {
@@ -98,20 +118,23 @@ void export_csv(History& history, bool last_only, const Emit& emit) {
       cells.push_back(has_it ? cell_of(row.report->metrics.at(name)) : "");
     }
     cells.push_back(cell_of(row.error()));
+    for (const auto& field : standing_fields(history, row.trial))
+      cells.push_back(cell_of(field.second));
     emit(join(cells, ","));
   });
 }
 
 void export_jsonl(History& history, bool last_only, const Emit& emit) {
   each_row(history, last_only, [&](const Row& row) {
-    emit(to_json(
-        Value::Map{{"trial", row.trial.id},
+    Value::Map fields = standing_fields(history, row.trial);
+    fields.insert({{"trial", row.trial.id},
                    {"state", std::string(to_string(row.trial.state))},
                    {"iteration", row.iteration()},
                    {"time", row.time()},
                    {"config", row.config.entries()},
                    {"metrics", row.report == nullptr ? Value::Map() : map_of(row.report->metrics)},
-                   {"error", row.error()}}));
+                   {"error", row.error()}});
+    emit(to_json(fields));
   });
 }
 

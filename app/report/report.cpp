@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "app/assets/assets.h"
+#include "app/view/ranking_view.h"
 #include "app/view/study_view.h"
 #include "runtime/json.h"
+#include "study/store/analysis.h"
 #include "tuning/search/axes.h"
 
 namespace corral::detail {
@@ -71,8 +73,11 @@ void add_curves(History& history, Map& study) {
       thinned = thinned || curve.thinned();
       if (name != result.metric) continue;
       const TrialResult& trial = result.trials.at(at.trial);
-      if (value == trial.score) scored_at[at.trial] = report.time;
-      if (trial.state == TrialState::failed || cost_of(value, result.mode) >= least_cost) continue;
+      if (value == trial.score || history.objective().mean_of_last > 1)
+        scored_at[at.trial] = report.time;
+      if (trial.state == TrialState::failed || !trial.feasible ||
+          cost_of(value, result.mode) >= least_cost)
+        continue;
       least_cost = cost_of(value, result.mode);
       records.add(std::llround(report.time * 1000), value, kLongestCurve);
     }
@@ -130,6 +135,22 @@ void add_lineage(const History& history, Map& study) {
                 {"best_origin", best ? history.scoring_exploit(best->id) : 0}});
 }
 
+void add_findings(const History& history, Map& study) {
+  const Importance importance = importance_in(history);
+  List ranking;
+  for (const Standing& standing : history.result().ranking) {
+    ranking.emplace_back(Map{{"id", standing.trial},
+                             {"value", standing.value},
+                             {"values", map_of(standing.values)},
+                             {"feasible", standing.feasible}});
+  }
+  study.insert({{"importance", map_of(importance.shares)},
+                {"why_no_importance", importance.why_unknown},
+                {"edges", list_of(notes_on_edges(history))},
+                {"why_no_best", history.result().best ? "" : format_best(history.result())},
+                {"ranking", std::move(ranking)}});
+}
+
 }  // namespace
 
 std::string format_report(History& history) {
@@ -149,6 +170,7 @@ std::string format_report(History& history) {
                 {"written", wall_time()}});
   add_curves(history, study);
   add_lineage(history, study);
+  add_findings(history, study);
 
   const std::size_t mark = kReportPage.find(kDataMark);
   std::string page(kReportPage.substr(0, mark));

@@ -7,10 +7,12 @@ const bestId = study.best?.id;
 const exploitsByNumber = new Map(study.exploits.map((exploit) => [exploit.number, exploit]));
 const sign = study.mode === "min" ? 1 : -1;
 
-/** Those that have a score, the best first. */
+const front = new Set(study.front);
+
+/** Those that have a score, the best first. Those that miss a constraint come last. */
 const ranked = trials
   .filter((trial) => trial.score !== null && trial.state !== "failed")
-  .sort((one, other) => sign * (one.score - other.score) || one.id - other.id);
+  .sort((one, other) => (one.feasible === false) - (other.feasible === false) || sign * (one.score - other.score) || one.id - other.id);
 const places = new Map(ranked.map((trial, place) => [trial.id, place]));
 
 /** The trial that was last clicked, which every chart and the table pick out. */
@@ -50,7 +52,8 @@ function flattened(config, prefix = "") {
 function describe(id) {
   const { state, score, node } = trials[id];
   const values = study.parameters.map(({ name, values }) => `${name} = ${show(values[id])}`);
-  return [`trial ${id}, ${state}${node ? ` on ${node}` : ""}`, `${study.metric} ${show(score)}`, ...values.slice(0, 16)].join("\n");
+  const scores = Object.entries({ ...trials[id].values, [study.metric]: score }).map(([name, value]) => `${name} ${show(value)}`);
+  return [`trial ${id}, ${state}${node ? ` on ${node}` : ""}`, ...scores, ...values.slice(0, 16)].join("\n");
 }
 
 /** @param {number} id @returns {number} Trials are drawn in this order, so the best lie on top. */
@@ -62,7 +65,8 @@ function layerOf(id) {
 function lookOf(id) {
   if (id === selection.id) return { colour: "#c2255c", width: 3 };
   if (id === bestId) return { colour: "#e8590c", width: 2.5 };
-  if (!places.has(id)) return { colour: "rgba(140,146,158,0.5)", width: 1 };
+  if (front.has(id)) return { colour: "#2b8a3e", width: 2 };
+  if (!places.has(id) || trials[id].feasible === false) return { colour: "rgba(140,146,158,0.5)", width: 1 };
   const merit = 1 - places.get(id) / ranked.length;
   const opacity = ranked.length > 200 ? 0.12 + 0.6 * merit ** 4 : 0.45 + 0.5 * merit;
   return { colour: `hsla(${190 + 32 * merit},72%,${62 - 18 * merit}%,${opacity})`, width: ranked.length > 30 ? 1 : 1.6 };

@@ -8,17 +8,20 @@ function row(tag, cells) {
 function writeHeading() {
   document.title = document.getElementById("name").textContent = study.name;
   const state = { running: "still running", died: "its driver died" }[study.state] ?? study.state.replace("_", " ");
+  const aims = (study.objectives ?? [study]).map(({ metric, mode }) => `${mode}imises ${metric}`);
+  const limits = Object.entries(study.constraints ?? {}).flatMap(([name, { min, max }]) =>
+    [min === null ? [] : `${name} at least ${show(min)}`, max === null ? [] : `${name} at most ${show(max)}`].flat());
   document.getElementById("about").textContent =
-    `${study.mode === "min" ? "Minimises" : "Maximises"} ${study.metric}; ${state}. ` +
+    `${[...aims, ...limits].join(", ").replace(/^m/, "M")}; ${state}. ` +
     `${study.simulated ? "Simulated node: trained on the CPU. " : ""}As of ${new Date(study.written * 1000).toLocaleString()}.`;
 
   const fact = (headline, detail) => document.getElementById("facts").append(element("div", element("strong", headline), detail));
   const { best, gpu_seconds: time } = study;
   if (best) {
     const varied = study.parameters.map(({ name, values }) => `${name} = ${show(values[best.id])}`);
-    fact(`Best: trial ${best.id}, ${study.metric} ${show(best.value)}`, varied.join(", "));
+    fact(`Best: trial ${best.id}, ${study.metric} ${show(best.value)}${typeof best.spread === "number" ? ` \u00b1 ${show(best.spread)}` : ""}`, varied.join(", "));
   } else {
-    fact("No best trial", `None that has not failed has a finite ${study.metric}.`);
+    fact("No best trial", study.why_no_best);
   }
   const counts = new Map();
   for (const trial of trials) counts.set(trial.state, (counts.get(trial.state) ?? 0) + 1);
@@ -35,22 +38,24 @@ function writeSchedule(section) {
   const names = [...configs[0].keys()].filter((name) => isDrawn(name) || new Set(configs.map((config) => show(config.get(name)))).size > 1);
   const rows = study.best.schedule.map(({ iteration, trial }, i) =>
     row("td", [iteration, trial, ...names.map((name) => configs[i].get(name))].map(show)));
-  section.append(element("div", element("table", row("th", ["from iteration", "trial", ...names]), ...rows)));
-  section.lastChild.className = "scroll";
+  addTable(section, ["from iteration", "trial", ...names], rows);
 }
 
 /** @param {HTMLElement} section */
 function writeTrials(section) {
   const PAGE = 100;
   const [filter, table, more] = ["input", "table", ":scope > button"].map((selector) => section.querySelector(selector));
-  const others = study.curves.map(({ name }) => name).filter((name) => name !== study.metric).slice(0, 6);
+  const judged = [...(study.objectives ?? []).map(({ metric }) => metric), ...Object.keys(study.constraints ?? {})];
+  const others = [...new Set([...judged, ...study.curves.map(({ name }) => name)])].filter((name) => name !== study.metric).slice(0, 6);
   const columns = [
     ["trial", (trial) => trial.id],
     ["state", (trial) => trial.state],
     [study.metric, (trial) => trial.score],
     ["iterations", (trial) => trial.iterations],
     ...(trials.some((trial) => trial.node) ? [["node", (trial) => trial.node]] : []),
-    ...others.map((name) => [name, (trial) => (Object.hasOwn(trial.metrics, name) ? trial.metrics[name] : null)]),
+    ...others.map((name) => [name, (trial) => [trial.values ?? {}, trial.metrics].find((values) => Object.hasOwn(values, name))?.[name] ?? null]),
+    ...(study.constraints ? [["constraints", (trial) => (trial.feasible ? "met" : "not met")]] : []),
+    ...(study.objectives ? [["front", (trial) => (front.has(trial.id) ? "on it" : null)]] : []),
     ...study.parameters.map(({ name, values }) => [name, (trial) => values[trial.id]]),
     ["error or wait", (trial) => trial.error ?? trial.waiting_for],
   ];
@@ -102,6 +107,7 @@ function writeTrials(section) {
 
 writeHeading();
 for (const [id, fill] of Object.entries({
-  curves: drawCurves, progress: drawProgress, parallel: drawParallel, slices: drawSlices,
+  curves: drawCurves, progress: drawProgress, front: drawFront, repeats: writeRepeats,
+  importance: writeImportance, parallel: drawParallel, slices: drawSlices,
   timeline: drawTimeline, family: drawFamily, schedule: writeSchedule, trials: writeTrials,
 })) fill(document.getElementById(id));

@@ -10,6 +10,7 @@
 #include "corral/codec.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
+#include "tuning/plan/ranking.h"
 
 namespace corral::detail {
 namespace {
@@ -160,13 +161,10 @@ void BoardMaker::add_rows(Board& board) const {
     }
     if (!trial.finished())
       (trial.state == TrialState::running ? running : waiting).push_back(&trial);
-    if (std::isfinite(objective.score(trial).cost)) leaders.push_back(&trial);
   }
-  const std::size_t leading = std::min(leaders.size(), kLeaders);
-  std::ranges::partial_sort(
-      leaders, leaders.begin() + static_cast<std::ptrdiff_t>(leading), {},
-      [&](const auto* trial) { return std::pair(objective.score(*trial).cost, trial->id); });
-  leaders.resize(leading);
+  for (const Standing& standing : ranking_of(objective, plan_.trials(), kLeaders)) {
+    if (standing.feasible) leaders.push_back(&plan_.trials()[standing.trial]);
+  }
   std::ranges::reverse(failed);
   failed.resize(std::min(failed.size(), kLatestFailures));
 
@@ -183,8 +181,10 @@ void BoardMaker::add_rows(Board& board) const {
   for (const auto* trials : {&running, &leaders, &failed, &waiting}) choose(*trials, kMostRows);
 
   board.metrics = {study_.metric};
-  for (const std::string& name : study_.show) {
-    if (name != study_.metric) board.metrics.push_back(name);
+  for (const std::vector<std::string>& names : {objective.other_metrics(), study_.show}) {
+    for (const std::string& name : names) {
+      if (std::ranges::count(board.metrics, name) == 0) board.metrics.push_back(name);
+    }
   }
   for (const TrialRecord* trial : chosen) board.rows.push_back(row_of(*trial, board.metrics));
   if (!leaders.empty()) board.rows[0].best = true;
@@ -201,11 +201,13 @@ Board::Row BoardMaker::row_of(const TrialRecord& trial,
                              ? gist_of(trial.failure->message)
                              : trial.waiting_for,
                  .node = trial.node};
-  for (const std::string& name : metrics) {
-    const auto found = trial.metrics.find(name);
-    row.values.push_back(found == trial.metrics.end() ? "-" : Value(found->second).to_string());
-  }
   const Objective& objective = plan_.objective();
+  Metrics values = objective.values(trial);
+  values.insert(trial.metrics.begin(), trial.metrics.end());
+  for (const std::string& name : metrics) {
+    const auto found = values.find(name);
+    row.values.push_back(found == values.end() ? "-" : Value(found->second).to_string());
+  }
   if (const double cost = objective.score(trial).cost; std::isfinite(cost))
     row.values[0] = Value(cost_of(cost, objective.mode)).to_string();
   return row;

@@ -34,7 +34,10 @@ Progress::Progress(const Plan& plan, const Nodes& nodes, const StudyFolder& fold
       needs_state_(make_policy(study_)->uses_checkpoints()),
       display_(BoardMaker(plan, nodes), folder.path(), quiet) {
   display_.print(fmt::format(
-      "{}: {} on {} with {}{}.\nResults go to {}\n", study_.name, count_of(study_.trials, "trial"),
+      "{}: {} on {} with {}{}.\nResults go to {}\n", study_.name,
+      study_.repeats == 1
+          ? count_of(study_.trials, "trial")
+          : fmt::format("{} of {} repeats", count_of(study_.trials, "config"), study_.repeats),
       in_words(nodes), count_of(static_cast<std::int64_t>(count_gpus(nodes)), "GPU"),
       nodes[0].simulated ? ", so training runs on the CPU" : "", folder.location().string()));
   for (const std::string& warning : warnings_about(study_, nodes)) warn_once(warning);
@@ -44,9 +47,43 @@ Progress::Progress(const Plan& plan, const Nodes& nodes, const StudyFolder& fold
       fmt::format("Resuming, with {} finished and {} unfinished\n",
                   count_of(std::ranges::count_if(earlier, &TrialRecord::finished), "trial"),
                   std::ranges::count_if(earlier, std::not_fn(&TrialRecord::finished))));
-  if (std::ssize(earlier) == study_.trials && std::ranges::all_of(earlier, &TrialRecord::finished))
+  if (std::ssize(earlier) == trial_count(study_) &&
+      std::ranges::all_of(earlier, &TrialRecord::finished))
     display_.print(
-        "Finished trials stay as they are, whatever has changed. --trials adds new ones\n");
+        "Finished trials stay as they are, whatever has changed. --trials adds new ones, and "
+        "--extend carries the best on\n");
+  for (const TrialRecord& trial : earlier) {
+    if (trial.extended && !trial.finished()) announce_extension(trial);
+  }
+}
+
+void Progress::announce_extension(const TrialRecord& trial) {
+  extended_from_[trial.id] = trial.iterations;
+  if (trial.checkpoints.empty()) {
+    display_.print(fmt::format(
+        "trial {} is extended, but has no checkpoint, so it is started again\n", trial.id));
+  } else {
+    display_.print(fmt::format("trial {} is extended from iteration {}\n", trial.id,
+                               trial.checkpoints.back().state.iterations));
+  }
+}
+
+void Progress::completed(const TrialRecord& trial) {
+  if (const auto from = extended_from_.find(trial.id);
+      from != extended_from_.end() && trial.iterations <= from->second) {
+    warn(fmt::format("it ended by itself at iteration {} again; to extend it, also change the "
+                     "parameter that sets its length, as with --set space.epochs=N",
+                     trial.iterations),
+         trial.id);
+  }
+  const Metrics values = plan_.objective().values(trial);
+  for (const std::string& name : plan_.objective().other_metrics()) {
+    if (!values.contains(name))
+      warn_once(
+          fmt::format("a trial has completed without reporting '{}', so it is not on the front, "
+                      "and meets no constraint on that",
+                      name));
+  }
 }
 
 void Progress::placed(const TrialRecord& trial, const Placement& placement) {
@@ -175,7 +212,7 @@ void Progress::winding_up(StudyState why) {
     display_.say(
         fmt::format("giving up: the first {} {}, before any report "
                     "(give_up_after: 0 turns this off)",
-                    count_of(study_.give_up_after, "trial"),
+                    count_of(std::int64_t{study_.give_up_after} * study_.repeats, "trial"),
                     has_failures ? "failed in the same way" : "ended"));
     return;
   }
@@ -240,6 +277,7 @@ void Progress::exited(const TrialRecord& trial, const event::Exited& exit) {
                                                  trial.checkpoints.back().checkpoint.iteration);
     warn("it ended before it could save: " + gist_of(exit.failure->message) + latest, trial.id);
   }
+  if (trial.closing_as.value_or(trial.state) == TrialState::completed) completed(trial);
   if (!trial.failure || trial.state == TrialState::paused) {
     display_.mention(fmt::format("trial {} {} at iteration {}: {}", trial.id,
                                  to_string(trial.closing_as.value_or(trial.state)),

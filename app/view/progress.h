@@ -33,6 +33,8 @@ class Progress : public RunObserver {
 
  private:
   void attempt_changed(const event::OfAttempt& event, const Effects& effects);
+  void announce_extension(const TrialRecord& trial);
+  void completed(const TrialRecord& trial);
   void placed(const TrialRecord& trial, const Placement& placement);
   void exploited(const Exploit& exploit);
   void exited(const TrialRecord& trial, const event::Exited& exit);
@@ -54,6 +56,7 @@ class Progress : public RunObserver {
   bool first_report_ = true;
   std::set<std::string> warned_;
   std::set<std::string> failures_shown_;
+  std::map<int, std::int64_t> extended_from_;  ///< By trial, the iterations that it had.
   std::set<int> asked_to_stop_;
   std::set<int> recalled_;
   std::set<std::string> waits_said_;

@@ -2,58 +2,25 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include <fmt/core.h>
 
+#include "app/view/ranking_view.h"
 #include "app/view/table.h"
 #include "runtime/json.h"
 #include "runtime/text.h"
 #include "study/run/diagnosis.h"
 #include "study/run/run_study.h"
-#include "study/spec/algorithm_settings.h"
 #include "study/store/layout.h"
 #include "tuning/plan/early_failures.h"
 
 namespace corral::detail {
 namespace {
 
-std::string why_no_best(const StudyResult& result) {
-  std::set<std::string> reported;
-  for (const TrialResult& trial : result.trials) {
-    for (const auto& entry : trial.metrics) reported.insert(entry.first);
-  }
-  if (reported.empty()) return "no trial has reported anything";
-  if (reported.contains(result.metric))
-    return fmt::format("no trial that has not failed has a finite '{}'", result.metric);
-  return fmt::format("the metric '{}' is not in any trial's latest report; they have: {}",
-                     result.metric, join(std::vector(reported.begin(), reported.end())));
-}
+constexpr std::size_t kLeaders = 10;
 
-/// "lr=0.01 momentum=0.9", without the constants that all of several trials share.
-std::string distinguishing_part(const Config& config, const std::set<std::string>& varied) {
-  std::vector<std::string> parts;
-  for (const auto& [key, value] : config.flattened()) {
-    if (varied.empty() || varied.contains(key)) parts.push_back(key + "=" + value.to_string());
-  }
-  return join(parts, " ");
-}
-
-std::string format_schedule(const std::vector<Stretch>& schedule) {
-  std::set<std::string> varied;
-  for (const Stretch& stretch : schedule) {
-    for (std::string& key : changed_keys(schedule[0].config, stretch.config))
-      varied.insert(std::move(key));
-  }
-  std::vector<TableRow> rows{{"", "from iteration", "trial", "config"}};
-  for (const Stretch& stretch : schedule)
-    rows.push_back({"", std::to_string(stretch.iteration), std::to_string(stretch.trial),
-                    distinguishing_part(stretch.config, varied)});
-  return "Its schedule, which 'corral replay' trains again:\n" + format_table(std::move(rows));
-}
-
-Value trial_json(const TrialResult& trial) {
-  return Value::Map{{"id", trial.id},
+Value trial_json(const StudyResult& result, const TrialResult& trial) {
+  Value::Map fields{{"id", trial.id},
                     {"state", std::string(to_string(trial.state))},
                     {"config", trial.config.entries()},
                     {"metrics", map_of(trial.metrics)},
@@ -66,25 +33,33 @@ Value trial_json(const TrialResult& trial) {
                     {"error", trial.error ? Value(*trial.error) : Value()},
                     {"out_of_memory", trial.out_of_memory},
                     {"checkpoint", trial.checkpoint.empty() ? Value() : trial.checkpoint.string()}};
+  if (!result.secondary_objectives.empty() || !result.constraints.empty())
+    fields.insert({{"values", map_of(trial.values)}, {"feasible", trial.feasible}});
+  return fields;
 }
 
-std::string format_trials(const std::vector<TrialResult>& trials, const std::string& metric) {
-  std::set<std::string> varied;
+/// Whether the trial has a score, but is out of the running.
+bool misses_constraints(const TrialResult& trial) { return trial.score && !trial.feasible; }
+
+/// `trials` are some of the result's.
+std::string format_trials(const StudyResult& result, const std::vector<TrialResult>& trials) {
+  const ConfigLabels labels(trials);
+  std::vector<std::string> others = other_metrics_of(result);
+  std::erase(others, result.metric);
+  std::vector<TableRow> rows{{"trial", "state", "node", "gpus", "iterations", result.metric}};
+  rows[0].insert(rows[0].end(), others.begin(), others.end());
+  rows[0].insert(rows[0].end(), {"constraints", "config"});
   for (const TrialResult& trial : trials) {
-    for (std::string& key : changed_keys(trials[0].config, trial.config))
-      varied.insert(std::move(key));
-  }
-  std::vector<TableRow> rows{{"trial", "state", "node", "gpus", "iterations", metric, "config"}};
-  for (const TrialResult& trial : trials) {
-    const auto latest = trial.metrics.find(metric);
-    const std::optional<double> score =
-        trial.score || latest == trial.metrics.end() ? trial.score : latest->second;
-    rows.push_back({std::to_string(trial.id), std::string(to_string(trial.state)), trial.node,
-                    trial.gpus.empty() ? "-" : join(trial.gpus), std::to_string(trial.iterations),
-                    score ? fmt::format("{:.4g}", *score) : "-",
-                    distinguishing_part(trial.config, varied)});
+    TableRow& row = rows.emplace_back(
+        TableRow{std::to_string(trial.id), std::string(to_string(trial.state)), trial.node,
+                 trial.gpus.empty() ? "-" : join(trial.gpus), std::to_string(trial.iterations),
+                 trial.score ? fmt::format("{:.4g}", *trial.score)
+                             : value_cell(trial.metrics, result.metric)});
+    for (const std::string& name : others) row.push_back(value_cell(trial.values, name));
+    row.insert(row.end(), {misses_constraints(trial) ? "not met" : "", labels.of(trial.config)});
   }
   drop_if_blank(rows, "node");
+  drop_if_blank(rows, "constraints");
   return format_table(std::move(rows));
 }
 
@@ -97,15 +72,14 @@ std::string heading_of(const StudyResult& result) {
 /// All of a few trials, by number; or the best of many, by score.
 std::string format_leaders(const StudyResult& result) {
   constexpr std::size_t kFew = 16;
-  constexpr std::size_t kLeaders = 10;
-  if (result.trials.size() <= kFew) return format_trials(result.trials, result.metric);
+  if (result.trials.size() <= kFew) return format_trials(result, result.trials);
   std::vector<TrialResult> leaders(kLeaders);
   const auto rank = [&](const TrialResult& trial) {
-    return std::tuple(trial.state == TrialState::failed,
+    return std::tuple(trial.state == TrialState::failed, !trial.feasible,
                       cost_of(trial.score.value_or(NAN), result.mode), trial.id);
   };
   std::ranges::partial_sort_copy(result.trials, leaders, {}, rank, rank);
-  return format_trials(leaders, result.metric) +
+  return format_trials(result, leaders) +
          fmt::format("and {} more, which 'corral status' lists\n", result.trials.size() - kLeaders);
 }
 
@@ -135,7 +109,7 @@ std::string format_failures(const StudyResult& result) {
   return text;
 }
 
-std::string format_ending(const StudyResult& result) {
+std::string format_ending(const StudyResult& result, std::size_t most_standings) {
   std::string text;
   if (const GpuTime& time = result.gpu_time; time.held > 0) {
     text += fmt::format(
@@ -144,7 +118,7 @@ std::string format_ending(const StudyResult& result) {
         100 * time.in_steps / time.available);
   }
   if (result.state > StudyState::finished) text += how_it_ended(result.state, result.folder) + "\n";
-  return text + "\n" + format_best(result);
+  return text + format_standings(result, most_standings) + "\n" + format_best(result);
 }
 
 }  // namespace
@@ -159,7 +133,7 @@ std::string gist_of(std::string_view error) {
 }
 
 std::string format_status(const StudyResult& result, const std::vector<std::string>& notes) {
-  std::string text = heading_of(result) + format_trials(result.trials, result.metric);
+  std::string text = heading_of(result) + format_trials(result, result.trials);
   for (const TrialResult& trial : result.trials) {
     if (!trial.waiting_for.empty())
       text += fmt::format("trial {} {}\n", trial.id, trial.waiting_for);
@@ -168,25 +142,12 @@ std::string format_status(const StudyResult& result, const std::vector<std::stri
                           trial_folder(result.folder, trial.id).string());
   }
   for (const std::string& note : notes) text += note + "\n";
-  return printable(text + format_ending(result));
+  return printable(text + format_ending(result, SIZE_MAX));
 }
 
 std::string format_summary(const StudyResult& result) {
   return printable(heading_of(result) + format_leaders(result) + format_failures(result) +
-                   format_ending(result));
-}
-
-std::string format_best(const StudyResult& result) {
-  if (!result.best) return printable("There is no best trial: " + why_no_best(result) + "\n");
-  const BestTrial& best = *result.best;
-  std::string text =
-      fmt::format("Best: trial {}, {} {:.6g} at iteration {}{}\n", best.id, result.metric,
-                  best.value, best.iteration, result.simulated ? " (simulated node)" : "");
-  for (const auto& [key, value] : best.config.flattened())
-    text += fmt::format("  {}: {}\n", key, to_json(value));
-  if (best.schedule.size() > 1) text += format_schedule(best.schedule);
-  if (!best.checkpoint.empty()) text += fmt::format("Checkpoint: {}\n", best.checkpoint.string());
-  return printable(text);
+                   format_ending(result, kLeaders));
 }
 
 std::string how_it_ended(StudyState state, const std::filesystem::path& folder) {
@@ -212,8 +173,8 @@ std::string how_it_ended(StudyState state, const std::filesystem::path& folder) 
 
 Value status_json(const StudyResult& result) {
   Value::List trials;
-  for (const TrialResult& trial : result.trials) trials.push_back(trial_json(trial));
-  return Value::Map{{"name", result.name},
+  for (const TrialResult& trial : result.trials) trials.push_back(trial_json(result, trial));
+  Value::Map fields{{"name", result.name},
                     {"folder", result.folder.string()},
                     {"metric", result.metric},
                     {"mode", result.mode == Mode::min ? "min" : "max"},
@@ -224,17 +185,8 @@ Value status_json(const StudyResult& result) {
                     {"gpu_seconds", Value::Map{{"in_steps", result.gpu_time.in_steps},
                                                {"held", result.gpu_time.held},
                                                {"available", result.gpu_time.available}}}};
-}
-
-Value best_json(const StudyResult& result) {
-  if (!result.best) return {};
-  const BestTrial& best = *result.best;
-  return Value::Map{{"id", best.id},
-                    {"config", best.config.entries()},
-                    {"value", best.value},
-                    {"iteration", best.iteration},
-                    {"schedule", settings_of(best.schedule)},
-                    {"checkpoint", best.checkpoint.empty() ? Value() : best.checkpoint.string()}};
+  fields.merge(ranking_json(result));
+  return fields;
 }
 
 }  // namespace corral::detail

@@ -18,13 +18,9 @@ std::string format_status(const StudyResult& result, const std::vector<std::stri
 /// The same in a screen or so, however large the study: failures are grouped by cause.
 std::string format_summary(const StudyResult& result);
 
-/// The best trial, or why there is none.
-std::string format_best(const StudyResult& result);
-
 /// For a study that has stopped short: why, and how to carry on.
 std::string how_it_ended(StudyState state, const std::filesystem::path& folder);
 
 Value status_json(const StudyResult& result);
-Value best_json(const StudyResult& result);
 
 }  // namespace corral::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -42,6 +43,11 @@ struct Custom {
 struct Algorithms {
   std::map<std::string, AlgorithmFactory<Searcher>> searchers{};
   std::map<std::string, AlgorithmFactory<Policy>> policies{};
+
+  /// For corral's own use. Returns what a name such as "algorithms.py:Mine" stands for, in a study
+  /// whose trials run in `directory`. It is set only where the driver has a Python interpreter.
+  std::function<Algorithms(const std::string& name, const std::filesystem::path& directory)>
+      find_in_python{};
 };
 
 }  // namespace corral

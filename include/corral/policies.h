@@ -27,6 +27,10 @@ struct Asha {
 
   /// Pause trials at a rung and promote the best, rather than stop the others at once.
   bool promote = false;
+
+  /// Ignore `first_rung`, and choose it from the length of a trial. That is `StopRules::steps` or
+  /// `iterations`, or else the length of the first trial to complete.
+  bool auto_first_rung = false;
 };
 
 /// Median stopping (Golovin et al. 2017): stops a trial whose best score is worse than the median

@@ -40,6 +40,7 @@ struct TrialSnapshot {
   bool held = false;
   std::optional<double> saved_cost{};
   int last_exploit = 0;
+  bool completed = false;
 };
 
 /// A read-only view of a study's trials, which are numbered from 0. The view that a policy is
@@ -59,6 +60,9 @@ class Trials {
 
   /// Whether the trial has completed, been stopped or failed.
   bool finished(int trial) const { return at(trial).finished; }
+
+  /// Whether the trial has finished by running to its end.
+  bool completed(int trial) const { return at(trial).completed; }
 
   /// The trial's current config.
   const Config& config(int trial) const { return *at(trial).config; }

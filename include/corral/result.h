@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,9 +30,25 @@ struct TrialResult {
   /// The folder of the checkpoint that earned `score`. If that one is not on disk, the folder of
   /// the trial's latest checkpoint that is. Empty if there is none.
   std::filesystem::path checkpoint{};
+
+  /// The values of the secondary objectives and the constrained metrics that it is judged by.
+  Metrics values{};
+  bool feasible = true;  ///< Whether `values` meet the study's constraints.
 };
 
-/// A study's best trial. `value` is its score, as the trial reported it.
+/// One config's result. In a study with `repeats`, it has the means over the config's trials that
+/// have a score and have not failed.
+struct Standing {
+  int trial = 0;  ///< The one with the best score.
+  double value = 0;
+  Metrics values{};  ///< As in TrialResult.
+  bool feasible = true;
+  std::vector<int> repeats{};      ///< Those trials. Empty in a study without `repeats`.
+  std::optional<double> spread{};  ///< Their scores' standard deviation, if there are several.
+};
+
+/// A study's best trial. `value` is its score, as the trial reported it. In a study with `repeats`
+/// it is the best trial of the best config, and `value` is the config's mean.
 struct BestTrial {
   int id = 0;
   Config config;
@@ -39,10 +56,9 @@ struct BestTrial {
   /// The folder of the checkpoint that earned `value`, or empty.
   std::filesystem::path checkpoint;
   std::int64_t iteration = 0;  ///< The iteration whose report gave `value`.
-  std::vector<Stretch>
-      /// The configs that its weights were trained with. There is more than one only if it descends
-      /// from a clone.
-      schedule{};
+  /// The configs that its weights were trained with. There is more than one only if it descends
+  /// from a clone.
+  std::vector<Stretch> schedule{};
 };
 
 /// How a study's GPU time was spent, in GPU-seconds, over all of its runs.
@@ -63,13 +79,34 @@ struct StudyResult {
   StudyState state = StudyState::running;
   std::vector<TrialResult> trials;
 
-  /// The trial with the best finite score among those that have not failed, if there is one.
+  /// The first of `ranking`, if there is one and it is feasible.
   std::optional<BestTrial> best;
   GpuTime gpu_time{};
+
+  std::vector<SecondaryObjective> secondary_objectives{};
+  std::map<std::string, Bounds> constraints{};
+  int repeats = 1;
+
+  /// The configs that have a finite score, best first. Those that are not feasible come last, and
+  /// before them those that lack the score of some repeat.
+  std::vector<Standing> ranking{};
+
+  /// With several objectives, the Pareto front: the feasible configs that no other matches in every
+  /// objective and beats in one. Each is given by its `Standing::trial`, in the order of `ranking`.
+  std::vector<int> front{};
 };
 
 /// Reads a study's folder, while the study runs or afterwards, and changes no record. Throws
 /// InvalidInput if the folder holds no study, or one of a newer format.
 StudyResult read_result(const std::filesystem::path& folder);
+
+/// The first `count` feasible configs of the study's ranking, or all if it has fewer. Throws as
+/// `read_result` does.
+std::vector<BestTrial> read_best(const std::filesystem::path& folder, int count);
+
+/// Each varying parameter's share of the effect on an objective, which by default is the first. The
+/// shares add up to 1. Throws as `read_result` does, and Error if the trials are too few to tell.
+std::map<std::string, double> read_importance(const std::filesystem::path& folder,
+                                              const std::string& metric = {});
 
 }  // namespace corral

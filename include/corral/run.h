@@ -31,7 +31,7 @@ StudyResult run(const Study& study, const RunOptions& options = {});
 
 /// What to change when a study is resumed. By default, nothing.
 struct ResumeOptions {
-  /// Replaces the stored study. The metric and the mode must stay the same.
+  /// Replaces the stored study. Its objectives, `repeats` and `mean_of_last` must stay the same.
   std::optional<Study> study{};
 
   /// Changes to `study`, or else to the stored study. Each is "key=value", as for --set.
@@ -46,6 +46,10 @@ struct ResumeOptions {
 
   /// Needed if the stored study has a searcher or a policy of your own.
   Algorithms registered{};
+
+  /// Carry this many of the best configs on from their checkpoints, although they have finished.
+  /// They train until a stop rule is met or their trainable ends, and no policy stops them.
+  int extend = 0;
 };
 
 /// Like `run`, for the study in `folder`: unfinished trials go on from their checkpoints, and new

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "corral/config.h"
 
@@ -19,7 +20,8 @@ std::string_view to_string(TrialState state);
 /// Whether a lower or a higher metric is better.
 enum class Mode : std::uint8_t { min, max };
 
-/// What a searcher is told about one trial.
+/// What a searcher is told about one trial. In a study with `repeats`, a searcher sees the trials
+/// of one config as a single trial, which has the config's number and their mean results.
 struct Observation {
   int trial = 0;
   Config config;
@@ -37,6 +39,13 @@ struct Observation {
 
   /// Every metric in the trial's latest report, as it was reported.
   Metrics metrics{};
+
+  /// As `cost`, for each of the study's secondary objectives.
+  std::vector<double> secondary_costs{};
+
+  /// For each bound in the study's constraints, how far the trial lies beyond it. That is 0 or less
+  /// if the trial meets it, and NaN if it has not reported the metric.
+  std::vector<double> violations{};
 };
 
 /// Chooses each trial's config. It runs in the driver, one call at a time. It needs no storage: on

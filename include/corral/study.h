@@ -18,6 +18,20 @@ namespace corral {
 /// Which of its reports a trial is judged by.
 enum class JudgeBy : std::uint8_t { last, best };
 
+/// An objective after the first, which is the study's `metric` and `mode`.
+struct SecondaryObjective {
+  std::string metric;
+  Mode mode = Mode::min;
+
+  bool operator==(const SecondaryObjective&) const = default;
+};
+
+/// The range that a constrained metric must lie in, ends included.
+struct Bounds {
+  std::optional<double> min{};
+  std::optional<double> max{};
+};
+
 /// A trial has reached a plateau when its metric has not improved by more than `min_delta` for
 /// `patience` steps.
 struct Plateau {
@@ -106,7 +120,7 @@ struct Study {
   JudgeBy judge_by = JudgeBy::last;
   std::string unit{};               ///< A reported value to count steps in. By default, iterations.
   std::vector<std::string> show{};  ///< More metrics for the live view.
-  int trials = 1;                   ///< How many to run, up to 1,000,000.
+  int trials = 1;                   ///< How many configs to try, up to 1,000,000.
   std::uint64_t seed = 0;           ///< Fixes each trial's first config and its own seed.
   Resources resources{.gpus = 1};   ///< For each trial.
   std::string gpus_parameter{};     ///< If set, this parameter gives each trial's `resources.gpus`.
@@ -127,6 +141,11 @@ struct Study {
   /// Parameters whose whole floats fill a placeholder without a point, as in 1000.
   std::vector<std::string> as_integers{};
   Pack pack = Pack::as_requested;
+  std::vector<SecondaryObjective> secondary_objectives{};
+  /// By metric. Only a trial that meets them all can be the best, or on the front.
+  std::map<std::string, Bounds> constraints{};
+  int repeats = 1;       ///< Trials for each config, which is ranked by the mean of their scores.
+  int mean_of_last = 1;  ///< With `JudgeBy::last`, a score is the mean of this many reports.
 };
 
 /// Reads a study file, in YAML or JSON. Each override is "key=value", as for --set. `registered`

@@ -7,7 +7,9 @@
 #include <corral/corral.h>
 
 #include "app/check/check_view.h"
+#include "app/cli/commands.h"
 #include "app/view/node_view.h"
+#include "app/view/ranking_view.h"
 #include "app/view/study_view.h"
 #include "parts.h"
 #include "runtime/json.h"
@@ -15,6 +17,7 @@
 #include "study/interrupt.h"
 #include "study/spec/space_settings.h"
 #include "study/spec/study_file.h"
+#include "study/store/reading.h"
 
 namespace corral::python {
 namespace {
@@ -24,10 +27,17 @@ namespace fs = std::filesystem;
 using namespace detail;
 using Overrides = std::vector<std::string>;
 
-Study study_of(const std::optional<fs::path>& file, const Overrides& overrides) {
-  return file ? read_study(*file, overrides)
-              : study_from(Setting::of(Value::Map(), "the call"), "study.yaml", overrides);
-}
+/// A study as a call gives it: a file or none, changes to that, and the Python objects they name.
+struct Description {
+  std::optional<fs::path> file;
+  Overrides overrides;
+  Algorithms algorithms;
+
+  Study study() const {
+    if (file) return read_study(*file, overrides, algorithms);
+    return study_from(Setting::of(Value::Map(), "the call"), "study.yaml", overrides, algorithms);
+  }
+};
 
 /// Runs `drive` without the GIL, and returns the study's status as JSON. Python cannot handle
 /// Ctrl-C until `drive` returns, so corral's handler is installed from the start.
@@ -63,49 +73,66 @@ void bind_driver(nb::module_& module) {
     init();
   });
 
+  nb::class_<Description>(module, "Description")
+      .def(
+          "__init__",
+          [](Description* self, std::optional<fs::path> file, Overrides overrides,
+             const nb::dict& objects) {
+            new (self) Description{std::move(file), std::move(overrides), algorithms_from(objects)};
+          },
+          nb::arg("file").none(), nb::arg("overrides"), nb::arg("objects"));
+
+  module.def("command_line", [](const std::vector<std::string>& words) {
+    std::vector<const char*> argv;
+    for (const std::string& word : words) argv.push_back(word.c_str());
+    const Algorithms algorithms = algorithms_from(nb::dict());
+    const nb::gil_scoped_release without_gil;
+    const int status = run_command_line(static_cast<int>(argv.size()), argv.data(), algorithms);
+    std::fflush(stdout);
+    return status;
+  });
+
   module.def(
       "run",
-      [](const std::optional<fs::path>& file, const Overrides& overrides,
-         const std::optional<fs::path>& out, const ClusterOptions& node, bool quiet) {
-        return run_without_gil(
-            [&] { return run(study_of(file, overrides), {out.value_or(""), node, quiet}); });
+      [](const Description& given, const std::optional<fs::path>& out, const ClusterOptions& node,
+         bool quiet) {
+        return run_without_gil([&] { return run(given.study(), {out.value_or(""), node, quiet}); });
       },
-      nb::arg("file").none(), nb::arg("overrides"), nb::arg("out").none(), nb::arg("node"),
-      nb::arg("quiet"));
+      nb::arg("study"), nb::arg("out").none(), nb::arg("node"), nb::arg("quiet"));
 
-  module.def("resume", [](const fs::path& folder, const Overrides& overrides, bool retry_failed,
-                          const ClusterOptions& node, bool quiet) {
-    return run_without_gil(
-        [&] { return resume(folder, {std::nullopt, overrides, retry_failed, node, quiet}); });
+  module.def("resume", [](const fs::path& folder, const Description& given, bool retry_failed,
+                          int extend, const ClusterOptions& node, bool quiet) {
+    return run_without_gil([&] {
+      return resume(folder, {std::nullopt, given.overrides, retry_failed, node, quiet,
+                             given.algorithms, extend});
+    });
   });
 
   module.def(
       "plan",
-      [](const std::optional<fs::path>& file, const Overrides& overrides, bool is_study,
-         const ClusterOptions& node, std::optional<int> nodes) {
+      [](const Description& given, bool is_study, const ClusterOptions& node,
+         std::optional<int> nodes) {
         const nb::gil_scoped_release without_gil;
         const Interrupt interrupt;
-        if (is_study) return to_json(dry_run_json(dry_run(study_of(file, overrides), node, nodes)));
-        const auto [request, trials] = read_request(overrides);
+        if (is_study) return to_json(dry_run_json(dry_run(given.study(), node, nodes)));
+        const auto [request, trials] = read_request(given.overrides);
         return to_json(dry_run_json(dry_run(request, node, trials, nodes)));
       },
-      nb::arg("file").none(), nb::arg("overrides"), nb::arg("is_study"), nb::arg("node"),
-      nb::arg("nodes").none());
+      nb::arg("study"), nb::arg("is_study"), nb::arg("node"), nb::arg("nodes").none());
 
   module.def(
       "check",
-      [](const std::optional<fs::path>& file, const Overrides& overrides,
-         std::optional<std::int64_t> iterations, std::optional<double> tolerance,
-         const ClusterOptions& node, bool quiet) {
+      [](const Description& given, std::optional<std::int64_t> iterations,
+         std::optional<double> tolerance, const ClusterOptions& node, bool quiet) {
         const nb::gil_scoped_release without_gil;
         CheckOptions options{.cluster = node, .quiet = quiet};
         options.iterations = iterations.value_or(options.iterations);
         options.tolerance = tolerance.value_or(options.tolerance);
-        const CheckResult result = check_study(study_of(file, overrides), options);
+        const CheckResult result = check_study(given.study(), options);
         return std::pair(to_json(check_json(result)), format_check(result));
       },
-      nb::arg("file").none(), nb::arg("overrides"), nb::arg("iterations").none(),
-      nb::arg("tolerance").none(), nb::arg("node"), nb::arg("quiet"));
+      nb::arg("study"), nb::arg("iterations").none(), nb::arg("tolerance").none(), nb::arg("node"),
+      nb::arg("quiet"));
 
   module.def(
       "steer",
@@ -121,6 +148,16 @@ void bind_driver(nb::module_& module) {
 
   module.def("status",
              [](const fs::path& folder) { return to_json(status_json(read_result(folder))); });
+
+  module.def("top", [](const fs::path& folder, int count) {
+    const auto [result, top] = read_top(folder, count);
+    return to_json(top_json(result, top));
+  });
+
+  module.def("importance", [](const fs::path& folder, const std::string& metric) {
+    const nb::gil_scoped_release without_gil;
+    return to_json(map_of(read_importance(folder, metric)));
+  });
 }
 
 }  // namespace corral::python

@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {       // NOLINT: the macro's own code.
       PyErr_SetString(PyExc_KeyboardInterrupt, interrupted.what());
     }
   });
+  corral::python::bind_algorithms(module);
   corral::python::bind_driver(module);
   corral::python::bind_worker(module);
 }

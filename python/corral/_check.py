@@ -49,8 +49,8 @@ def check(
     Unless it is `quiet`, it prints its progress and its report on stderr.
     """
     node = _node(simulate, topology, devices)
-    with _described(study, keys) as (file, overrides):
-        as_json, text = _core.check(file, overrides, iterations, tolerance, node, quiet)
+    with _described(study, keys) as described:
+        as_json, text = _core.check(described, iterations, tolerance, node, quiet)
     found = json.loads(as_json)
     if found.pop("interrupted"):
         raise KeyboardInterrupt

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _core, _script
+from ._algorithms import is_algorithm, name_of
 from ._package import PROGRAM, announce_environment
 from ._result import Result, parse_result
 from ._settings import to_yaml
@@ -48,8 +49,8 @@ def run(
     """
     node = _node(simulate, topology, devices)
     node.share(keep_gpus, min_stay)
-    with _described(study, keys, out) as (file, overrides):
-        return _finished(_core.run(file, overrides, out, node, quiet))
+    with _described(study, keys, out) as described:
+        return _finished(_core.run(described, out, node, quiet))
 
 
 def resume(
@@ -58,6 +59,7 @@ def resume(
     /,
     *,
     retry_failed: bool = False,
+    extend: int = 0,
     simulate: int | None = None,
     topology: AnyPath | None = None,
     devices: Devices = None,
@@ -68,12 +70,13 @@ def resume(
 ) -> Result:
     """Continues the study in `folder`, as `run` does.
 
-    `trainable` and `keys` replace the stored ones. `trials` is the new total.
+    `trainable` and `keys` replace the stored ones. `trials` is the new total. `extend` carries that
+    many of the best configs on from their checkpoints, although they have finished.
     """
     node = _node(simulate, topology, devices)
     node.share(keep_gpus, min_stay)
-    with _described(trainable, keys, folder) as (_, overrides):
-        return _finished(_core.resume(folder, overrides, retry_failed, node, quiet))
+    with _described(trainable, keys, folder) as described:
+        return _finished(_core.resume(folder, described, retry_failed, extend, node, quiet))
 
 
 def plan(
@@ -89,8 +92,8 @@ def plan(
     """Returns what `corral plan --json` prints. `resources` and `trials` alone need no study."""
     node = _node(simulate, topology, devices)
     is_study = study is not None or not keys.keys() <= {"resources", "trials"}
-    with _described(study, keys) as (file, overrides):
-        return dict(json.loads(_core.plan(file, overrides, is_study, node, nodes)))
+    with _described(study, keys) as described:
+        return dict(json.loads(_core.plan(described, is_study, node, nodes)))
 
 
 def steer(
@@ -142,15 +145,18 @@ def _finished(status: str) -> Result:
 @contextlib.contextmanager
 def _described(
     study: Source, keys: Mapping[str, Any], out: AnyPath | None = None
-) -> Iterator[tuple[AnyPath | None, list[str]]]:
-    """Yields the study's file, if it has one, and its other settings in the form of --set."""
+) -> Iterator[_core.Description]:
+    """Yields the study as the C++ driver takes it."""
+    own = {key: keys[key] for key in ("search", "policy") if is_algorithm(keys.get(key))}
+    objects = {name_of(algorithm): algorithm for algorithm in own.values()}
+    keys = {**keys, **{key: name_of(algorithm) for key, algorithm in own.items()}}
     if not callable(study):
-        yield study, _overrides(keys)
+        yield _core.Description(study, _overrides(keys), objects)
         return
     with tempfile.TemporaryDirectory(prefix=".corral-", dir=_seen_by_all_nodes(out)) as folder:
         file = Path(folder, "trial.pickle")
         _pickle(study, file)
-        yield None, _overrides({"python": file, **keys})
+        yield _core.Description(None, _overrides({"python": file, **keys}), objects)
 
 
 def _seen_by_all_nodes(out: AnyPath | None) -> Path | None:

@@ -19,7 +19,7 @@ from ._core import InvalidInput
 def load_trainable(target: str) -> Callable[..., Any]:
     """`target` is FILE:NAME, MODULE:NAME, or a file that corral.run() has pickled."""
     trainable: Callable[..., Any] = (
-        _script.load(Path(target)) if target.endswith(".pickle") else _find(target)
+        _script.load(Path(target)) if target.endswith(".pickle") else find_object(target)
     )
     try:
         inspect.signature(trainable).bind("trial")
@@ -60,7 +60,8 @@ def is_library_file(file: str) -> bool:
     return is_installed or _is_ours(file) or Path(file).is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _find(target: str) -> Any:
+def find_object(target: str) -> Any:
+    """Imports FILE:NAME or MODULE:NAME."""
     place, _, name = target.rpartition(":")
     found = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     for step in name.split("."):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from . import _core
 from ._state import tracking
 from ._state.tracker import flattened
 
@@ -34,6 +35,10 @@ class TrialResult:
     error: str | None
     checkpoint: Path | None = None
     """The folder with the state that earned `score`, or else the trial's latest on disk."""
+    values: dict[str, float] = field(default_factory=dict)
+    """The values of the further objectives and the constrained metrics that it is judged by."""
+    feasible: bool = True
+    """Whether `values` meet the study's constraints."""
 
     def load(self, name: str = "model") -> Any:
         """The `state_dict()` of what the trial tracked under this name, on the CPU."""
@@ -49,6 +54,12 @@ class Best:
     checkpoint: Path | None
     """The folder with the state that earned `value`."""
     schedule: list[dict[str, Any]] = field(repr=False)
+    values: dict[str, float] = field(default_factory=dict)
+    """As in TrialResult."""
+    repeats: list[int] = field(default_factory=list)
+    """With `repeats`, the trials whose means `value` and `values` are. `id` is the best of them."""
+    spread: float | None = None
+    """The standard deviation of their scores."""
 
     def load(self, name: str = "model") -> Any:
         """The `state_dict()` of what the trial tracked under this name, on the CPU."""
@@ -62,6 +73,20 @@ class Result:
     simulated: bool
     best: Best | None
     trials: list[TrialResult] = field(repr=False)
+    front: list[TrialResult] = field(default_factory=list, repr=False)
+    """With several objectives, the feasible trials that no other beats in all, best first."""
+
+    def top(self, count: int) -> list[Best]:
+        """The best `count` configs, as the study's folder has them now."""
+        return [_best_from(best) for best in json.loads(_core.top(self.folder, count))]
+
+    def importance(self, metric: str = "") -> dict[str, float]:
+        """Each parameter's share of the effect on an objective, largest first.
+
+        Raises corral.Error if the trials are too few to tell.
+        """
+        shares: dict[str, float] = json.loads(_core.importance(self.folder, metric))
+        return dict(sorted(shares.items(), key=lambda entry: -entry[1]))
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict for each trial, as `pandas.DataFrame` takes them."""
@@ -80,7 +105,17 @@ class Result:
 
 
 def _fields_of(kind: Any, entries: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: entries[name] for name in kind.__dataclass_fields__}
+    return {name: entries[name] for name in kind.__dataclass_fields__.keys() & entries.keys()}
+
+
+def _with_nans(metrics: Mapping[str, float | None]) -> dict[str, float]:
+    return {name: math.nan if value is None else value for name, value in metrics.items()}
+
+
+def _best_from(best: dict[str, Any]) -> Best:
+    best["checkpoint"] = _absolute(best["checkpoint"])
+    best["values"] = _with_nans(best.get("values", {}))
+    return Best(**_fields_of(Best, best))
 
 
 def _absolute(path: str | None) -> Path | None:
@@ -91,10 +126,11 @@ def parse_result(text: str) -> Result:
     status = json.loads(text)
     status["folder"] = Path(status["folder"]).absolute()
     for trial in status["trials"]:
-        trial["metrics"] = {k: math.nan if v is None else v for k, v in trial["metrics"].items()}
+        trial["metrics"] = _with_nans(trial["metrics"])
+        trial["values"] = _with_nans(trial.get("values", {}))
         trial["checkpoint"] = _absolute(trial["checkpoint"])
     status["trials"] = [TrialResult(**_fields_of(TrialResult, t)) for t in status["trials"]]
-    if best := status["best"]:
-        best["checkpoint"] = _absolute(best["checkpoint"])
-        status["best"] = Best(**_fields_of(Best, best))
+    status["front"] = [status["trials"][trial] for trial in status.get("front", ())]
+    if status["best"]:
+        status["best"] = _best_from(status["best"])
     return Result(**_fields_of(Result, status))

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _core
 
-_KEYS_WITH_CONFIG_VALUES = ("space", "initial", "policy", "add")
+_KEYS_WITH_CONFIG_VALUES = ("space", "initial", "policy", "add", "config")
 
 # These characters are escaped, since YAML refuses some of them and reads others as line ends.
 # Higher ones stay as they are, because JSON escapes them as surrogate pairs, which YAML does not

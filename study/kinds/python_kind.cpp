@@ -13,22 +13,12 @@
 namespace corral::detail {
 namespace {
 
-/// The `corral` command and the module set CORRAL_PYTHON to their own interpreter.
-std::filesystem::path interpreter() {
-  const std::string name = get_env("CORRAL_PYTHON").value_or("python3");
-  std::filesystem::path found =
-      locate(name, std::filesystem::current_path(), get_env("PATH").value_or(""));
-  if (found.empty())
-    throw InvalidKey("python",
-                     name + " was not found; name the interpreter as the study's program");
-  return found;
-}
-
 /// On a `simulated` node its ranks have no GPUs.
 Program worker_program(const Study& study, bool simulated) {
-  Program program{{std::filesystem::absolute(study.program.empty() ? interpreter() : study.program),
-                   "-u", "-m", "corral._worker", std::filesystem::absolute(study.directory / "."),
-                   study.python}};
+  Program program{
+      {std::filesystem::absolute(study.program.empty() ? python_interpreter() : study.program),
+       "-u", "-m", "corral._worker", std::filesystem::absolute(study.directory / "."),
+       study.python}};
   program.environment.emplace(kAwaitedVariable, "1");  // An import may download data, or compile.
   // The launcher is shown no GPU, and tells the module that it imports how many its trials have.
   program.environment["CORRAL_TRIAL_GPUS"] = std::to_string(simulated ? 0 : study.resources.gpus);
@@ -40,6 +30,16 @@ Program worker_program(const Study& study, bool simulated) {
 }
 
 }  // namespace
+
+std::filesystem::path python_interpreter() {
+  const std::string name = get_env("CORRAL_PYTHON").value_or("python3");
+  std::filesystem::path found =
+      locate(name, std::filesystem::current_path(), get_env("PATH").value_or(""));
+  if (found.empty())
+    throw InvalidKey("python",
+                     name + " was not found; name the interpreter as the study's program");
+  return found;
+}
 
 bool is_pickled(const std::string& python) { return python.ends_with(".pickle"); }
 

@@ -20,4 +20,8 @@ class PythonKind final : public TrialKind {
 /// Whether `python` names a file that corral.run() has pickled a callable into.
 bool is_pickled(const std::string& python);
 
+/// The one that CORRAL_PYTHON names, which the `corral` command and the module set to their own, or
+/// else python3. Throws InvalidKey if there is none.
+std::filesystem::path python_interpreter();
+
 }  // namespace corral::detail

@@ -126,7 +126,7 @@ DryRun place(const Study& study, const Nodes& nodes, const ClusterOptions& optio
     add_new(placement.warnings, result);
     event = event::OfAttempt{attempt, event::Placed{placement}};
   }
-  if (result.waiting_for.empty() && std::ssize(result.placements) < study.trials &&
+  if (result.waiting_for.empty() && std::ssize(result.placements) < trial_count(study) &&
       study.max_concurrent == std::ssize(result.placements)) {
     result.waiting_for =
         fmt::format("needs one of the {} places that max_concurrent allows", *study.max_concurrent);

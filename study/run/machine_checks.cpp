@@ -1,6 +1,7 @@
 #include "study/run/machine_checks.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "runtime/error.h"
 #include "runtime/limits.h"
@@ -35,7 +36,7 @@ void check_limits(const Study& study, const Nodes& nodes) {
   // In an allocation the ranks belong to the agents.
   const int most = is_allocation(nodes)
                        ? 0
-                       : std::min(study.trials, study.max_concurrent.value_or(study.trials));
+                       : std::min(trial_count(study), study.max_concurrent.value_or(INT_MAX));
   int trials = 0;
   for (Headroom room(nodes); trials < most && room.fits(request); ++trials) room.take(request);
   const std::size_t ranks = static_cast<std::size_t>(trials) * rank_count(request);

@@ -7,6 +7,7 @@
 #include "actors/driver.h"
 #include "actors/job.h"
 #include "runtime/files.h"
+#include "runtime/json.h"
 #include "runtime/process/child.h"
 #include "runtime/text.h"
 #include "study/interrupt.h"
@@ -18,6 +19,8 @@
 #include "study/spec/study_file.h"
 #include "study/spec/validation.h"
 #include "study/store/reading.h"
+#include "tuning/plan/extension.h"
+#include "tuning/plan/ranking.h"
 
 namespace corral::detail {
 namespace {
@@ -49,15 +52,30 @@ StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOpt
   return resume_study(folder.path(), how, observe);
 }
 
+void require_same_scores(const Study& stored, const Study& study) {
+  const auto refuse = [](const std::string& setting) {
+    throw InvalidInput(
+        fmt::format("the study has {}, which its decisions so far rest on and which cannot change; "
+                    "start a new one with 'corral run'",
+                    setting));
+  };
+  if (study.metric != stored.metric || study.mode != stored.mode)
+    refuse(fmt::format("metric '{}' and mode {}", stored.metric,
+                       stored.mode == Mode::min ? "min" : "max"));
+  const Config settings = object_in(settings_of(stored));
+  if (study.secondary_objectives != stored.secondary_objectives)
+    refuse(fmt::format("metric {} and mode {}", to_json(settings.get<Value>("metric")),
+                       to_json(settings.get<Value>("mode"))));
+  if (study.mean_of_last != stored.mean_of_last)
+    refuse("judge_by " + to_json(settings.get<Value>("judge_by")));
+  if (study.repeats != stored.repeats) refuse(fmt::format("repeats {}", stored.repeats));
+}
+
+/// `trials_made` counts configs, as `Study::trials` does.
 Study changed_study(const Study& stored, const ResumeOptions& options, std::size_t trials_made) {
   Study study =
       with_overrides(options.study.value_or(stored), options.overrides, options.registered);
-  if (study.metric != stored.metric || study.mode != stored.mode) {
-    throw InvalidInput(
-        fmt::format("the study has metric '{}' and mode {}, which its decisions so far rest on and "
-                    "which cannot change; start a new one with 'corral run'",
-                    stored.metric, stored.mode == Mode::min ? "min" : "max"));
-  }
+  require_same_scores(stored, study);
   // A requeued script comes to its earlier rounds again.
   if (current_job().value_or(BatchJob()).restarts > 0 && std::cmp_less(study.trials, trials_made))
     study.trials = stored.trials;
@@ -78,9 +96,7 @@ void follow_grid(const Study& before, Study& after, const std::vector<TrialRecor
            !std::holds_alternative<Pbt>(study.policy);
   };
   if (!is_grid(before) || !is_grid(after) || after.trials != before.trials) return;
-  ConfigSource walked = make_config_source(before);
-  for (const TrialRecord& trial : trials) walked.tell({trial.id, trial.config});
-  if (!walked.ask(static_cast<int>(trials.size())))
+  if (!make_config_source(before, trials).ask(static_cast<int>(trials.size()) / before.repeats))
     after.trials = std::max(after.trials, trials_for_grid(after, trials));
 }
 
@@ -162,22 +178,30 @@ StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
   Store store(folder, Store::Opening::resume);
   const Setup stored = read_setup(folder, options.registered);
   Records records = store.records();
-  Setup setup{changed_study(stored.study, options, records.trials.size()),
+  Setup setup{changed_study(stored.study, options, records.trials.size() / stored.study.repeats),
               merged(stored.cluster, options.cluster), stored.driver};
   const Study& study = setup.study;
   validate(study);
   follow_grid(stored.study, setup.study, records.trials);
+  const Objective objective = objective_of(study);
+  if (options.extend != 0) extend_best(options.extend, objective, study.stop, records.trials);
 
   const Cluster cluster = cluster_for(setup.cluster, folder);
   check_fit(study, nodes_of(cluster));
+  const auto runs_again = [&](const TrialRecord& trial) {
+    return !trial.finished() || (options.retry_failed && trial.state == TrialState::failed);
+  };
   for (TrialRecord& trial : records.trials) {
-    const bool retried = options.retry_failed && trial.state == TrialState::failed;
-    if (trial.finished() && !retried) continue;
-    const bool starts_over =
-        trial.checkpoints.empty() && (trial.iterations == 0 || trial.finished());
+    if (!runs_again(trial)) continue;
+    // A config's trials may be drawn again only all together.
+    const bool starts_over = std::ranges::all_of(
+        repeats_of(objective, std::span(records.trials), trial.id), [&](const TrialRecord& repeat) {
+          return runs_again(repeat) && repeat.checkpoints.empty() &&
+                 (repeat.iterations == 0 || repeat.finished());
+        });
     const auto adapt = [&](Config& config) {
       carry_over(config, starts_over, stored.study.space, study.space,
-                 config_stream(study.seed, trial.id));
+                 config_stream(study.seed, trial.id / study.repeats));
     };
     adapt(trial.config);
     if (trial.first_config) adapt(*trial.first_config);

@@ -35,13 +35,14 @@ void make_room_for(std::size_t added, Study& study, const Plan& plan) {
   // An added config takes the place of one that would have been drawn, but not of one in a grid.
   if (std::holds_alternative<GridSearch>(study.search) && study.trials == plan.study().trials)
     study.trials += static_cast<int>(added);
-  const std::size_t least = plan.trials_promised() + added;
+  const std::size_t least = plan.configs_promised() + added;
   if (std::cmp_greater_equal(study.trials, least)) return;
   if (study.trials != plan.study().trials) {
     throw InvalidInput(fmt::format(
         "trials is {}, and the study already has {}{}; it counts them all, so give --trials {} or "
         "more",
-        study.trials, plan.trials_promised(), added > 0 ? " beside those to be added" : "", least));
+        study.trials, plan.configs_promised(), added > 0 ? " beside those to be added" : "",
+        least));
   }
   study.trials = static_cast<int>(least);
 }

@@ -49,8 +49,20 @@ Keys option_keys(Options& /*none*/) {
 
 Keys option_keys(Tpe& tpe) { return {plain_key("startup", tpe.startup)}; }
 
+/// A number, or "auto".
+Key first_rung_key(Asha& asha) {
+  const auto read = [&asha](const Setting& given) {
+    asha.auto_first_rung = given.is_text() && lower_case(given.text()) == "auto";
+    if (given.is_text() && !asha.auto_first_rung)
+      given.fail(fmt::format("expected a number or auto, and found '{}'", given.text()));
+    if (!asha.auto_first_rung) asha.first_rung = given.number();
+  };
+  return {"first_rung", read,
+          [&asha] { return asha.auto_first_rung ? Value("auto") : Value(asha.first_rung); }};
+}
+
 Keys option_keys(Asha& asha) {
-  return {plain_key("first_rung", asha.first_rung), plain_key("reduction", asha.reduction),
+  return {first_rung_key(asha), plain_key("reduction", asha.reduction),
           plain_key("promote", asha.promote)};
 }
 
@@ -113,19 +125,41 @@ Keys option_keys(Replay& replay) {
                    "give its schedule, or use 'corral replay DIR'")};
 }
 
-template <class Algorithm>
-Algorithm read_algorithm(const Setting& setting, const Catalogue<Algorithm>& catalogue) {
+std::string name_in(const Setting& setting) {
   if (setting.is_map() && setting.entries().size() != 1)
     setting.fail("give one name, with its options inside it, as in {asha: {reduction: 3}}");
-  const std::string typed = setting.is_map() ? setting.entries()[0].name() : setting.text();
+  return setting.is_map() ? setting.entries()[0].name() : setting.text();
+}
+
+/// The registered algorithms, or the Python class that the setting names as FILE:CLASS.
+Algorithms algorithms_for(const Setting& setting, const Algorithms& registered,
+                          const std::filesystem::path& directory) {
+  const std::string name = name_in(setting);
+  if (registered.searchers.contains(name) || registered.policies.contains(name)) return registered;
+  if (name.ends_with(kPythonObjectSuffix))
+    setting.fail(fmt::format("the study was run with {}; pass one to corral.resume() as {}=", name,
+                             setting.name()));
+  if (name.find(':') == std::string::npos) return registered;
+  if (!registered.find_in_python) {
+    throw NeedsPython(fmt::format(
+        "{}: {}: '{}' is Python, which this program cannot run; use the corral command, and name "
+        "this one as the study's program",
+        setting.location(), setting.name(), name));
+  }
+  return registered.find_in_python(name, directory);
+}
+
+template <class Algorithm>
+Algorithm read_algorithm(const Setting& setting, const Catalogue<Algorithm>& catalogue) {
+  const std::string typed = name_in(setting);
   const std::vector<std::string> names = keys_of(catalogue);
   const std::string name = std::ranges::count(names, typed) > 0 ? typed : lower_case(typed);
   const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
-    setting.fail(
-        fmt::format("'{}' is unknown; {} (for one of your own, use the program that registers it "
-                    "in place of corral)",
-                    typed, suggest(name, names)));
+    setting.fail(fmt::format(
+        "'{}' is unknown; {} (for one of your own, name its Python class as FILE.py:CLASS, or use "
+        "the program that registers it in place of corral)",
+        typed, suggest(name, names)));
   }
   const Setting none = Setting::of(Value::Map(), setting.location());
   const Setting* given = setting.is_map() ? setting.find(typed) : nullptr;
@@ -155,16 +189,19 @@ Value write_algorithm(Algorithm algorithm, const Catalogue<Algorithm>& catalogue
 
 }  // namespace
 
-SearchChoice read_search(const Setting& setting, const Algorithms& registered) {
-  return read_algorithm(setting, searcher_catalogue(registered));
+SearchChoice read_search(const Setting& setting, const Algorithms& registered,
+                         const std::filesystem::path& directory) {
+  return read_algorithm(setting,
+                        searcher_catalogue(algorithms_for(setting, registered, directory)));
 }
 
 Value settings_of(const SearchChoice& search) {
   return write_algorithm(search, searcher_catalogue());
 }
 
-PolicyChoice read_policy(const Setting& setting, const Algorithms& registered) {
-  return read_algorithm(setting, policy_catalogue(registered));
+PolicyChoice read_policy(const Setting& setting, const Algorithms& registered,
+                         const std::filesystem::path& directory) {
+  return read_algorithm(setting, policy_catalogue(algorithms_for(setting, registered, directory)));
 }
 
 Value settings_of(const PolicyChoice& policy) {

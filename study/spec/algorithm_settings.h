@@ -7,14 +7,26 @@
 #include "study/spec/setting.h"
 
 /// Reads and writes a searcher or a policy as a study file gives it: a name, or {name: options}.
-/// The name is a built-in one, or one of those that the program has `registered`.
+/// The name is a built-in one, or one of those that the program has `registered`, or a Python class
+/// in a file below `directory`.
 
 namespace corral::detail {
 
-SearchChoice read_search(const Setting& setting, const Algorithms& registered);
+/// The study has Python code that must run in the driver, and this driver has no interpreter.
+class NeedsPython : public InvalidInput {
+ public:
+  using InvalidInput::InvalidInput;
+};
+
+/// Ends the name of a searcher or a policy that was passed to Python's `run` as an object.
+inline constexpr std::string_view kPythonObjectSuffix = "(...)";
+
+SearchChoice read_search(const Setting& setting, const Algorithms& registered,
+                         const std::filesystem::path& directory = {});
 Value settings_of(const SearchChoice& search);
 
-PolicyChoice read_policy(const Setting& setting, const Algorithms& registered);
+PolicyChoice read_policy(const Setting& setting, const Algorithms& registered,
+                         const std::filesystem::path& directory = {});
 Value settings_of(const PolicyChoice& policy);
 
 Value settings_of(const std::vector<Stretch>& schedule);

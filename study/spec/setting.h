@@ -44,6 +44,9 @@ class Setting {
   const std::vector<Setting>& entries(const std::vector<std::string>& known = {}) const;
   const std::vector<Setting>& items() const;
 
+  /// A list's items, or else this node alone.
+  std::vector<Setting> one_or_items() const { return is_list() ? children_ : std::vector{*this}; }
+
   std::string text() const;
   bool flag() const;
   double number() const;

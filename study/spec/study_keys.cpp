@@ -9,6 +9,7 @@
 #include "scheduler/placement/gpu_share.h"
 #include "study/kinds/command/words.h"
 #include "study/spec/algorithm_settings.h"
+#include "study/spec/objective_keys.h"
 #include "study/spec/space_settings.h"
 
 namespace corral::detail {
@@ -42,8 +43,7 @@ Key unless_empty(Key key) {
 /// One name, or a list of names.
 std::vector<std::string> texts_in(const Setting& given) {
   std::vector<std::string> texts;
-  for (const Setting& item : given.is_list() ? given.items() : std::vector{given})
-    texts.push_back(item.text());
+  for (const Setting& item : given.one_or_items()) texts.push_back(item.text());
   return texts;
 }
 
@@ -255,7 +255,7 @@ Key names_key(std::string name, std::vector<std::string>& names) {
 }  // namespace
 
 Keys study_keys(Study& study, const fs::path& folder, const Algorithms& registered) {
-  return {
+  Keys keys{
       plain_key("name", study.name),
       program_key(study.program, folder),
       optional_text_key("trainable", study.trainable),
@@ -263,42 +263,49 @@ Keys study_keys(Study& study, const fs::path& folder, const Algorithms& register
       words_key("command", study.command),
       directory_key(study, folder),
       env_key(study.env),
-      plain_key("metric", study.metric),
-      // A wrong default would run the whole study backwards.
-      required(word_key("mode", study.mode, {{"min", Mode::min}, {"max", Mode::max}}),
-               "mode: missing; write 'mode: min' or 'mode: max'"),
-      optional_text_key("metric_pattern", study.metric_pattern),
-      word_key("judge_by", study.judge_by, {{"last", JudgeBy::last}, {"best", JudgeBy::best}}),
-      optional_text_key("unit", study.unit),
-      plain_key("trials", study.trials),
-      plain_key("seed", study.seed),
-      map_key("resources", resource_keys(study)),
-      pack_key(study.pack),
-      plain_key("max_concurrent", study.max_concurrent),
-      {"space", [&](const Setting& given) { study.space = read_space(given); },
-       [&] { return settings_of(study.space); }},
-      initial_key(study.initial),
-      {"search", [&](const Setting& given) { study.search = read_search(given, registered); },
-       [&] { return settings_of(study.search); }},
-      {"policy", [&](const Setting& given) { study.policy = read_policy(given, registered); },
-       [&] { return settings_of(study.policy); }},
-      stop_key(study),
-      map_key("checkpoint",
-              {plain_key("every", study.checkpoint.every), plain_key("keep", study.checkpoint.keep),
-               text_with_placeholders_key("path", study.checkpoint.path),
-               unless_empty(words_key("resume_args", study.checkpoint.resume_args))}),
-      plain_key("max_failures", study.max_failures),
-      map_key(
-          "timeout",
-          {plain_key("iteration", study.timeout.iteration), plain_key("trial", study.timeout.trial),
-           plain_key("study", study.timeout.study), plain_key("grace", study.timeout.grace)}),
-      plain_key("give_up_after", study.give_up_after),
-      names_key("show", study.show),
-      plain_key("warm", study.warm),
-      opt_in_key("in_trial_dir", study.in_trial_dir),
-      text_with_placeholders_key("tensorboard", study.tensorboard),
-      unless_empty(names_key("as_integers", study.as_integers)),
   };
+  std::ranges::move(objective_keys(study), std::back_inserter(keys));
+  keys.insert(keys.end(),
+              {
+                  optional_text_key("metric_pattern", study.metric_pattern),
+                  optional_text_key("unit", study.unit),
+                  plain_key("trials", study.trials),
+                  plain_key("seed", study.seed),
+                  map_key("resources", resource_keys(study)),
+                  pack_key(study.pack),
+                  plain_key("max_concurrent", study.max_concurrent),
+                  {"space", [&](const Setting& given) { study.space = read_space(given); },
+                   [&] { return settings_of(study.space); }},
+                  initial_key(study.initial),
+                  {"search",
+                   [&](const Setting& given) {
+                     study.search = read_search(given, registered, study.directory);
+                   },
+                   [&] { return settings_of(study.search); }},
+                  {"policy",
+                   [&](const Setting& given) {
+                     study.policy = read_policy(given, registered, study.directory);
+                   },
+                   [&] { return settings_of(study.policy); }},
+                  stop_key(study),
+                  map_key("checkpoint",
+                          {plain_key("every", study.checkpoint.every),
+                           plain_key("keep", study.checkpoint.keep),
+                           text_with_placeholders_key("path", study.checkpoint.path),
+                           unless_empty(words_key("resume_args", study.checkpoint.resume_args))}),
+                  plain_key("max_failures", study.max_failures),
+                  map_key("timeout", {plain_key("iteration", study.timeout.iteration),
+                                      plain_key("trial", study.timeout.trial),
+                                      plain_key("study", study.timeout.study),
+                                      plain_key("grace", study.timeout.grace)}),
+                  plain_key("give_up_after", study.give_up_after),
+                  names_key("show", study.show),
+                  plain_key("warm", study.warm),
+                  opt_in_key("in_trial_dir", study.in_trial_dir),
+                  text_with_placeholders_key("tensorboard", study.tensorboard),
+                  unless_empty(names_key("as_integers", study.as_integers)),
+              });
+  return keys;
 }
 
 }  // namespace corral::detail

@@ -11,6 +11,7 @@
 #include "study/kinds/command/placeholders.h"
 #include "study/kinds/trial_kind.h"
 #include "study/spec/algorithm_settings.h"
+#include "study/spec/objective_keys.h"
 #include "tuning/plan/stop_rules.h"
 
 namespace corral::detail {
@@ -80,10 +81,9 @@ void validate(const Study& study) {
   require_key(
       !study.trainable.empty() || !study.command.empty() || !study.python.empty(), "trainable",
       "missing; name the trainable that the program registers, or give python or a command");
-  require_key(!study.metric.empty(), "metric",
-              "missing; name the reported value to optimise, such as loss");
   require_key(study.trials >= 1 && study.trials <= kMaxTrials, "trials",
               fmt::format("must be from 1 to {}", kMaxTrials));
+  validate_objectives(study);
   require_key(study.max_concurrent.value_or(1) >= 1, "max_concurrent",
               "must be 1 or more; leave it out to run as many as fit");
   validate(study.stop);

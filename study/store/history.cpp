@@ -39,14 +39,21 @@ PastExploit exploit_in(const Config& row) {
 History::History(const std::filesystem::path& folder)
     : database_(open_without_blocking_driver(folder)) {
   reading(folder, [&] {
-    result_ = read_records(database_, folder,
-                           [&](const Score& score) { scoring_exploits_.push_back(score.exploit); });
+    StudyRecords records = read_records(database_, folder);
+    result_ = std::move(records.result);
+    objective_ = records.objective;
+    for (const TrialRecord& trial : records.trials)
+      scoring_exploits_.push_back(objective_.score(trial).exploit);
     const Config setup = json_in(database_.one("SELECT setup FROM study"), "setup");
     space_ = read_space(Setting::of(setup.get<Value>("study.space"), "the stored study"));
     database_.each("SELECT * FROM exploits WHERE NOT superseded ORDER BY number", {},
                    [&](const Config& row) { exploits_.push_back(exploit_in(row)); });
     attempts_ = get_attempts(database_, result_.state == StudyState::running);
   });
+  standings_.resize(result_.trials.size() / result_.repeats);
+  for (const Standing& standing : result_.ranking)
+    standings_[standing.trial / result_.repeats] = &standing;
+  for (const int trial : result_.front) front_.insert(trial / result_.repeats);
   for (const PastExploit& exploit : exploits_) {
     configs_.try_emplace({exploit.trial, 0}, &exploit.replaced);
     configs_[{exploit.trial, exploit.number}] = &exploit.config;

@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "corral/run.h"
 #include "study/store/timeline.h"
+#include "tuning/plan/objective.h"
 
 namespace corral::detail {
 
@@ -32,9 +34,16 @@ class History {
   explicit History(const std::filesystem::path& folder);
 
   const StudyResult& result() const { return result_; }
+  const Objective& objective() const { return objective_; }
   const Space& space() const { return space_; }
   const std::vector<PastExploit>& exploits() const { return exploits_; }
   const std::vector<PastAttempt>& attempts() const { return attempts_; }
+
+  /// The standing of the trial's config, or null if that has no score.
+  const Standing* standing_of(int trial) const { return standings_.at(trial / result_.repeats); }
+
+  /// Whether the trial's config is on the front.
+  bool is_on_front(int trial) const { return front_.contains(trial / result_.repeats); }
 
   /// The number of the trial's latest exploit when it earned its score, or 0 if there was none.
   int scoring_exploit(int trial) const { return scoring_exploits_.at(trial); }
@@ -48,7 +57,10 @@ class History {
  private:
   Database database_;
   StudyResult result_;
+  Objective objective_;
   Space space_;
+  std::vector<const Standing*> standings_;  ///< By config.
+  std::set<int> front_;                     ///< Configs.
   std::vector<int> scoring_exploits_;
   std::vector<PastExploit> exploits_;
   std::vector<PastAttempt> attempts_;

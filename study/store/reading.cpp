@@ -8,10 +8,14 @@
 #include <fmt/core.h>
 
 #include "runtime/files.h"
+#include "study/spec/algorithm_settings.h"
+#include "study/spec/objective_keys.h"
 #include "study/store/driver_lock.h"
 #include "study/store/rows.h"
 #include "study/store/schema.h"
 #include "study/store/timeline.h"
+#include "tuning/plan/from_study.h"
+#include "tuning/plan/ranking.h"
 
 namespace corral {
 namespace detail {
@@ -37,6 +41,7 @@ fs::path checkpoint_of(const TrialRecord& trial, const Objective& objective,
 TrialResult result_of(const TrialRecord& trial, const Objective& objective,
                       const fs::path& folder) {
   const double cost = objective.score(trial).cost;
+  const Metrics values = objective.values(trial);
   return {trial.id,
           trial.state,
           trial.config,
@@ -49,15 +54,27 @@ TrialResult result_of(const TrialRecord& trial, const Objective& objective,
           trial.out_of_memory(),
           std::isfinite(cost) ? std::optional(cost_of(cost, objective.mode)) : std::nullopt,
           trial.node,
-          checkpoint_of(trial, objective, folder)};
+          checkpoint_of(trial, objective, folder),
+          values,
+          objective.is_feasible(values)};
 }
 
-BestTrial describe_best(const TrialRecord& trial, const Objective& objective, Database& database,
-                        const fs::path& folder) {
+/// It reads no other key, so it needs none of the user's searchers and policies.
+Objective objective_in(const Config& setup) {
+  const Setting stored = Setting::of(setup.get<Value>("study"), "the stored study");
+  Study study;
+  for (const Key& key : objective_keys(study)) {
+    if (const Setting* given = stored.find(key.name)) key.read(*given);
+  }
+  return objective_of(study);
+}
+
+BestTrial describe_best(const TrialRecord& trial, double value, const Objective& objective,
+                        Database& database, const fs::path& folder) {
   const Score score = objective.score(trial);
   BestTrial best{.id = trial.id,
                  .config = trial.config,
-                 .value = cost_of(score.cost, objective.mode),
+                 .value = value,
                  .iteration = score.iteration,
                  .schedule = get_schedule(database, score.exploit)};
   if (!best.schedule.empty()) best.config = best.schedule.back().config;
@@ -83,8 +100,7 @@ Database open_to_read(const fs::path& folder) {
   return Database(database_file(scratch.path()), Database::Access::write).snapshot();
 }
 
-StudyResult read_records(Database& database, const fs::path& folder,
-                         const std::function<void(const Score&)>& take_score) {
+StudyRecords read_records(Database& database, const fs::path& folder) {
   const bool had_driver = DriverLock::is_held(folder);
   // A driver that has just begun commits its first records within moments.
   for (const TimePoint limit = deadline_after(Seconds(5));
@@ -94,19 +110,20 @@ StudyResult read_records(Database& database, const fs::path& folder,
   require_records(database);
   const Config study = database.one("SELECT * FROM study");
   const Config setup = json_in(study, "setup");
+  const Objective objective = objective_in(setup);
   StudyResult result{.folder = folder,
                      .name = setup.get<std::string>("study.name"),
-                     .metric = setup.get<std::string>("study.metric"),
-                     .mode = setup.get<std::string>("study.mode") == "min" ? Mode::min : Mode::max,
+                     .metric = objective.metric,
+                     .mode = objective.mode,
                      .simulated = study.get<int>("simulated") != 0,
-                     .state = parse_state(study.get<std::string>("state"), StudyState::died)};
+                     .state = parse_state(study.get<std::string>("state"), StudyState::died),
+                     .secondary_objectives = objective.secondary,
+                     .constraints = objective.constraints,
+                     .repeats = objective.repeats};
   // The lock is checked both before and after the read, since a driver may end or begin meanwhile.
   if (result.state == StudyState::running && !had_driver && !DriverLock::is_held(folder))
     result.state = StudyState::died;
 
-  const Objective objective{
-      result.metric, result.mode,
-      setup.get<std::string>("study.judge_by") == "best" ? JudgeBy::best : JudgeBy::last};
   std::vector<TrialRecord> trials = get_trials(database);
   for (TrialRecord& trial : trials) {
     if (result.state != StudyState::running) {
@@ -114,12 +131,33 @@ StudyResult read_records(Database& database, const fs::path& folder,
       trial.waiting_for.clear();
     }
     result.trials.push_back(result_of(trial, objective, folder));
-    if (take_score) take_score(objective.score(trial));
   }
-  if (const TrialRecord* best = objective.best(trials))
-    result.best = describe_best(*best, objective, database, folder);
+  if (trials.size() % objective.repeats != 0) throw Error("the records of some trials are missing");
+  result.ranking = ranking_of(objective, trials);
+  result.front = front_of(objective, result.ranking);
+  if (!result.ranking.empty() && result.ranking[0].feasible) {
+    const Standing& best = result.ranking[0];
+    result.best = describe_best(trials[best.trial], best.value, objective, database, folder);
+  }
   result.gpu_time = get_gpu_time(database, result.state == StudyState::running);
-  return result;
+  return {std::move(result), objective, std::move(trials)};
+}
+
+std::pair<StudyResult, std::vector<BestTrial>> read_top(const fs::path& folder, int count) {
+  if (count < 1) throw InvalidInput("top: give the number of configs to show, 1 or more");
+  require_study(folder);
+  StudyRecords records;
+  std::vector<BestTrial> best;
+  reading(folder, [&] {
+    Database database = open_to_read(folder);
+    records = read_records(database, folder);
+    for (const Standing& standing : records.result.ranking) {
+      if (!standing.feasible || std::ssize(best) == count) break;
+      best.push_back(describe_best(records.trials[standing.trial], standing.value,
+                                   records.objective, database, folder));
+    }
+  });
+  return {std::move(records.result), std::move(best)};
 }
 
 std::optional<TrialState> read_trial_state(const fs::path& folder, int trial) {
@@ -169,6 +207,8 @@ void require_records(Database& database) {
 void reading(const fs::path& folder, const std::function<void()>& read) {
   try {
     read();
+  } catch (const NeedsPython&) {
+    throw;
   } catch (const std::exception& error) {
     throw InvalidInput(
         fmt::format("cannot read the study in {}: {}", folder.string(), error.what()));
@@ -178,13 +218,11 @@ void reading(const fs::path& folder, const std::function<void()>& read) {
 }  // namespace detail
 
 StudyResult read_result(const std::filesystem::path& folder) {
-  detail::require_study(folder);
-  StudyResult result;
-  detail::reading(folder, [&] {
-    detail::Database database = detail::open_to_read(folder);
-    result = detail::read_records(database, folder);
-  });
-  return result;
+  return detail::read_top(folder, 1).first;
+}
+
+std::vector<BestTrial> read_best(const std::filesystem::path& folder, int count) {
+  return detail::read_top(folder, count).second;
 }
 
 }  // namespace corral

@@ -6,6 +6,7 @@
 #include "study/store/database.h"
 #include "study/store/layout.h"
 #include "study/store/setup.h"
+#include "tuning/plan/objective.h"
 
 namespace corral::detail {
 
@@ -13,10 +14,19 @@ namespace corral::detail {
 /// half done, this opens a repaired private copy.
 Database open_to_read(const std::filesystem::path& folder);
 
-/// Reads the study's result, and leaves a transaction open so that further queries see the same
-/// moment. `take_score` is called with the report that each trial is judged by.
-StudyResult read_records(Database& database, const std::filesystem::path& folder,
-                         const std::function<void(const Score&)>& take_score = {});
+/// A study's result, and what it was derived from.
+struct StudyRecords {
+  StudyResult result;
+  Objective objective;
+  std::vector<TrialRecord> trials;
+};
+
+/// Reads the study, and leaves a transaction open so that further queries see the same moment.
+StudyRecords read_records(Database& database, const std::filesystem::path& folder);
+
+/// What `read_result` and `read_best` return, of the same moment.
+std::pair<StudyResult, std::vector<BestTrial>> read_top(const std::filesystem::path& folder,
+                                                        int count);
 
 /// Nothing if there is no such trial. Throws InvalidInput.
 std::optional<TrialState> read_trial_state(const std::filesystem::path& folder, int trial);

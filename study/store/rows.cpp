@@ -15,17 +15,35 @@ namespace {
 
 Value score_cell(const std::optional<Score>& score) {
   if (!score) return {};
-  return Value::Map{{"origin", score->exploit},
-                    {"iteration", score->iteration},
-                    {"step", score->step},
-                    {"cost", score->cost}};
+  Value::Map cell{{"origin", score->exploit},
+                  {"iteration", score->iteration},
+                  {"step", score->step},
+                  {"cost", score->cost}};
+  if (!score->values.empty()) cell["values"] = exact_metrics(score->values);
+  return cell;
+}
+
+Value recent_cell(const std::vector<Metrics>& recent) {
+  Value::List cell;
+  for (const Metrics& metrics : recent) cell.push_back(exact_metrics(metrics));
+  return cell.empty() ? Value() : cell;
+}
+
+std::vector<Metrics> recent_in(const Config& row) {
+  if (row.get("recent", Value()) == Value()) return {};
+  const Value cell = from_json(row.get<std::string>("recent"));
+  std::vector<Metrics> recent;
+  for (const Value& metrics : std::get<Value::List>(cell.variant()))
+    recent.push_back(metrics_in(object_in(metrics)));
+  return recent;
 }
 
 std::optional<Score> score_in(const Config& row, std::string_view column) {
   if (row.get<Value>(column) == Value()) return std::nullopt;
   const Config score = json_in(row, column);
   return Score{score.get<int>("origin"), score.get<std::int64_t>("iteration"),
-               score.get<double>("step"), number_in(score.get<Value>("cost")).value_or(HUGE_VAL)};
+               score.get<double>("step"), number_in(score.get<Value>("cost")).value_or(HUGE_VAL),
+               metrics_in(object_in(score.get<Value>("values", Value::Map())))};
 }
 
 /// Adds the columns that a trial's row and a checkpoint's row have in common.
@@ -37,7 +55,8 @@ Database::Cells with_training_state(Database::Cells cells, const TrainingState& 
                              {"step", state.step},
                              {"last", score_cell(state.last)},
                              {"peak", score_cell(state.peak)},
-                             {"gain", score_cell(state.gain)}});
+                             {"gain", score_cell(state.gain)},
+                             {"recent", recent_cell(state.recent)}});
   return cells;
 }
 
@@ -45,7 +64,8 @@ TrainingState training_state_in(const Config& row) {
   return {row.get<int>("origin"),  row.get<std::int64_t>("iterations"),
           json_in(row, "config"),  metrics_in(json_in(row, "metrics")),
           row.get<double>("step"), score_in(row, "last"),
-          score_in(row, "peak"),   score_in(row, "gain")};
+          score_in(row, "peak"),   score_in(row, "gain"),
+          recent_in(row)};
 }
 
 TrialRecord trial_in(const Config& row) {
@@ -59,6 +79,7 @@ TrialRecord trial_in(const Config& row) {
   trial.gpus = gpus_in(row);
   trial.cleared = row.get<double>("cleared");
   trial.held = row.get<int>("held") != 0;
+  trial.extended = row.get("extended", 0) != 0;
   trial.waiting_for = row.get<std::string>("waiting_for");
   if (row.get<Value>("error") != Value()) {
     trial.failure = {row.get<std::string>("error"), row.get<int>("out_of_memory") == 0
@@ -82,6 +103,7 @@ void put_trial(Database& database, const TrialRecord& trial) {
                         {"error", trial.failure ? Value(trial.failure->message) : Value()},
                         {"out_of_memory", trial.out_of_memory()},
                         {"held", trial.held},
+                        {"extended", trial.extended},
                         {"cleared", trial.cleared}};
   database.replace("trials", with_training_state(std::move(cells), trial));
 }

@@ -50,6 +50,13 @@ UPDATE study SET id = lower(hex(randomblob(8))), has_unnamed_checkpoints = EXIST
 )",
     // Format 4 has the share of its GPU that an attempt had in the end.
     "ALTER TABLE attempts ADD COLUMN gpu_share REAL DEFAULT 1",
+    // Format 5 has the latest values of the metrics that a trial is judged by, and marks the trials
+    // that have been extended.
+    R"(
+ALTER TABLE trials ADD COLUMN recent TEXT;
+ALTER TABLE saves ADD COLUMN recent TEXT;
+ALTER TABLE trials ADD COLUMN extended INTEGER DEFAULT 0;
+)",
 };
 
 constexpr int kStoreFormat = static_cast<int>(kMigrations.size());

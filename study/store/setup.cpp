@@ -69,27 +69,31 @@ Value with_changes(const Config& stored, const Study& study,
 }
 
 Setup load_setup(const Config& stored, const fs::path& folder, const Algorithms& registered) {
-  const Setting settings = Setting::of(stored.get<Value>("study"), "the stored study");
-  Setup setup{study_from(settings, database_file(folder), {}, registered),
+  // If a path is gone, it may have moved together with the study's folder.
+  const auto followed = [&](const fs::path& path) {
+    if (path.empty() || fs::exists(path)) return path;
+    const fs::path beside =
+        fs::canonical(folder) / path.lexically_relative(stored.get<std::string>("folder"));
+    return fs::exists(beside) ? beside.lexically_normal() : path;
+  };
+  Config study = object_in(stored.get<Value>("study"));
+  study.set("directory", followed(study.get<std::string>("directory")).string());
+  Setup setup{study_from(Setting::of(study.entries(), "the stored study"), database_file(folder),
+                         {}, registered),
               {.simulate = optional_in<int>(stored, "node.simulate"),
                .topology = stored.get<bool>("node.topology") ? folder / kTopologyCopy : "",
                .devices = optional_in<std::string>(stored, "node.devices"),
                .busy_above_bytes =
                    static_cast<std::uint64_t>(stored.get<std::int64_t>("node.busy_above_bytes")),
                .store_bytes = optional_in<std::uint64_t>(stored, "node.store_bytes")},
-              stored.get<std::string>("driver")};
+              followed(stored.get<std::string>("driver"))};
   // The first release left the point off every whole float, and its studies go on as they began.
   for (const auto& [name, parameter] : setup.study.space) {
     if (!stored.contains("floats_keep_their_point") && has_whole_floats(parameter.domain))
       setup.study.as_integers.push_back(name);
   }
   if (is_pickled(setup.study.python)) setup.study.python = fs::absolute(folder / kPickleCopy);
-  for (fs::path* path : {&setup.study.program, &setup.study.directory, &setup.driver}) {
-    if (path->empty() || fs::exists(*path)) continue;
-    const fs::path beside =
-        fs::canonical(folder) / path->lexically_relative(stored.get<std::string>("folder"));
-    if (fs::exists(beside)) *path = beside.lexically_normal();
-  }
+  setup.study.program = followed(setup.study.program);
   return setup;
 }
 

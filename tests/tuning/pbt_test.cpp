@@ -4,6 +4,7 @@
 
 #include "support/fixtures.h"
 #include "support/simulation.h"
+#include "tuning/plan/ranking.h"
 #include "tuning/policy/mutation.h"
 
 namespace corral::test {
@@ -292,7 +293,7 @@ double best_of_toy_problem(const PolicyChoice& policy, std::uint64_t seed) {
     theta[1] -= 0.05 * 2 * config.get<double>("h1") * theta[1];
     return Metrics{{"score", 1.2 - (theta[0] * theta[0]) - (theta[1] * theta[1])}};
   });
-  return objective_of(study).best(simulation.run())->metrics.at("score");
+  return ranking_of(objective_of(study), simulation.run()).at(0).value;
 }
 
 TEST(Pbt, ReachesTheOptimumOfThePapersToyProblemWhichTheSameWorkersAloneDoNot) {

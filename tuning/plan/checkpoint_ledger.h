@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tuning/plan/events.h"
+#include "tuning/plan/objective.h"
 
 namespace corral::detail {
 

@@ -193,8 +193,8 @@ struct Effects {
   CheckpointEffects checkpoints;
 
   std::vector<Observation> to_tell;  ///< For the searcher, before it is asked.
-  std::optional<int> ask;            ///< The trial for which the searcher is to give a config.
-  std::optional<Config> ask_with;    ///< A config that the user has added, for that trial.
+  std::optional<int> ask;            ///< The number of the config that the searcher is to give.
+  std::optional<Config> ask_with;    ///< A config that the user has added, to be that one.
   std::vector<GpuId> to_set_aside;
   std::optional<int> crowd_limit;  ///< The most trials that a GPU may have from now on.
   std::shared_ptr<const Steering> steered;

@@ -28,15 +28,23 @@ class FifoPolicy final : public Policy {
 };
 
 template <class Made, class Options>
-std::unique_ptr<Policy> checked(const Options& options) {
+std::unique_ptr<Policy> checked(const Options& options, auto... more) {
   check_key("policy", [&] { validate(options); });
-  return std::make_unique<Made>(options);
+  return std::make_unique<Made>(options, more...);
+}
+
+/// In steps, if the stop rules say.
+std::optional<double> length_of_a_trial(const Study& study) {
+  if (!study.unit.empty() || !study.stop.iterations) return study.stop.steps;
+  return std::min(static_cast<double>(*study.stop.iterations), study.stop.steps.value_or(HUGE_VAL));
 }
 
 }  // namespace
 
 Objective objective_of(const Study& study) {
-  return {study.metric, study.mode, study.judge_by, study.unit};
+  return {
+      study.metric,      study.mode,         study.judge_by, study.unit, study.secondary_objectives,
+      study.constraints, study.mean_of_last, study.repeats};
 }
 
 std::unique_ptr<Policy> make_policy(const Study& study) {
@@ -46,7 +54,9 @@ std::unique_ptr<Policy> make_policy(const Study& study) {
   };
   return std::visit(
       Overloaded{[](Fifo) -> Made { return std::make_unique<FifoPolicy>(); },
-                 [&](const Asha& asha) { return by_score(checked<AshaPolicy>(asha)); },
+                 [&](const Asha& asha) {
+                   return by_score(checked<AshaPolicy>(asha, length_of_a_trial(study)));
+                 },
                  [&](const Median& median) { return by_score(checked<MedianPolicy>(median)); },
                  [](const Replay& replay) { return checked<ReplayPolicy>(replay); },
                  [&](const Pbt& pbt) -> Made {
@@ -67,15 +77,20 @@ ConfigSource make_config_source(const Study& study) {
           study.trials};
 }
 
+ConfigSource make_config_source(const Study& study, std::span<const TrialRecord> earlier) {
+  ConfigSource source = make_config_source(study);
+  for (const TrialRecord& trial : earlier) source.tell({trial.id / study.repeats, trial.config});
+  return source;
+}
+
 int trials_for_grid(Study study, std::span<const TrialRecord> earlier) {
   constexpr int kMost = 100'000;
-  int count = static_cast<int>(earlier.size());
+  int count = static_cast<int>(earlier.size()) / study.repeats;
   if (std::ranges::all_of(study.space,
                           [](const auto& entry) { return is_constant(entry.second.domain); }))
     return std::max(count, 1);
   study.policy = Fifo();
-  ConfigSource source = make_config_source(study);
-  for (const TrialRecord& trial : earlier) source.tell({trial.id, trial.config});
+  ConfigSource source = make_config_source(study, earlier);
   for (std::optional<Config> config = source.ask(count); config; config = source.ask(count)) {
     if (count >= kMost)
       throw InvalidKey("search", "the grid has over 100,000 configs; say how many trials to run");

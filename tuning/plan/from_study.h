@@ -7,7 +7,7 @@
 
 #include "corral/study.h"
 #include "scheduler/topology/topology.h"
-#include "tuning/plan/trial_record.h"
+#include "tuning/plan/objective.h"
 #include "tuning/search/config_source.h"
 
 /// What follows from a study's settings: its algorithms, its trials' seeds and their requests.
@@ -26,12 +26,18 @@ struct Abilities {
 
 Objective objective_of(const Study& study);
 
+/// The study's `trials`, which counts configs, times its `repeats`.
+inline int trial_count(const Study& study) { return study.trials * study.repeats; }
+
 /// Both throw InvalidKey if the settings are not sound.
 std::unique_ptr<Policy> make_policy(const Study& study);
 ConfigSource make_config_source(const Study& study);
 
-/// For a grid: the `earlier` trials, and one for each config that they have left. Throws InvalidKey
-/// if that is over 100,000.
+/// As above, once it has been told of the configs of the `earlier` trials.
+ConfigSource make_config_source(const Study& study, std::span<const TrialRecord> earlier);
+
+/// For a grid: the number of the `earlier` trials' configs, and of those that they have left.
+/// Throws InvalidKey if that is over 100,000.
 int trials_for_grid(Study study, std::span<const TrialRecord> earlier = {});
 
 std::uint64_t seed_of_trial(const Study& study, int trial);

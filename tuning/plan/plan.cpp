@@ -8,6 +8,7 @@
 
 #include "runtime/error.h"
 #include "runtime/text.h"
+#include "tuning/plan/ranking.h"
 #include "tuning/plan/stop_rules.h"
 
 namespace corral::detail {
@@ -39,7 +40,7 @@ Plan::Plan(Study study, Abilities abilities, const Nodes& nodes, Records earlier
       policy_(make_policy(study_)),
       trials_(std::move(earlier.trials)),
       ledger_(trials_, objective_, study_.checkpoint.keep),
-      early_failures_(study_.give_up_after),
+      early_failures_(study_.give_up_after * study_.repeats),
       suspects_(static_cast<std::int64_t>(gpu_count_)),
       packing_(study_, nodes),
       pausing_(abilities.checkpoints ? Pausing::untried : Pausing::impossible) {}
@@ -127,11 +128,11 @@ bool Plan::is_preparing_a_start() const {
 
 std::size_t Plan::trials_to_come() const {
   if (search_ == Search::exhausted) return 0;
-  return std::max<std::ptrdiff_t>(study_.trials - std::ssize(trials_), 0);
+  return std::max<std::ptrdiff_t>(trial_count(study_) - std::ssize(trials_), 0);
 }
 
-std::size_t Plan::trials_promised() const {
-  return trials_.size() + added_.size() + (search_ == Search::asked ? 1 : 0);
+std::size_t Plan::configs_promised() const {
+  return (trials_.size() / study_.repeats) + added_.size() + (search_ == Search::asked ? 1 : 0);
 }
 
 RunDemand Plan::demand() const {
@@ -151,7 +152,7 @@ RunDemand Plan::demand() const {
     if (live_.at(*unplaced_).phase != Phase::loading)
       room.give_back(live_.at(*unplaced_).resources);
   }
-  const std::size_t most = study_.max_concurrent.value_or(study_.trials);
+  const std::size_t most = study_.max_concurrent.value_or(trial_count(study_));
   for (; waiting > 0 && running < most && least_request_.gpus > 0 &&
          std::cmp_less(demand.gpus, gpu_count_) && room.fits_on_host(least_request_);
        --waiting, ++running) {
@@ -226,7 +227,12 @@ void Plan::handle(const event::Suggested& suggested) {
   search_ = suggested.config || !added_.empty() ? Search::idle : Search::exhausted;
   if (!suggested.config || winding_up_) return;
   const int id = static_cast<int>(trials_.size());
-  tell_searcher(trials_.emplace_back(TrialRecord{{.config = *suggested.config}, id}));
+  for (int repeat = 0; repeat < study_.repeats; ++repeat) {
+    TrialRecord& made =
+        trials_.emplace_back(TrialRecord{{.config = *suggested.config}, id + repeat});
+    if (repeat > 0) queue(made, Line::first);
+  }
+  tell_searcher(trials_[id]);
   request(trials_[id]);
 }
 
@@ -314,7 +320,7 @@ void Plan::request_next() {
     handle(event::Suggested{replay->schedule[0].config});
   } else {
     search_ = Search::asked;
-    effects_.ask = static_cast<int>(trials_.size());
+    effects_.ask = static_cast<int>(trials_.size()) / study_.repeats;
     if (added_.empty()) return;
     effects_.ask_with = std::move(added_.front());
     added_.pop_front();
@@ -436,6 +442,7 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
 
 void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Returned& returned) {
   for (const auto& [name, value] : returned.metrics) trial.metrics[name] = value;
+  objective_.remember(trial, returned.metrics);
   note_end_of_training(trial);
   trial.run_time += attempt.clock.stop(now_);
   attempt.leaving_as = TrialState::completed;
@@ -571,6 +578,7 @@ const Ruling& Plan::ask_policy(AttemptState& attempt) {
 
 Ruling Plan::ruling_on(const Report& report) {
   using Next = Ruling::Next;
+  if (trials_[report.trial].extended) return {};
   Ruling ruling = policy_->judge(report, policy_view(/*at_rest=*/false));
   const bool pauses = ruling.next == Next::yield || ruling.next == Next::hold;
   if ((pauses || ruling.save || ruling.clone) && !policy_->uses_checkpoints())
@@ -849,6 +857,8 @@ double& Plan::cleared(TrialRecord& trial) {
 
 /// An exploit outlives the driver only if the donor's checkpoint does. Returns that checkpoint.
 const CheckpointRecord& Plan::persist_donor(const Clone& clone) {
+  if (study_.repeats > 1)
+    throw Error("the policy clones a trial, which would mix the seeds of a study with repeats");
   if (!policy_view(/*at_rest=*/false).saved_cost(clone.source))
     throw Error(fmt::format("the policy clones trial {}, which has no saved_cost()", clone.source));
   persist(trials_[clone.source]);
@@ -1012,11 +1022,7 @@ void Plan::finish(TrialRecord& trial, TrialState state) {
 }
 
 void Plan::tell_searcher(const TrialRecord& trial) {
-  const TrialState unfinished = trial.held ? TrialState::paused : TrialState::pending;
-  effects_.to_tell.push_back(
-      {trial.id, trial.config,
-       trial.closing_as.value_or(trial.finished() ? trial.state : unfinished),
-       objective_.score(trial).cost, trial.step, trial.metrics});
+  effects_.to_tell.push_back(observation_of(objective_, trials_, trial.id));
 }
 
 void Plan::add(CheckpointEffects more) {

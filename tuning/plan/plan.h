@@ -63,8 +63,8 @@ class Plan {
   std::size_t trials_to_come() const;
   std::string why_none_starts() const;
 
-  /// The trials that have been made, or are due to be made from configs that are settled.
-  std::size_t trials_promised() const;
+  /// The configs that have trials, and those that are settled and are due to get some.
+  std::size_t configs_promised() const;
 
   /// How many GPUs the study could use now, for the other runs on its node.
   RunDemand demand() const;

@@ -26,9 +26,13 @@ void advance(TrainingState& trial, const Metrics& metrics, const Objective& obje
   trial.metrics = metrics;
   trial.step = objective.step(trial.iterations, metrics).value_or(trial.step);
   const Score mark{trial.exploit, trial.iterations, trial.step, objective.cost(metrics)};
+  objective.remember(trial, metrics);
   if (!metrics.contains(objective.metric)) return;
   trial.last = mark;
-  if (mark.cost < (trial.peak ? trial.peak->cost : HUGE_VAL)) trial.peak = mark;
+  if (mark.cost < (trial.peak ? trial.peak->cost : HUGE_VAL)) {
+    trial.peak = mark;
+    trial.peak->values = objective.latest_values(trial);
+  }
   if (!trial.gain || mark.cost < trial.gain->cost - rules.plateau.value_or(Plateau()).min_delta)
     trial.gain = mark;
 }

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "tuning/plan/trial_record.h"
+#include "tuning/plan/objective.h"
 
 namespace corral::detail {
 

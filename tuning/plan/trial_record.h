@@ -33,6 +33,7 @@ struct Score {
   std::int64_t iteration = 0;
   double step = 0;
   double cost = 0;
+  Metrics values{};  ///< In a peak, `Objective::latest_values` as they were then.
 };
 
 /// How far a trial's training has come: all that goes back when a checkpoint is restored.
@@ -47,6 +48,10 @@ struct TrainingState {
   std::optional<Score> last;  ///< Its latest report that has the metric.
   std::optional<Score> peak;  ///< Its best finite report.
   std::optional<Score> gain;  ///< The last that improved by enough to end a plateau.
+
+  /// The latest values of the metrics that `Objective::remember` keeps. Entry N has each one's
+  /// value N reports of it ago.
+  std::vector<Metrics> recent{};
 };
 
 /// A checkpoint that a trial can go back to.
@@ -100,6 +105,8 @@ struct TrialRecord : TrainingState {
   std::optional<Failure> failure;
   double cleared = 0;  ///< The furthest step that it was allowed past. A restore keeps this.
   bool held = false;   ///< It waits for the policy to wake it.
+  /// The user has carried it on after it had finished, so the policy has no say in it any more.
+  bool extended = false;
   std::vector<CheckpointRecord> checkpoints;  ///< Oldest first.
 
   /// The config that its first exploit replaced. It gets that back if it has to start over.
@@ -125,29 +132,5 @@ struct TrialRecord : TrainingState {
 struct Records {
   std::vector<TrialRecord> trials;
 };
-
-/// What a study optimises.
-struct Objective {
-  std::string metric;
-  Mode mode = Mode::min;
-  JudgeBy judge_by = JudgeBy::last;
-  std::string unit;  ///< The reported value that counts as steps. Empty for iterations.
-
-  /// As `cost_of`. A missing metric ranks last too.
-  double cost(const Metrics& metrics) const;
-
-  /// Nothing if the report lacks the unit.
-  std::optional<double> step(std::int64_t iteration, const Metrics& metrics) const;
-
-  /// The report that the trial is judged by.
-  Score score(const TrainingState& trial) const;
-
-  /// The trial with the best score, leaving out failed ones. Null if none has a finite one.
-  const TrialRecord* best(std::span<const TrialRecord> trials) const;
-};
-
-/// The records as a policy sees them. Both arguments must outlive the result.
-std::shared_ptr<const TrialSource> policy_view_of(const std::vector<TrialRecord>& trials,
-                                                  const Objective& objective);
 
 }  // namespace corral::detail

@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <ranges>
+#include <set>
+#include <utility>
 
 #include "runtime/error.h"
 
@@ -14,12 +16,54 @@ void validate(const Asha& options) {
     throw InvalidInput("reduction must be 1.1 or more; 2, 3 and 4 are usual");
 }
 
-void AshaPolicy::observe(const Report& report) {
-  const int rung = rung_at(report.step);
-  if (rung > rung_at(report.previous_step)) rungs_[rung].record(report.trial, report.cost);
+double first_rung_for(double length) {
+  constexpr double kShareOfTheLength = 0.05;
+  return length * kShareOfTheLength;
 }
 
-Ruling AshaPolicy::judge(const Report& report, const Trials& /*trials*/) {
+AshaPolicy::AshaPolicy(const Asha& options, std::optional<double> length) : options_(options) {
+  if (length && std::exchange(options_.auto_first_rung, false))
+    options_.first_rung = first_rung_for(*length);
+}
+
+void AshaPolicy::observe(const Report& report) {
+  const Arrival arrival{report.trial, report.previous_step, report.step, report.cost};
+  if (options_.auto_first_rung) {
+    early_.push_back(arrival);
+  } else {
+    record(arrival);
+  }
+}
+
+void AshaPolicy::record(const Arrival& arrival) {
+  const int rung = rung_at(arrival.step);
+  if (rung > rung_at(arrival.previous_step)) rungs_[rung].record(arrival.trial, arrival.cost);
+}
+
+/// Takes the length of the completed trial whose last report came first, which a resume finds
+/// again.
+void AshaPolicy::learn_length(const Trials& trials) {
+  if (!options_.auto_first_rung) return;
+  bool has_completed_trial = false;
+  for (int trial = 0; trial < trials.size(); ++trial)
+    has_completed_trial |= trials.completed(trial);
+  if (!has_completed_trial) return;
+  std::set<int> seen;
+  double length = 0;
+  for (const Arrival& arrival : early_ | std::views::reverse) {
+    if (seen.insert(arrival.trial).second && trials.completed(arrival.trial) && arrival.step > 0)
+      length = arrival.step;
+  }
+  if (length == 0) return;
+  options_.auto_first_rung = false;
+  options_.first_rung = first_rung_for(length);
+  for (const Arrival& arrival : std::exchange(early_, {})) record(arrival);
+}
+
+Ruling AshaPolicy::judge(const Report& report, const Trials& trials) {
+  learn_length(trials);
+  if (options_.auto_first_rung)
+    return {std::isfinite(report.cost) ? Ruling::Next::go_on : Ruling::Next::stop};
   const int reached = rung_at(report.step);
   if (reached <= rung_at(report.previous_step)) return {};
   if (!std::isfinite(report.cost)) return {Ruling::Next::stop};
@@ -31,6 +75,7 @@ Ruling AshaPolicy::judge(const Report& report, const Trials& /*trials*/) {
 }
 
 std::vector<Wakeup> AshaPolicy::wake(const Trials& trials) {
+  learn_length(trials);
   // Once nothing else can run, the best trial of a rung goes on however few have reached that rung.
   // Otherwise a small study could end with no completed trial.
   const std::size_t fewest = trials.at_rest() ? 1 : 0;

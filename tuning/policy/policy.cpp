@@ -16,7 +16,7 @@ class Snapshots final : public detail::TrialSource {
 
   View view(int trial) const override {
     const TrialSnapshot& of = trials_[trial];
-    return {&of.config, &of.metrics, of.step, of.finished, of.held, of.last_exploit};
+    return {&of.config, &of.metrics, of.step, of.finished, of.held, of.last_exploit, of.completed};
   }
 
  private:

@@ -9,6 +9,7 @@
 #include "runtime/overloaded.h"
 #include "runtime/text.h"
 #include "tuning/search/auto_search.h"
+#include "tuning/search/parego.h"
 
 namespace corral::detail {
 namespace {
@@ -38,7 +39,7 @@ void require_finite(const Space& space) {
 std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
                                         const SearchOptions& options, std::optional<int> budget) {
   using Made = std::unique_ptr<Searcher>;
-  return std::visit(
+  Made made = std::visit(
       Overloaded{[&](RandomSearch) -> Made {
                    return std::make_unique<RandomSearcher>(axes, options.seed);
                  },
@@ -62,6 +63,8 @@ std::unique_ptr<Searcher> make_searcher(const Space& space, const Axes& axes,
                    return build("search", custom, space, options.seed);
                  }},
       options.search);
+  if (!fits_a_model(options.search)) return made;
+  return std::make_unique<ParEgo>(std::move(made), options.seed);
 }
 
 /// Validates one config of `initial`, and gives its numbers the type of their ranges.

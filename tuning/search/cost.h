@@ -13,4 +13,11 @@ inline double cost_of(double value, Mode mode) {
   return mode == Mode::min ? value : -value;
 }
 
+/// By how much in all a trial is known to miss its constraints.
+inline double total_violation(const Observation& observation) {
+  double total = 0;
+  for (const double violation : observation.violations) total += violation > 0 ? violation : 0;
+  return total;
+}
+
 }  // namespace corral::detail

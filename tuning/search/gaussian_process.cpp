@@ -46,8 +46,14 @@ struct Matern {
     const ArrayXd weights = 5 * logs.head(coordinates()).exp();
     ArrayXXd squares = ArrayXXd::Zero(one.rows(), other.rows());
     for (Index j = 0; j < other.rows(); ++j) {
-      for (Index k = 0; k < coordinates(); ++k)
-        squares.col(j) += weights[k] * squared_distances(one.col(k), other(j, k), is_ordered[k]);
+      for (Index k = 0; k < coordinates(); ++k) {
+        // This is the hot loop, so it spells `squared_distances` out and makes no temporary.
+        if (is_ordered[k]) {
+          squares.col(j) += weights[k] * (one.col(k) - other(j, k)).square();
+        } else {
+          squares.col(j) += weights[k] * (one.col(k) != other(j, k)).cast<double>();
+        }
+      }
     }
     return squares.sqrt();
   }
@@ -62,33 +68,68 @@ struct Matern {
   }
 };
 
+/// A row for each pair of points, with its squared distance in each coordinate. The pairs are in
+/// the order of a matrix's entries below the diagonal, column by column.
+MatrixXd pair_squares(const ArrayXXd& points, const std::vector<bool>& is_ordered) {
+  const Index count = points.rows();
+  MatrixXd squares(count * (count - 1) / 2, points.cols());
+  for (Index k = 0; k < points.cols(); ++k) {
+    for (Index j = 0, first = 0; j < count; first += count - ++j) {
+      squares.col(k).segment(first, count - j - 1) =
+          squared_distances(points.col(k).tail(count - j - 1), points(j, k), is_ordered[k]);
+    }
+  }
+  return squares;
+}
+
+/// The lower triangle of the inverse of the matrix that has this factor. It works in blocks of
+/// columns, to skip the zeros above the diagonal.
+MatrixXd lower_inverse(const Eigen::LLT<MatrixXd>& factor) {
+  constexpr Index kBlock = 16;
+  const Index count = factor.rows();
+  MatrixXd inverse = MatrixXd::Identity(count, count);
+  for (Index first = 0; first < count; first += kBlock) {
+    const Index rest = count - first;
+    const auto lower =
+        factor.matrixLLT().bottomRightCorner(rest, rest).triangularView<Eigen::Lower>();
+    auto columns = inverse.block(first, first, rest, std::min(kBlock, rest));
+    lower.solveInPlace(columns);
+    lower.transpose().solveInPlace(columns);
+  }
+  return inverse;
+}
+
 /// The gradient in `kernel.logs` of the log marginal likelihood plus a log prior. The prior is
 /// Optuna's, which favours length scales and an amplitude near 1, and little noise.
-ArrayXd gradient_of(const Matern& kernel, const ArrayXXd& points, const VectorXd& scores,
-                    const std::vector<bool>& is_ordered) {
-  const Index count = points.rows();
+ArrayXd gradient_of(const Matern& kernel, const MatrixXd& squares, const VectorXd& scores) {
+  const Index count = scores.size();
   const Index coordinates = kernel.coordinates();
-  const ArrayXXd distance = kernel.distances(points, points, is_ordered);
-  const MatrixXd covariance = kernel.covariance(distance);
-  const MatrixXd inverse =
-      kernel.factor_with_noise(covariance).solve(MatrixXd::Identity(count, count));
-  const VectorXd alpha = inverse * scores;
-  // The likelihood changes by the sum of these, each times its entry's change in the covariance.
-  const ArrayXXd pull = (alpha * alpha.transpose() - inverse).array() / 2;
-  const ArrayXXd by_square =
-      pull * (-5.0 / 6) * kernel.amplitude() * (1 + distance) * (-distance).exp();
+  const ArrayXd weights = kernel.logs.head(coordinates).exp();
+  const ArrayXd distance = (squares * (5 * weights).matrix()).array().sqrt();
+  const ArrayXd decay = kernel.amplitude() * (-distance).exp();
+  const ArrayXd between = (1 + distance + distance.square() / 3) * decay;
+  MatrixXd covariance = MatrixXd::Identity(count, count) * kernel.amplitude();
+  for (Index j = 0, first = 0; j < count; first += count - ++j)
+    covariance.col(j).tail(count - j - 1) = between.segment(first, count - j - 1);
+  const Eigen::LLT<MatrixXd> factor = kernel.factor_with_noise(std::move(covariance));
+  const MatrixXd inverse = lower_inverse(factor);
+  const VectorXd alpha = factor.solve(scores);
+
+  // The likelihood changes by the sum of these, each times the change in its pair's covariance.
+  ArrayXd pull(squares.rows());
+  for (Index j = 0, first = 0; j < count; first += count - ++j) {
+    const Index below = count - j - 1;
+    pull.segment(first, below) = alpha[j] * alpha.tail(below) - inverse.col(j).tail(below);
+  }
+  const double pull_of_diagonal = (alpha.squaredNorm() - inverse.trace()) / 2;
+  const VectorXd by_square = pull * (-5.0 / 6) * (1 + distance) * decay;
 
   ArrayXd gradient(kernel.logs.size());
-  for (Index k = 0; k < coordinates; ++k) {
-    double sum = 0;
-    for (Index j = 0; j < count; ++j)
-      sum +=
-          (by_square.col(j) * squared_distances(points.col(k), points(j, k), is_ordered[k])).sum();
-    const double weight = std::exp(kernel.logs[k]);
-    gradient[k] = (weight * sum) + (0.1 / weight) - (0.1 * weight);
-  }
-  gradient[coordinates] = (pull * covariance.array()).sum() + 1 - kernel.amplitude();
-  gradient[coordinates + 1] = (kernel.noise() * (pull.matrix().trace() - 30)) + 0.1;
+  gradient.head(coordinates) =
+      weights * (squares.transpose() * by_square).array() + 0.1 / weights - 0.1 * weights;
+  gradient[coordinates] =
+      (pull * between).sum() + 1 + (kernel.amplitude() * (pull_of_diagonal - 1));
+  gradient[coordinates + 1] = (kernel.noise() * (pull_of_diagonal - 30)) + 0.1;
   return gradient;
 }
 
@@ -98,10 +139,11 @@ Matern fitted_to(const ArrayXXd& points, const VectorXd& scores,
                  const std::vector<bool>& is_ordered) {
   Matern kernel{ArrayXd::Zero(points.cols() + 2)};
   kernel.logs[points.cols() + 1] = -4;
+  const MatrixXd squares = pair_squares(points, is_ordered);
   ArrayXd steps = ArrayXd::Constant(kernel.logs.size(), 0.4);
   ArrayXd last_signs = ArrayXd::Zero(kernel.logs.size());
   for (int step = 0; step < kFittingSteps && steps.maxCoeff() > 0.05; ++step) {
-    const ArrayXd signs = gradient_of(kernel, points, scores, is_ordered).sign();
+    const ArrayXd signs = gradient_of(kernel, squares, scores).sign();
     const ArrayXd agreement = signs * last_signs;
     steps = (agreement > 0).select(steps * 1.2, (agreement < 0).select(steps / 2, steps));
     last_signs = (agreement < 0).select(0, signs);
@@ -128,6 +170,12 @@ struct GaussianProcess::State {
         kernel.factor_with_noise(kernel.covariance(kernel.distances(points, points, is_ordered)));
     alpha = factor.solve(scores);
   }
+
+  /// Has a column for each of `others`.
+  MatrixXd covariance_with(const std::vector<Inputs>& others) const {
+    return kernel.covariance(
+        kernel.distances(points, rows_of(others, is_ordered.size()), is_ordered));
+  }
 };
 
 GaussianProcess::GaussianProcess(const std::vector<bool>& is_ordered,
@@ -143,26 +191,27 @@ GaussianProcess::GaussianProcess(const std::vector<bool>& is_ordered,
   state.condition();
 }
 
+GaussianProcess::GaussianProcess(GaussianProcess&&) noexcept = default;
+GaussianProcess& GaussianProcess::operator=(GaussianProcess&&) noexcept = default;
 GaussianProcess::~GaussianProcess() = default;
 
 void GaussianProcess::believe(const std::vector<Inputs>& points) {
   if (points.empty()) return;
   State& state = *state_;
-  const std::vector<Prediction> predictions = predict(points);
+  const std::vector<double> believed = means(points);
   const Index known = state.points.rows();
   const Index added = std::ssize(points);
   state.points.conservativeResize(known + added, Eigen::NoChange);
   state.points.bottomRows(added) = rows_of(points, state.is_ordered.size());
   state.scores.conservativeResize(known + added);
-  for (Index i = 0; i < added; ++i) state.scores[known + i] = predictions[i].mean;
+  for (Index i = 0; i < added; ++i) state.scores[known + i] = believed[i];
   state.condition();
 }
 
 std::vector<GaussianProcess::Prediction> GaussianProcess::predict(
     const std::vector<Inputs>& points) const {
   const State& state = *state_;
-  MatrixXd covariance = state.kernel.covariance(state.kernel.distances(
-      state.points, rows_of(points, state.is_ordered.size()), state.is_ordered));
+  MatrixXd covariance = state.covariance_with(points);
   const VectorXd means = covariance.transpose() * state.alpha;
   state.factor.matrixL().solveInPlace(covariance);
   std::vector<Prediction> predictions;
@@ -171,6 +220,16 @@ std::vector<GaussianProcess::Prediction> GaussianProcess::predict(
     predictions.push_back({means[i], std::sqrt(std::max(variance, 1e-12))});
   }
   return predictions;
+}
+
+std::vector<double> GaussianProcess::means(const std::vector<Inputs>& points) const {
+  const VectorXd means = state_->covariance_with(points).transpose() * state_->alpha;
+  return {means.begin(), means.end()};
+}
+
+double GaussianProcess::leave_one_out_error() const {
+  // Rasmussen and Williams 2006, equation 5.12.
+  return (state_->alpha.array() / lower_inverse(state_->factor).diagonal().array()).square().mean();
 }
 
 }  // namespace corral::detail

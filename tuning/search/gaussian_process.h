@@ -21,8 +21,8 @@ class GaussianProcess {
   /// should have variance 1. The prior mean is 0.
   GaussianProcess(const std::vector<bool>& is_ordered, const std::vector<Inputs>& points,
                   const std::vector<double>& scores, std::size_t fitted);
-  GaussianProcess(const GaussianProcess&) = delete;
-  GaussianProcess& operator=(const GaussianProcess&) = delete;
+  GaussianProcess(GaussianProcess&&) noexcept;
+  GaussianProcess& operator=(GaussianProcess&&) noexcept;
   ~GaussianProcess();
 
   /// Conditions on these points too, as if each had scored its present mean. That narrows the
@@ -30,6 +30,12 @@ class GaussianProcess {
   void believe(const std::vector<Inputs>& points);
 
   std::vector<Prediction> predict(const std::vector<Inputs>& points) const;
+
+  /// The same means as `predict` gives, at a fraction of the cost.
+  std::vector<double> means(const std::vector<Inputs>& points) const;
+
+  /// The mean squared error of predicting each score from all the others.
+  double leave_one_out_error() const;
 
  private:
   struct State;  // Keeps Eigen, which compiles slowly, in one file.

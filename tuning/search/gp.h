@@ -3,17 +3,16 @@
 #include <map>
 #include <set>
 
+#include "tuning/search/acquisition.h"
 #include "tuning/search/gp_space.h"
 #include "tuning/search/sobol.h"
 
 namespace corral::detail {
 
-/// Bayesian optimisation. It fits a Gaussian process to the warped scores, and tries the config
-/// with the greatest expected improvement, taken as a logarithm (Ament et al. 2023).
+/// Bayesian optimisation: it tries the config for which an Acquisition is greatest.
 ///
 /// A trial that was cut short counts with its latest score, and a failed one as worse than all. A
-/// running one is believed to score its mean (Ginsbourger et al. 2010), which keeps parallel trials
-/// apart. A config depends only on the seed, the trial's number and the latest observations.
+/// config depends only on the seed, the trial's number and the latest observations.
 class GpSearcher final : public Searcher {
  public:
   /// It looks near the `hints` at first, and less so with each result (Hvarfner et al. 2022,
@@ -24,30 +23,24 @@ class GpSearcher final : public Searcher {
   void tell(const Observation& observation) override;
 
  private:
-  struct Known {
-    Inputs inputs;
-    std::optional<double> cost;  ///< Nothing while it runs.
-  };
-
   struct Candidate {
     double merit;
     Inputs inputs;
   };
 
   /// The trials to model, of which the best comes first.
-  std::vector<const Known*> choose_results() const;
+  std::vector<const Sample*> choose_results() const;
   std::optional<Config> start_up(int trial);
-  std::vector<Candidate> best_of(std::vector<Inputs> points, const GaussianProcess& model,
-                                 double to_beat) const;
+  std::vector<Candidate> best_of(std::vector<Inputs> points, const Acquisition& acquisition) const;
   double log_prior(const Inputs& inputs) const;
 
   GpSpace space_;
   Random random_;
   SobolSearcher startup_searcher_;
   std::vector<Inputs> hints_;
-  std::map<int, Known> trials_;
+  std::map<int, Sample> results_;
+  std::map<int, Inputs> running_;
   std::set<Inputs> tried_;
-  std::size_t results_ = 0;
 };
 
 }  // namespace corral::detail

@@ -17,6 +17,10 @@ class GpSpace {
   explicit GpSpace(Axes axes);
 
   const std::vector<bool>& is_ordered() const { return is_ordered_; }
+  const std::string& name_of(std::size_t coordinate) const {
+    return axes_[varying_[coordinate]].name;
+  }
+  const Domain& domain_of(std::size_t coordinate) const { return domains_[coordinate]; }
 
   /// Nothing if the config lies well outside the space, as it may after a resume has narrowed that.
   std::optional<Inputs> inputs_of(const Config& config) const;

@@ -78,4 +78,23 @@ std::vector<double> warped_scores(const std::vector<double>& costs) {
   return scores;
 }
 
+double warp_violations(std::vector<double>& violations) {
+  constexpr double kFurthest = 5;
+  std::vector<double> sizes;
+  for (const double violation : violations) {
+    if (violation != 0 && std::isfinite(violation)) sizes.push_back(std::abs(violation));
+  }
+  std::ranges::sort(sizes);
+  const double usual = sizes.empty() ? 1 : sizes[sizes.size() / 2];
+  // A flag that meets its bound exactly would otherwise seem as likely to miss it.
+  for (double& violation : violations)
+    violation =
+        violation == 0 ? -1 : std::clamp(std::asinh(violation / usual), -kFurthest, kFurthest);
+  violations.push_back(0);
+  standardize(violations);
+  const double bound = violations.back();
+  violations.pop_back();
+  return bound;
+}
+
 }  // namespace corral::detail

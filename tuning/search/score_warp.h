@@ -12,4 +12,8 @@ namespace corral::detail {
 /// out.
 std::vector<double> warped_scores(const std::vector<double>& costs);
 
+/// Does the like for the violations of a constraint, in place, and returns what 0 has become. It is
+/// linear near the bound, and logarithmic far from it.
+double warp_violations(std::vector<double>& violations);
+
 }  // namespace corral::detail

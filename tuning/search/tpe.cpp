@@ -4,6 +4,8 @@
 #include <cmath>
 #include <string_view>
 
+#include "tuning/search/cost.h"
+
 namespace corral::detail {
 namespace {
 
@@ -182,11 +184,15 @@ std::optional<Axes::Point> TpeSearcher::best_of(const std::function<Axes::Point(
 
 void TpeSearcher::tell(const Observation& observation) {
   Tier tier = observation.state == TrialState::completed ? Tier::completed : Tier::cut_short;
+  const double violation = total_violation(observation);
+  if (violation > 0) tier = Tier::infeasible;
   if (observation.state == TrialState::failed || !std::isfinite(observation.cost))
     tier = Tier::failed;
   if (observation.state <= TrialState::running) tier = Tier::running;
-  const Rank rank{tier, tier == Tier::cut_short ? -observation.step : 0,
-                  tier < Tier::failed ? observation.cost : 0, observation.trial};
+  double shortfall = 0;
+  if (tier == Tier::cut_short) shortfall = -observation.step;
+  if (tier == Tier::infeasible) shortfall = violation;
+  const Rank rank{tier, shortfall, tier < Tier::failed ? observation.cost : 0, observation.trial};
   if (const auto earlier = ranks_.extract(observation.trial)) {
     ranked_.erase(earlier.mapped());
     --counts_.at(static_cast<std::size_t>(std::get<Tier>(earlier.mapped())));

@@ -16,8 +16,9 @@ namespace corral::detail {
 /// ("Tree-Structured Parzen Estimator: Understanding Its Algorithm Components...") advises, it is
 /// multivariate, gives better trials more weight, and lets the bandwidth shrink to a floor.
 ///
-/// Completed trials rank first, then those that were cut short, by how far they came. Failed and
-/// running ones are always bad, which steers it from failures and keeps parallel trials apart.
+/// Completed trials rank first, then those that were cut short, by how far they came, and then
+/// those that miss a constraint, by how much. Failed and running ones are always bad, which steers
+/// it from failures and keeps parallel trials apart.
 class TpeSearcher final : public Searcher {
  public:
   /// Until `startup` trials have a result, configs come from a Sobol sequence.
@@ -27,9 +28,9 @@ class TpeSearcher final : public Searcher {
   void tell(const Observation& observation) override;
 
  private:
-  enum class Tier : std::uint8_t { completed, cut_short, failed, running };
+  enum class Tier : std::uint8_t { completed, cut_short, infeasible, failed, running };
 
-  /// Less is better: the tier, the negated step, the cost, and the trial's number.
+  /// Less is better: the tier, the negated step or the violation, the cost, and the trial's number.
   using Rank = std::tuple<Tier, double, double, int>;
 
   /// The trials that have one value of one choice.
@@ -63,7 +64,7 @@ class TpeSearcher final : public Searcher {
   std::size_t startup_;
   std::map<Rank, Position> ranked_;
   std::map<int, Rank> ranks_;
-  std::array<std::size_t, 4> counts_{};
+  std::array<std::size_t, 5> counts_{};
   std::set<int> outside_;
   std::set<std::size_t> tried_;  ///< Hashes of positions.
 };

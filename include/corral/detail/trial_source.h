@@ -16,6 +16,7 @@ class TrialSource {
     bool finished;
     bool held;
     int last_exploit;
+    bool completed;
   };
 
   virtual ~TrialSource() = default;
