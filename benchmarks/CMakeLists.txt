@@ -1,4 +1,4 @@
-foreach(name actors ask_tell cluster_scale driver_growth placement)
+foreach(name actors ask_tell cluster_scale driver_growth placement stopping)
   add_executable(${name}_benchmark ${name}.cpp)
   target_link_libraries(${name}_benchmark PRIVATE corral::corral PkgConfig::corral_fmt)
 endforeach()

@@ -41,7 +41,7 @@ corral_test_program(core_tests
   scheduler/allocator_test.cpp scheduler/discovery_test.cpp tuning/gpu_suspects_test.cpp
   tuning/pbt_test.cpp tuning/plan_test.cpp tuning/search_test.cpp tuning/stopping_test.cpp
   scheduler/fair_share_test.cpp scheduler/topology_file_test.cpp tuning/gp_test.cpp
-  tuning/packing_test.cpp
+  tuning/importance_test.cpp tuning/packing_test.cpp tuning/ranking_test.cpp
   tuning/own_algorithms_test.cpp
   actors/allocation_test.cpp actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   actors/protocol_test.cpp
@@ -86,7 +86,7 @@ if(CORRAL_WITH_PYTHON)
 
   function(corral_python_tests python)
     foreach(name ${ARGN})
-      add_test(NAME Python.${name} COMMAND ${python} -m pytest -q -rs -p no:cacheprovider
+      add_test(NAME Python.${name} COMMAND ${python} -m pytest -q -rs --tb=short -p no:cacheprovider
                                            ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${name}.py)
       set_tests_properties(Python.${name} PROPERTIES TIMEOUT 900 COST 100
         SKIP_REGULAR_EXPRESSION "\n([0-9]+ passed, )?[0-9]+ skipped"
@@ -94,11 +94,11 @@ if(CORRAL_WITH_PYTHON)
     endforeach()
   endfunction()
 
-  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks lora rank resnet restore results
+  corral_python_tests(${Python_EXECUTABLE} algorithms answers check driver examples frameworks lora rank resnet restore results
                       retuning setup sharded trial)
   corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
 
-  set(pytest ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider)
+  set(pytest ${Python_EXECUTABLE} -m pytest -q -rs --tb=short -p no:cacheprovider)
   corral_stand_in_test(Itself ${pytest} tests/python/test_stand_in.py)
   corral_stand_in_test(Demo ${pytest} tests/python/test_demo.py)
   corral_stand_in_test(Python.gpu_check ${on_stand_in} ${Python_EXECUTABLE} tests/python/gpu_check.py)

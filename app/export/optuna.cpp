@@ -118,7 +118,9 @@ class Journal {
       StretchRecord& own = stretch(report.position.trial, report.position.exploit);
       note_time(own, report.time);
       const auto value = report.metrics.find(result_.metric);
-      if (value != report.metrics.end() && std::isfinite(value->second))
+      // Optuna's samplers fail on intermediate values in a study with several objectives.
+      if (value != report.metrics.end() && std::isfinite(value->second) &&
+          result_.secondary_objectives.empty())
         own.values[std::to_string(report.position.iteration)] = value->second;
     });
     find_distributions();

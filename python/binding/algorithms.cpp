@@ -139,15 +139,23 @@ class PythonPolicy final : public Policy {
   bool uses_checkpoints_;
 };
 
+/// Each parameter as a study file has it, under its dotted name.
+Value flat_settings_of(const Space& space) {
+  Value::Map flat;
+  for (const auto& [name, parameter] : space)
+    flat[name] = object_in(settings_of(Space{{"it", parameter}})).get<Value>("it");
+  return flat;
+}
+
 /// `adapt` names the function of corral._algorithms that sets the user's class or object up.
 template <class Made>
 auto factory_for(const char* adapt, const Held& given) {
   return [adapt, given](const AlgorithmContext& context) {
     return calling_python<InvalidInput>([&] {
-      return std::make_unique<Made>(nb::module_::import_("corral._algorithms")
-                                        .attr(adapt)(*given, to_json(settings_of(context.space)),
-                                                     context.seed,
-                                                     to_json(context.options.entries())));
+      return std::make_unique<Made>(
+          nb::module_::import_("corral._algorithms")
+              .attr(adapt)(*given, to_json(flat_settings_of(context.space)), context.seed,
+                           to_json(context.options.entries())));
     });
   };
 }

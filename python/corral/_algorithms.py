@@ -130,7 +130,10 @@ class Searcher:
     """Chooses each trial's config. It needs no storage: a resume tells it of every trial again."""
 
     def setup(self, space: dict[str, Any], seed: int) -> None:
-        """Called before anything else, perhaps several times. `space` is as in a study file."""
+        """Called before anything else, perhaps several times.
+
+        `space` has each parameter under its dotted name, in the form of a study file.
+        """
 
     def ask(self, trial: int) -> Mapping[str, Any] | None:
         """The config for this trial, or None if none is left. Earlier trials may still run."""

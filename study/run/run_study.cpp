@@ -52,6 +52,23 @@ StudyResult carry_on(const FolderClaim& folder, const Study& study, const RunOpt
   return resume_study(folder.path(), how, observe);
 }
 
+/// A searcher or a policy of the user's own that the resume replaces is left out, since it may no
+/// longer be at hand.
+Setup stored_setup(const fs::path& folder, const ResumeOptions& options) {
+  Config stored = read_stored_setup(folder);
+  const Setting before = Setting::of(stored.get<Value>("study"), "the stored study");
+  Setting after = options.study ? Setting::of(settings_of(*options.study), "the study") : before;
+  for (const std::string& assignment : options.overrides) after.override_with(assignment);
+  for (const std::string key : {"search", "policy"}) {
+    const std::string name = name_in(before.nearest(key));
+    if (!is_built_in(name) && (after.find(key) == nullptr || name_in(*after.find(key)) != name))
+      stored.set("study." + key, Value());
+  }
+  Setup setup;
+  reading(folder, [&] { setup = load_setup(stored, folder, options.registered); });
+  return setup;
+}
+
 void require_same_scores(const Study& stored, const Study& study) {
   const auto refuse = [](const std::string& setting) {
     throw InvalidInput(
@@ -176,7 +193,7 @@ StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
                          const MakeObserver& observe) {
   const auto early_warnings = catch_signals_in_a_job();
   Store store(folder, Store::Opening::resume);
-  const Setup stored = read_setup(folder, options.registered);
+  const Setup stored = stored_setup(folder, options);
   Records records = store.records();
   Setup setup{changed_study(stored.study, options, records.trials.size() / stored.study.repeats),
               merged(stored.cluster, options.cluster), stored.driver};
@@ -206,7 +223,8 @@ StudyResult resume_study(const fs::path& folder, const ResumeOptions& options,
     adapt(trial.config);
     if (trial.first_config) adapt(*trial.first_config);
     // Only the policy that holds a trial would wake it.
-    trial.held = trial.held && settings_of(study.policy) == settings_of(stored.study.policy);
+    trial.held = trial.held && !std::holds_alternative<Fifo>(study.policy) &&
+                 settings_of(study.policy) == settings_of(stored.study.policy);
     check_fit(study, nodes_of(cluster), trial);
   }
   check_limits(study, nodes_of(cluster));

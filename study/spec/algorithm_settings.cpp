@@ -125,12 +125,6 @@ Keys option_keys(Replay& replay) {
                    "give its schedule, or use 'corral replay DIR'")};
 }
 
-std::string name_in(const Setting& setting) {
-  if (setting.is_map() && setting.entries().size() != 1)
-    setting.fail("give one name, with its options inside it, as in {asha: {reduction: 3}}");
-  return setting.is_map() ? setting.entries()[0].name() : setting.text();
-}
-
 /// The registered algorithms, or the Python class that the setting names as FILE:CLASS.
 Algorithms algorithms_for(const Setting& setting, const Algorithms& registered,
                           const std::filesystem::path& directory) {
@@ -188,6 +182,12 @@ Value write_algorithm(Algorithm algorithm, const Catalogue<Algorithm>& catalogue
 }
 
 }  // namespace
+
+std::string name_in(const Setting& algorithm) {
+  if (algorithm.is_map() && algorithm.entries().size() != 1)
+    algorithm.fail("give one name, with its options inside it, as in {asha: {reduction: 3}}");
+  return algorithm.is_map() ? algorithm.entries()[0].name() : algorithm.text();
+}
 
 SearchChoice read_search(const Setting& setting, const Algorithms& registered,
                          const std::filesystem::path& directory) {

@@ -21,6 +21,8 @@ class NeedsPython : public InvalidInput {
 /// Ends the name of a searcher or a policy that was passed to Python's `run` as an object.
 inline constexpr std::string_view kPythonObjectSuffix = "(...)";
 
+std::string name_in(const Setting& algorithm);
+
 SearchChoice read_search(const Setting& setting, const Algorithms& registered,
                          const std::filesystem::path& directory = {});
 Value settings_of(const SearchChoice& search);

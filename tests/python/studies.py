@@ -44,6 +44,27 @@ def asha_study(out):
     return run(descends, out, trials=24, space=space, policy="asha", give_up_after=0)
 
 
+def trades(trial):
+    size, waste = trial.config["size"], trial.config["waste"]
+    trial.report(score=1 - 1 / size - waste + (trial.seed % 100) / 2000, latency=size + waste)
+
+
+def trade_off_study(out, **keys):
+    """Two objectives, a constraint that rules the most accurate out, and two seeds."""
+    space = {"size": corral.loguniform(1, 10), "waste": corral.uniform(0, 1)}
+    keys = {"metric": ["score", "latency"], "mode": ["max", "min"], "repeats": 2} | keys
+    initial = [{"size": 10, "waste": 0}, {"size": 6, "waste": 0}]
+    return run(
+        trades,
+        out,
+        trials=12,
+        space=space,
+        initial=initial,
+        constraints={"latency": {"max": 8}},
+        **keys,
+    )
+
+
 def echoes(trial):
     print(trial.config["text"], flush=True)
     trial.report({"score": -1.0 - trial.id, trial.config["text"]: 1})

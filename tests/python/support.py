@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+import cloudpickle
+
 import corral
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
@@ -27,6 +29,17 @@ def run(trainable, out, **keys):
     if ON_STAND_IN:
         keys["devices"] = range(keys.pop("simulate"))
     return corral.run(trainable, out=out, **keys)
+
+
+def without_torch(folder, source):
+    """Gives the keys that run a function of `source`, in an interpreter that has no PyTorch to wait for."""
+    (folder / "trials.py").write_text(source)
+    for package in (corral, cloudpickle):
+        (folder / package.__name__).symlink_to(Path(package.__file__).parent)
+    python = folder / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="{folder}" exec "{sys.executable}" -S "$@"\n')
+    python.chmod(0o755)
+    return lambda name: {"python": f"trials.py:{name}", "directory": folder, "program": python}
 
 
 def succeeded(result):

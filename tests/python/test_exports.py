@@ -108,6 +108,32 @@ def test_optuna_finds_the_same_best_trial(name, request, tmp_path):
     assert best.params == {k: v for k, v in result.best.config.items() if k != "width"}
 
 
+def test_exports_have_the_front_the_constraints_and_the_means(tmp_path):
+    result = studies.trade_off_study(tmp_path / "out")
+    front = {trial.id for trial in result.front}
+    assert len(front) > 1 and not result.trials[0].feasible
+    found = table(result, "--last")
+    assert {int(r["config_number"]) for r in found if r["front"] == "true"} == {
+        t // 2 for t in front
+    }
+    assert (found[0]["feasible"], found[result.best.id]["feasible"]) == ("false", "true")
+    best = json.loads(exported(result, "--last", "--json").splitlines()[result.best.id])
+    assert (best["mean"], best["spread"]) == (result.best.value, result.best.spread)
+
+    study = journal_of(result, tmp_path)[1]
+    assert study.metric_names == ["score", "latency"]
+    assert {trial.number for trial in study.best_trials} == front
+    assert study.trials[result.best.id].values == [result.best.value, result.best.values["latency"]]
+    assert study.user_attrs["importance"] == result.importance()
+    study.optimize(lambda trial: (9, -trial.suggest_float("waste", 0, 1)), n_trials=1)
+
+
+def test_optunas_best_trial_is_the_feasible_config_with_the_best_mean(tmp_path):
+    result = studies.trade_off_study(tmp_path / "out", metric="score", mode="max")
+    best = journal_of(result, tmp_path)[1].best_trial
+    assert (best.number, best.value) == (result.best.id, result.best.value)
+
+
 def test_optuna_sees_states_and_curves_and_can_go_on(asha, tmp_path):
     study = journal_of(asha, tmp_path)[1]
     names = {"completed": "COMPLETE", "stopped": "PRUNED", "failed": "FAIL"}

@@ -52,6 +52,18 @@ def column(page, number):
     return page.locator(f"#trials tbody td:nth-child({number + 1})").all_text_contents()
 
 
+def test_the_front_the_means_the_importance_and_an_edge_are_shown(browser, tmp_path):
+    result = studies.trade_off_study(tmp_path)
+    with report_of(browser, tmp_path) as page:
+        assert drawn(page, "front")
+        assert f"these {len(result.front)} in every objective" in page.inner_text("#front")
+        assert "Maximises score, minimises latency, latency at most 8;" in page.inner_text("#about")
+        assert page.inner_text("#repeats tr.best td") == str(result.best.id)
+        names = page.locator("#importance td:first-child").all_text_contents()
+        assert names == list(result.importance())
+        assert "The best waste, 0, is at the lower edge" in page.inner_text("#importance")
+
+
 def test_a_pbt_study_has_every_chart_and_the_winners_schedule(browser, tmp_path):
     best = studies.pbt_study(tmp_path).best
     with report_of(browser, tmp_path) as page:

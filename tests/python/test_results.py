@@ -11,10 +11,9 @@ import shutil
 import sys
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pytest
-from support import cli, rows, run, succeeded
+from support import cli, rows, run, succeeded, without_torch
 
 import corral
 
@@ -56,15 +55,7 @@ def notes_its_configs(trial):
 
 @pytest.fixture(scope="module")
 def code(tmp_path_factory):
-    """The keys that run one of TRIALS, in an interpreter that need not wait for PyTorch."""
-    folder = tmp_path_factory.mktemp("code")
-    (folder / "trials.py").write_text(TRIALS)
-    for package in (corral, cloudpickle):
-        (folder / package.__name__).symlink_to(Path(package.__file__).parent)
-    python = folder / "python"
-    python.write_text(f'#!/bin/sh\nPYTHONPATH="{folder}" exec "{sys.executable}" -S "$@"\n')
-    python.chmod(0o755)
-    return lambda name: {"python": f"trials.py:{name}", "directory": folder, "program": python}
+    return without_torch(tmp_path_factory.mktemp("code"), TRIALS)
 
 
 def folders_of(trial):
@@ -135,12 +126,12 @@ def test_a_study_of_format_1_is_read_as_it_is_and_migrated_by_a_resume(tmp_path,
     keys = {"trainable": None, "policy": "fifo", "stop": {"iterations": 7}, "timeout": {}}
     keys |= {"trials": 4, "checkpoint": {"every": 1}, **code("merges")}
     after = succeeded(corral.resume(study, quiet=True, **keys)).trials
-    assert format_of(study) == 4
+    assert format_of(study) == 5
     assert [trial.checkpoint for trial in after[:3]] == [trial.checkpoint for trial in before]
     assert after[3].checkpoint.name == "iteration-3-final"
 
 
-@pytest.mark.parametrize("version", ["2", "3", "4"])
+@pytest.mark.parametrize("version", ["2", "3", "4", "5"])
 def test_a_stored_study_keeps_its_final_state_through_a_resume(tmp_path, code, version):
     study = shutil.copytree(FORMATS / version, tmp_path / "out")
     result = succeeded(corral.resume(study, trials=2, quiet=True, **code("merges")))

@@ -257,7 +257,7 @@ TEST_F(Resume, ANewerFormatIsRefusedByName) {
   for (const char* command : {"status", "resume"}) {
     const Outcome refused = run_corral({command, path("out")});
     EXPECT_EQ(refused.status, 2);
-    EXPECT_THAT(refused.err, HasSubstr("format version 9, and this corral reads up to version 4"));
+    EXPECT_THAT(refused.err, HasSubstr("format version 9, and this corral reads up to version 5"));
   }
 }
 

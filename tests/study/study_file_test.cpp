@@ -21,6 +21,38 @@ class StudyFile : public ScratchTest {
   }
 };
 
+TEST_F(StudyFile, ReadsObjectivesConstraintsAndRepeatsAndStoresThem) {
+  const Study given = read(
+      "constraints: {val.ms: {max: 20}}\nrepeats: 3\njudge_by: {mean_of_last: 5}\n"
+      "policy: {asha: {first_rung: Auto}}",
+      {"metric=[accuracy, val.ms]", "mode=[MAX, min]"});
+  const Study study = detail::with_overrides(given, {"trials=2"}, {});
+  EXPECT_EQ(study.metric, "accuracy");
+  EXPECT_EQ(study.mode, Mode::max);
+  EXPECT_THAT(study.secondary_objectives, ElementsAre(SecondaryObjective{"val.ms", Mode::min}));
+  EXPECT_EQ(study.constraints.at("val.ms").max, 20);
+  EXPECT_EQ(study.repeats, 3);
+  EXPECT_EQ(study.mean_of_last, 5);
+  EXPECT_TRUE(std::get<Asha>(study.policy).auto_first_rung);
+}
+
+TEST_F(StudyFile, RefusesObjectivesThatMakeNoSense) {
+  EXPECT_THAT(error_of<InvalidInput>([&] { read("", {"metric=[a, b]"}); }),
+              HasSubstr("there are 2 metrics, so give min or max for each"));
+  EXPECT_THAT(error_of<InvalidInput>([&] { read("", {"metric=[a, a]", "mode=[min, max]"}); }),
+              HasSubstr("name each objective once"));
+  EXPECT_THAT(refusal("constraints: {ms: 20}"),
+              HasSubstr("s.yaml:4: constraints.ms: give its bounds"));
+  EXPECT_THAT(refusal("constraints: {ms: {min: 2, max: 1}}"), HasSubstr("min is above its max"));
+  EXPECT_THAT(refusal("constraints: {ms: {}}"), HasSubstr("a min, a max or both"));
+  EXPECT_THAT(refusal("repeats: 0"), HasSubstr("repeats: must be 1 or more"));
+  EXPECT_THAT(refusal("repeats: 2\ntrials: 600000"), HasSubstr("trials times repeats"));
+  EXPECT_THAT(refusal("repeats: 2\npolicy: pbt"), HasSubstr("there is none to repeat"));
+  EXPECT_THAT(refusal("judge_by: {mean_of_last: 0}"), HasSubstr("from 1 to 100"));
+  EXPECT_THAT(refusal("search: mine.py:Mine"),
+              HasSubstr("is Python, which this program cannot run"));
+}
+
 TEST_F(StudyFile, ReadsEveryKey) {
   const Study study = read(R"(name: all
 program: bin/train

@@ -138,6 +138,51 @@ TEST(Gp, TriesEachConfigOfAFiniteSpaceOnceEvenIfAllScoreAlike) {
   EXPECT_EQ(tried.size(), 16);
 }
 
+/// The configs of a study whose `complete` fills in each trial's results.
+std::vector<Config> configs_observed(const SearchChoice& search, int trials,
+                                     const std::function<void(Observation&)>& complete) {
+  ConfigSource source(cube(), {.search = search}, /*may_repeat=*/false);
+  std::vector<Config> configs;
+  for (int trial = 0; trial < trials; ++trial) {
+    Observation seen{trial, configs.emplace_back(source.ask(trial).value_or(Config())),
+                     TrialState::completed};
+    complete(seen);
+    source.tell(seen);
+  }
+  return configs;
+}
+
+TEST(Gp, ItAndTpeFindTheBestConfigThatMeetsAConstraint) {
+  const auto violation = [](const Config& config) { return config.get<double>("x") - 0.3; };
+  const Loss if_feasible = [&](const Config& config) {
+    return violation(config) > 0 ? HUGE_VAL : bowl(config);
+  };
+  const auto complete = [&](Observation& seen) {
+    seen.cost = bowl(seen.config);
+    seen.violations = {violation(seen.config)};
+  };
+  // The least is 0.25, on the bound.
+  EXPECT_LT(least_of(configs_observed(Gp(), 30, complete), if_feasible), 0.26);
+  EXPECT_LT(least_of(configs_observed(Tpe(), 80, complete), if_feasible), 0.29);
+}
+
+TEST(Gp, SpreadsItsTrialsAlongTheFrontOfTwoObjectives) {
+  // The front is the line on which y and z are 0.8. The objectives have very different units.
+  const auto distance = [](const Config& config) {
+    return std::hypot(config.get<double>("y") - 0.8, config.get<double>("z") - 0.8);
+  };
+  std::set<int> thirds_reached;
+  for (const Config& config : configs_observed(Gp(), 45, [&](Observation& seen) {
+         const auto x = seen.config.get<double>("x");
+         seen.cost = x + distance(seen.config);
+         seen.secondary_costs = {1000 * (1 - x + distance(seen.config))};
+       })) {
+    if (distance(config) < 0.08)
+      thirds_reached.insert(static_cast<int>(config.get<double>("x") * 2.999));
+  }
+  EXPECT_THAT(thirds_reached, ElementsAre(0, 1, 2));
+}
+
 TEST(AutoSearch, IsTheGaussianProcessUnlessTheBudgetIsLarge) {
   const auto twelfth = [](const SearchChoice& search, int budget) {
     ConfigSource source(cube(), {.search = search}, /*may_repeat=*/false, budget);

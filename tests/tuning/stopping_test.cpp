@@ -45,6 +45,42 @@ TEST(Asha, ATrialGoesOnIfItIsInTheTopShareOfThoseSoFar) {
               ElementsAre(8, 8, 1, 1, 2, 8));
 }
 
+TEST(Asha, AnAutomaticFirstRungFollowsTheStopRules) {
+  EXPECT_THAT(reach(study_of(Asha{.auto_first_rung = true}, 200), {1, 0}), ElementsAre(200, 10));
+  EXPECT_THAT(reach(study_of(Asha{.auto_first_rung = true}, 8), {1, 0}), ElementsAre(8, 1));
+}
+
+TEST(Asha, WithoutStopRulesItFollowsTheFirstTrialThatCompletesAlsoAfterKills) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    Study study = study_of(Asha{.auto_first_rung = true}, 0);
+    study.stop = {};
+    study.trials = 3;
+    study.seed = seed;
+    study.checkpoint.every = 1;
+    Simulation simulation(study, 1, {.driver_killed = 0.01}, [](int trial, const Config&, Model&) {
+      return Metrics{{"score", -trial}};
+    });
+    simulation.loop_length = 60;
+    Iterations iterations;
+    for (const TrialRecord& trial : simulation.run()) iterations.push_back(trial.iterations);
+    EXPECT_THAT(iterations, ElementsAre(60, 3, 3)) << "seed " << seed;
+  }
+}
+
+TEST(Asha, TheGaussianProcessHearsTheScoresOfTrialsThatStillRun) {
+  for (const bool is_gp : {true, false}) {
+    Study study = study_of(Asha(), 16);
+    study.trials = 6;
+    study.search = is_gp ? SearchChoice(Gp()) : SearchChoice(Tpe());
+    Simulation simulation(
+        study, 2, {}, [](int trial, const Config&, Model&) { return Metrics{{"score", -trial}}; });
+    simulation.run();
+    EXPECT_EQ(
+        std::ranges::count(simulation.observations, TrialState::running, &Observation::state) > 0,
+        is_gp);
+  }
+}
+
 TEST(Asha, RungsLieAtExactPowers) {
   EXPECT_THAT(reach(study_of(Asha{.first_rung = 243, .reduction = 3}, 300), {1, 0}),
               ElementsAre(300, 243));

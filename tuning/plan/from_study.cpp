@@ -47,6 +47,13 @@ Objective objective_of(const Study& study) {
       study.constraints, study.mean_of_last, study.repeats};
 }
 
+bool learns_from_running_trials(const Study& study) {
+  return (std::holds_alternative<Gp>(study.search) ||
+          std::holds_alternative<AutoSearch>(study.search)) &&
+         (std::holds_alternative<Asha>(study.policy) ||
+          std::holds_alternative<Median>(study.policy));
+}
+
 std::unique_ptr<Policy> make_policy(const Study& study) {
   using Made = std::unique_ptr<Policy>;
   const auto by_score = [&](Made policy) -> Made {

@@ -29,6 +29,11 @@ Objective objective_of(const Study& study);
 /// The study's `trials`, which counts configs, times its `repeats`.
 inline int trial_count(const Study& study) { return study.trials * study.repeats; }
 
+/// Whether the searcher is told of running trials' latest scores before each ask. Under a policy
+/// that stops trials early, the best ones run longest, so it would otherwise know little but the
+/// worst.
+bool learns_from_running_trials(const Study& study);
+
 /// Both throw InvalidKey if the settings are not sound.
 std::unique_ptr<Policy> make_policy(const Study& study);
 ConfigSource make_config_source(const Study& study);

@@ -320,6 +320,10 @@ void Plan::request_next() {
     handle(event::Suggested{replay->schedule[0].config});
   } else {
     search_ = Search::asked;
+    if (learns_from_running_trials(study_)) {
+      for (const auto& [id, attempt] : live_)
+        effects_.to_tell.push_back(progress_of(objective_, trials_, id));
+    }
     effects_.ask = static_cast<int>(trials_.size()) / study_.repeats;
     if (added_.empty()) return;
     effects_.ask_with = std::move(added_.front());

@@ -126,4 +126,12 @@ Observation observation_of(const Objective& objective, std::span<const TrialReco
   return seen;
 }
 
+Observation progress_of(const Objective& objective, std::span<const TrialRecord> trials,
+                        int trial) {
+  Observation seen = observation_of(objective, trials, trial);
+  if (seen.state == TrialState::pending && std::isfinite(seen.cost))
+    seen.state = TrialState::running;
+  return seen;
+}
+
 }  // namespace corral::detail

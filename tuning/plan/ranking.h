@@ -25,8 +25,12 @@ std::span<Record> repeats_of(const Objective& objective, std::span<Record> trial
   return trials.subspan(trial - (trial % objective.repeats), objective.repeats);
 }
 
-/// What the searcher is to know of this trial's config.
+/// What the searcher is to know of this trial's config. One that has not finished is `pending`, or
+/// `paused` if it is held.
 Observation observation_of(const Objective& objective, std::span<const TrialRecord> trials,
                            int trial);
+
+/// The same, but an unfinished one that has a score is `running`.
+Observation progress_of(const Objective& objective, std::span<const TrialRecord> trials, int trial);
 
 }  // namespace corral::detail

@@ -17,8 +17,9 @@ void validate(const Asha& options) {
 }
 
 double first_rung_for(double length) {
-  constexpr double kShareOfTheLength = 0.05;
-  return length * kShareOfTheLength;
+  constexpr double kShareOfTheLength = 0.05;  // docs/performance.md compares others.
+  // Rungs below 1 would all fall on a trial's first few iterations.
+  return std::max(length * kShareOfTheLength, std::min(1.0, length / 4));
 }
 
 AshaPolicy::AshaPolicy(const Asha& options, std::optional<double> length) : options_(options) {

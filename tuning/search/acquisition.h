@@ -15,6 +15,8 @@ struct Sample {
   double cost = 0;                   ///< Infinite if it failed.
   std::vector<double> violations{};  ///< As in Observation.
   double total_violation = 0;
+  double step = 0;
+  bool is_partial = false;  ///< It was cut short, or still runs.
 };
 
 /// Thins out a long study. Moves `count` of the items to the front: the first half of that many,
@@ -30,8 +32,9 @@ void bring_sample_forward(std::vector<T>& items, std::size_t count) {
 /// Says how promising a point is: the logarithm of its expected improvement (Ament et al. 2023),
 /// times its chance of meeting each constraint (Gardner et al. 2014).
 ///
-/// A running trial is believed to score its mean (Ginsbourger et al. 2010), which keeps parallel
-/// trials apart.
+/// Where some scores are partial, how far a trial has trained is one more coordinate, and points
+/// are judged at the full length. A running trial that has no score is believed to score its mean
+/// (Ginsbourger et al. 2010), which keeps parallel trials apart.
 class Acquisition {
  public:
   /// Fits a Gaussian process to the warped scores, and one to each constraint. The kernels are
@@ -52,6 +55,10 @@ class Acquisition {
                                                   std::span<const Sample* const> samples,
                                                   std::size_t fitted, std::size_t constraint);
 
+  /// The points as `model_` takes them.
+  std::vector<Inputs> at_full_length(std::vector<Inputs> points) const;
+
+  bool has_lengths_;
   GaussianProcess model_;
   std::vector<Constraint> constraints_;
   std::optional<double> to_beat_;  ///< Nothing until some trial has met the constraints.

@@ -163,11 +163,13 @@ struct GaussianProcess::State {
   VectorXd scores;
   Matern kernel;
   Eigen::LLT<MatrixXd> factor;
+  Eigen::MatrixXf single_factor;
   VectorXd alpha;
 
   void condition() {
     factor =
         kernel.factor_with_noise(kernel.covariance(kernel.distances(points, points, is_ordered)));
+    single_factor = factor.matrixLLT().cast<float>();
     alpha = factor.solve(scores);
   }
 
@@ -211,13 +213,16 @@ void GaussianProcess::believe(const std::vector<Inputs>& points) {
 std::vector<GaussianProcess::Prediction> GaussianProcess::predict(
     const std::vector<Inputs>& points) const {
   const State& state = *state_;
-  MatrixXd covariance = state.covariance_with(points);
+  const MatrixXd covariance = state.covariance_with(points);
   const VectorXd means = covariance.transpose() * state.alpha;
-  state.factor.matrixL().solveInPlace(covariance);
+  // This is most of a search's time. Single precision halves it, with an error near kLeastNoise.
+  Eigen::MatrixXf explained = covariance.cast<float>();
+  state.single_factor.triangularView<Eigen::Lower>().solveInPlace(explained);
   std::vector<Prediction> predictions;
   for (Index i = 0; i < means.size(); ++i) {
-    const double variance = state.kernel.amplitude() - covariance.col(i).squaredNorm();
-    predictions.push_back({means[i], std::sqrt(std::max(variance, 1e-12))});
+    const double variance =
+        state.kernel.amplitude() - explained.col(i).cast<double>().squaredNorm();
+    predictions.push_back({means[i], std::sqrt(std::max(variance, kLeastNoise))});
   }
   return predictions;
 }

@@ -73,13 +73,18 @@ void GpSearcher::tell(const Observation& observation) {
   running_.erase(observation.trial);
   if (!inputs) return;
   tried_.insert(*inputs);
-  if (observation.state <= TrialState::running) {
+  if (observation.state == TrialState::pending) {
     running_[observation.trial] = *inputs;
     return;
   }
   results_[observation.trial] = {
-      *inputs, observation.state == TrialState::failed ? HUGE_VAL : observation.cost,
-      observation.violations, total_violation(observation)};
+      *inputs,
+      observation.state == TrialState::failed ? HUGE_VAL : observation.cost,
+      observation.violations,
+      total_violation(observation),
+      observation.step,
+      observation.state != TrialState::completed && observation.state != TrialState::failed &&
+          std::isfinite(observation.cost)};
 }
 
 std::vector<const Sample*> GpSearcher::choose_results() const {

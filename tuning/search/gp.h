@@ -11,8 +11,9 @@ namespace corral::detail {
 
 /// Bayesian optimisation: it tries the config for which an Acquisition is greatest.
 ///
-/// A trial that was cut short counts with its latest score, and a failed one as worse than all. A
-/// config depends only on the seed, the trial's number and the latest observations.
+/// A trial that was cut short, or is told as `running`, counts with its latest score, and a failed
+/// one as worse than all. A config depends only on the seed, the trial's number and the latest
+/// observations.
 class GpSearcher final : public Searcher {
  public:
   /// It looks near the `hints` at first, and less so with each result (Hvarfner et al. 2022,

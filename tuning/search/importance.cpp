@@ -20,7 +20,7 @@ constexpr std::size_t kMostFitted = 256;
 constexpr int kDraws = 1024;
 
 /// The model must explain this share of the variance of scores that it has not seen.
-constexpr double kLeastExplained = 0.3;
+constexpr double kLeastExplained = 0.4;
 
 constexpr double kEdgeWidth = 0.05;
 
@@ -74,7 +74,7 @@ Importance importance_of(const Space& space, std::vector<ScoredConfig> results) 
   }
   if (std::ranges::count(costs, costs[0]) == std::ssize(costs))
     return {.why_unknown = "all trials have the same score"};
-  const GaussianProcess model(coordinates.is_ordered(), points, warped_scores(costs), kMostFitted);
+  const GaussianProcess model(coordinates.is_ordered(), points, smooth_scores(costs), kMostFitted);
   if (model.leave_one_out_error() > 1 - kLeastExplained) {
     return {
         .why_unknown = fmt::format(

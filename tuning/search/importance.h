@@ -20,7 +20,7 @@ struct Importance {
 };
 
 /// Says how much each varying parameter matters, alone and together with others. It fits a Gaussian
-/// process to the warped scores, and takes that model's total Sobol indices over the whole space
+/// process to the scores, and takes that model's total Sobol indices over the whole space
 /// (Jansen 1999), scaled to add up to 1. The same results always give the same shares.
 Importance importance_of(const Space& space, std::vector<ScoredConfig> results);
 

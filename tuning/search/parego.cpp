@@ -54,7 +54,7 @@ std::optional<Config> ParEgo::ask(int trial) {
 void ParEgo::tell(const Observation& observation) {
   searcher_->tell(observation);
   results_.erase(observation.trial);
-  if (!observation.secondary_costs.empty() && observation.state > TrialState::running &&
+  if (!observation.secondary_costs.empty() && observation.state != TrialState::pending &&
       std::isfinite(observation.cost))
     results_.emplace(observation.trial, observation);
 }

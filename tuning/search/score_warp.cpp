@@ -78,6 +78,26 @@ std::vector<double> warped_scores(const std::vector<double>& costs) {
   return scores;
 }
 
+std::vector<double> smooth_scores(const std::vector<double>& costs) {
+  constexpr double kFurthest = 5;
+  std::vector<double> distinct = costs;
+  std::erase(distinct, HUGE_VAL);
+  std::ranges::sort(distinct);
+  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  std::vector<double> scores;
+  for (const double cost : costs) {
+    if (distinct.size() < 2) {
+      scores.push_back(std::isfinite(cost) ? 1 : 0);
+      continue;
+    }
+    const double usual = distinct[distinct.size() * 3 / 4] - distinct.front();
+    const double behind = (std::min(cost, distinct.back()) - distinct.front()) / usual;
+    scores.push_back(-std::min(kFurthest, std::asinh(behind)));
+  }
+  standardize(scores);
+  return scores;
+}
+
 double warp_violations(std::vector<double>& violations) {
   constexpr double kFurthest = 5;
   std::vector<double> sizes;

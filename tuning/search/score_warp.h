@@ -12,6 +12,11 @@ namespace corral::detail {
 /// out.
 std::vector<double> warped_scores(const std::vector<double>& costs);
 
+/// As `warped_scores`, by a smooth function: linear for most of the costs, and logarithmic for the
+/// worst. That keeps a small effect visible beside a large one. An infinite cost ties with the
+/// worst.
+std::vector<double> smooth_scores(const std::vector<double>& costs);
+
 /// Does the like for the violations of a constraint, in place, and returns what 0 has become. It is
 /// linear near the bound, and logarithmic far from it.
 double warp_violations(std::vector<double>& violations);
