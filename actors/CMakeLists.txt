@@ -6,8 +6,9 @@ corral_layer(actors
     peer/endpoint.cpp peer/head_link.cpp peer/outbound.cpp peer/socket_set.cpp
     node/buffer_pool.cpp node/claim_files.cpp node/gpu_check.cpp node/gpu_lock.cpp
     node/gpu_watch.cpp node/node.cpp node/peer_listener.cpp node/run_queue.cpp
-    head/agents.cpp head/buffers.cpp head/head.cpp head/ref_counts.cpp head/supervisor.cpp
+    head/agents.cpp head/buffers.cpp head/head.cpp head/promises.cpp head/ref_counts.cpp
+    head/reservations.cpp head/supervisor.cpp
     slurm/agent.cpp slurm/allocation.cpp slurm/job.cpp
     api/cluster.cpp api/future.cpp api/handle.cpp api/rank.cpp api/reference.cpp api/reply.cpp
-    api/service.cpp api/sharing.cpp api/this_actor.cpp api/worker.cpp
+    api/service.cpp api/sharing.cpp api/this_actor.cpp api/untyped.cpp api/worker.cpp
   ON corral_scheduler)

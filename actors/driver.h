@@ -21,6 +21,11 @@ namespace corral::detail {
 /// The node that the options choose, discovered or played.
 Topology topology_for(const ClusterOptions& options);
 
+/// As `Cluster(options)`, with only the first `gpus` of the node's GPUs, and counting `cpus` CPUs
+/// whatever it has.
+Cluster cluster_with(const ClusterOptions& options, std::optional<int> gpus,
+                     std::optional<int> cpus);
+
 /// A cluster over all nodes of the batch job that this process is in, if it is in one. `shared` is
 /// called only then, and gives the folder that the nodes must share, or an empty path.
 std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
@@ -83,6 +88,13 @@ struct GroupOptions {
   std::filesystem::path logs;  ///< The caller makes this folder.
   Environment env;
   std::vector<GpuId> avoided_gpus;  ///< The group gets these only if no others can serve.
+
+  /// If set, this part of `resources` is for the actors that its ranks spawn, which get nothing
+  /// else, have names of their own, and end with it. Such a group must not restart.
+  std::optional<HelperResources> helpers{};
+  std::string name{};
+  int max_restarts = 0;
+  std::optional<Payload> arguments{};  ///< By default, none.
 };
 
 /// Throws as `Cluster::spawn_group` does.
@@ -102,6 +114,9 @@ GroupStatus status_of(const GroupHold& group);
 
 /// Asks for the group's end. Its ranks are killed after `grace`, or at once if there is none.
 void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace);
+
+/// Kills the group as if it had died, so that it starts again if it has restarts left.
+void restart_group(const Ref& group, const std::string& cause);
 
 /// A group of one GPU needs only these resources from now on. Its share must not grow.
 void shrink_group(const GroupHold& group, const Resources& resources);

@@ -18,6 +18,7 @@ struct RankContext {
   Placement placement;
   Fd arena;                      ///< A memfd, empty at first, that the group's ranks share.
   std::filesystem::path folder;  ///< Private, on this machine, and removed with the cluster.
+  std::optional<HelperResources> helpers;  ///< As in GroupOptions.
 };
 
 bool is_rank();
@@ -27,6 +28,10 @@ const RankContext& current_rank();
 
 /// Whether the head has asked this rank to finish its current call and exit.
 bool told_to_quit();
+
+/// In a group that has reserved resources for helpers, ends those that this rank has spawned, and
+/// theirs. It does not wait for them to be gone.
+void end_helpers();
 
 /// The life of a rank: joins the cluster, checks its GPUs, builds its actor and serves calls.
 int run_rank(const ActorTypes& types, const std::string& encoded_arguments, Fd arena);

@@ -65,6 +65,21 @@ def _started(cpus: int = 12) -> Iterator[tuple[Any, Path]]:
             ray.shutdown()
 
 
+@contextlib.contextmanager
+def actors_of(module: str, cpus: int) -> Iterator[tuple[Any, Path]]:
+    """Starts Ray or corral, and yields the module and a scratch folder."""
+    with tempfile.TemporaryDirectory() as name:
+        if module == "ray":
+            confine(Path(name))
+            with _started(cpus) as started:
+                yield started
+        else:
+            import corral
+
+            with corral.init(num_cpus=cpus, log_to_driver=False):
+                yield corral, Path(name)
+
+
 class Echo:
     def echo(self, value: int) -> int:
         return value

@@ -6,7 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 # nanobind's own sources are built here too, and are not written for this project's warnings.
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(corral_core NB_SUPPRESS_WARNINGS binding/algorithms.cpp binding/driver.cpp binding/module.cpp binding/worker.cpp)
+nanobind_add_module(corral_core NB_SUPPRESS_WARNINGS
+  binding/actors.cpp binding/algorithms.cpp binding/driver.cpp binding/module.cpp binding/worker.cpp)
 target_compile_options(corral_core PRIVATE ${warnings})
 target_link_libraries(corral_core PRIVATE corral::corral)
 corral_check_includes(corral_core python/binding)
@@ -16,7 +17,7 @@ target_compile_definitions(corral_core PRIVATE CORRAL_VERSION="${PROJECT_VERSION
 # build/python/corral is the package as a wheel installs it, with links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/corral)
 set_target_properties(corral_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package}/bin ${package}/_state)
+file(MAKE_DIRECTORY ${package}/bin ${package}/_actors ${package}/_state)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin/corral ${package}/bin/corral SYMBOLIC)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/corral corral/*.py)
 foreach(source ${sources})

@@ -2,7 +2,7 @@ corral_layer(scheduler
   SOURCES
     placement/allocator.cpp placement/cpu_shares.cpp placement/device_errors.cpp
     placement/feasibility.cpp placement/gpu_share.cpp placement/grouping.cpp
-    placement/node_capacity.cpp placement/placement.cpp
+    placement/node_capacity.cpp placement/placement.cpp placement/reservation.cpp
     sharing/allotment.cpp sharing/even_split.cpp sharing/fair_share.cpp
     topology/cgroup.cpp topology/cuda.cpp topology/discovery.cpp topology/gpu_health.cpp
     topology/hwloc_xml.cpp topology/machine.cpp topology/node_choice.cpp topology/nvml.cpp

@@ -58,6 +58,7 @@ void Attempt::run(const TrainFunction& train) {
     } catch (const Unwind&) {  // NOLINT(bugprone-empty-catch): exit_ says why.
     }
     release_held();
+    end_helpers();
   } while (exit_ == Exit::restart);
 }
 

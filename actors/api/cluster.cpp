@@ -6,6 +6,7 @@
 #include "actors/head/head.h"
 #include "actors/job.h"
 #include "actors/peer/endpoint.h"
+#include "actors/untyped.h"
 #include "actors/worker.h"
 #include "runtime/error_stream.h"
 #include "runtime/limits.h"
@@ -84,7 +85,8 @@ detail::Ref request_group(const detail::ClusterState& state, detail::GroupSpec s
     const auto created = state.endpoint->head().ask<answer::Created>(request::Spawn{spec});
     return std::make_shared<Reference>(state.endpoint, created.ref);
   } catch (const Infeasible& error) {
-    throw Infeasible(fmt::format("spawn: {} {}", spec.type, error.what()));
+    throw Infeasible(fmt::format("spawn: {} {}", spec.signature.substr(0, spec.signature.find(' ')),
+                                 error.what()));
   }
 }
 
@@ -102,6 +104,24 @@ ClusterState::~ClusterState() {
 
 Topology topology_for(const ClusterOptions& options) {
   return chosen_part(whole_node_for(options), options);
+}
+
+Cluster cluster_with(const ClusterOptions& options, std::optional<int> gpus,
+                     std::optional<int> cpus) {
+  Topology whole_node = whole_node_for(options);
+  if (cpus) whole_node.cpu_capacity = cpus;
+  Topology node = chosen_part(whole_node, options);
+  if (gpus > std::ssize(node.gpus)) {
+    throw Infeasible(fmt::format(
+        "num_gpus is {0}, and this node has {1}; to play a node on the CPU, give simulate={0}",
+        *gpus, node.gpus.size()));
+  }
+  std::vector<bool> kept(gpus.value_or(std::ssize(node.gpus)), true);
+  node.hidden_gpus.insert(node.hidden_gpus.end(), node.gpus.begin() + std::ssize(kept),
+                          node.gpus.end());
+  kept.resize(node.gpus.size());
+  node.keep(kept);
+  return Access::make<Cluster>(start_head(options, std::move(node), whole_node));
 }
 
 std::optional<Cluster> cluster_on_allocation(const ClusterOptions& options,
@@ -176,15 +196,21 @@ void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::pat
 
 Ref start_group(const Cluster& cluster, const GroupOptions& options, std::string_view type,
                 std::string signature) {
-  const Payload none = pack(endpoint_of(cluster), [](Writer& writer) { writer.write_array(); });
+  Endpoint& endpoint = endpoint_of(cluster);
+  const Payload arguments = options.arguments
+                                ? *options.arguments
+                                : pack(endpoint, [](Writer& writer) { writer.write_array(); });
   GroupSpec spec{.type = std::string(type),
                  .signature = std::move(signature),
-                 .arguments = {none.bytes},
+                 .arguments = {arguments.bytes, ids_of(endpoint, arguments.refs)},
                  .resources = options.resources,
+                 .name = options.name,
+                 .max_restarts = options.max_restarts,
                  .program = options.program,
                  .logs = options.logs,
                  .environment = options.env,
-                 .avoided_gpus = options.avoided_gpus};
+                 .avoided_gpus = options.avoided_gpus,
+                 .helpers = options.helpers};
   if (spec.program.command.empty()) spec.program.command = this_program();
   return request_group(ClusterState::of(cluster), spec);
 }
@@ -218,14 +244,13 @@ std::pair<detail::Ref, int> Cluster::start(const SpawnOptions& options, std::str
 
 std::pair<detail::Ref, int> Cluster::look_up(const std::string& name,
                                              const std::string& signature) const {
-  const auto found = endpoint().head().ask<detail::answer::Found>(detail::request::Find{name});
-  auto group = std::make_shared<detail::Reference>(state_->endpoint, found.group);
+  detail::FoundGroup found = detail::find_group(endpoint(), name);
   if (found.signature != signature) {
     throw InvalidInput(fmt::format(
         "the actor named '{}' is a {}, and does not have the interface that was asked for", name,
         found.signature.substr(0, found.signature.find(' '))));
   }
-  return {std::move(group), found.size};
+  return {std::move(found.group), found.size};
 }
 
 }  // namespace corral

@@ -1,7 +1,7 @@
 #include "corral/handle.h"
 
+#include "actors/api/serve_call.h"
 #include "actors/driver.h"
-#include "actors/peer/endpoint.h"
 
 namespace corral::detail {
 namespace {
@@ -21,14 +21,17 @@ void end_and_wait(const GroupHold& group, const std::string& cause, std::optiona
 
 }  // namespace
 
+Call call_to(const Ref& group, int rank, std::string_view actor, std::string_view method) {
+  return std::make_shared<PendingCall>(PendingCall{.endpoint = group->endpoint().shared_from_this(),
+                                                   .group = group->id(),
+                                                   .rank = rank,
+                                                   .actor = actor,
+                                                   .method = method,
+                                                   .held = {group}});
+}
+
 Call submit(const Ref& group, int rank, const MethodName& method, Payload arguments) {
-  Call call =
-      std::make_shared<PendingCall>(PendingCall{.endpoint = group->endpoint().shared_from_this(),
-                                                .group = group->id(),
-                                                .rank = rank,
-                                                .actor = method.actor,
-                                                .method = method.method,
-                                                .held = {group}});
+  Call call = call_to(group, rank, method.actor, method.method);
   group->endpoint().submit(call, method.index, std::move(arguments));
   return call;
 }
@@ -58,6 +61,10 @@ GroupStatus status_of(const GroupHold& group) {
 void begin_end(const GroupHold& group, const std::string& cause, std::optional<Duration> grace) {
   const Reference& ref = reference_of(group);
   ref.endpoint().head().tell(request::End{ref.id(), GroupStatus::End::stopped, cause, grace});
+}
+
+void restart_group(const Ref& group, const std::string& cause) {
+  group->endpoint().head().ask<answer::Done>(request::Restart{group->id(), cause});
 }
 
 void shrink_group(const GroupHold& group, const Resources& resources) {

@@ -25,7 +25,8 @@ const ActorType& matching_type(const ActorTypes& types, const GroupSpec& spec) {
         fmt::format("the program {} has not registered the actor {}; add registry.actor<{}>()",
                     spec.program.command.at(0), spec.type, spec.type));
   }
-  if (found->second.signature != spec.signature) {
+  // An untyped actor has no signature of its own, and its spec's is for those who find it by name.
+  if (!found->second.signature.empty() && found->second.signature != spec.signature) {
     throw Error(
         fmt::format("the program {} has other constructor or method signatures for {} than its "
                     "caller; build both from the same source",
@@ -46,6 +47,8 @@ const RankContext& current_rank() {
 
 bool told_to_quit() { return endpoint_of(current_rank().cluster).told_to_quit(); }
 
+void end_helpers() { endpoint_of(current_rank().cluster).head().tell(request::EndHelpers{}); }
+
 int run_rank(const ActorTypes& types, const std::string& encoded_arguments, Fd arena) {
   const auto own = decode<RankArguments>(encoded_arguments);
   const auto state = std::make_shared<ClusterState>();
@@ -65,7 +68,8 @@ int run_rank(const ActorTypes& types, const std::string& encoded_arguments, Fd a
                     own.rank,
                     joined.placement,
                     std::move(arena),
-                    own.head.parent_path()};
+                    own.head.parent_path(),
+                    joined.spec.helpers};
   const auto explain = [&](const std::string& message) {
     const std::optional<std::string> note = ordinal_note(message, joined.placement, own.rank);
     return note ? message + "\nnote: " + *note : message;

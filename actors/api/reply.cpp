@@ -13,8 +13,11 @@ Responder::~Responder() {
 }
 
 void Responder::succeed(const Encoder& encode) {
+  if (!answered_) succeed(pack(*endpoint_, encode));
+}
+
+void Responder::succeed(Payload result) {
   if (answered_) return;
-  Payload result = pack(*endpoint_, encode);
   const bool lends = !result.refs.empty();
   if (lends) endpoint_->head().tell(request::Lend{caller_, call_, ids_of(*endpoint_, result.refs)});
   answered_ = true;

@@ -11,6 +11,13 @@
 
 namespace corral::detail {
 
+Payload take_arguments(Endpoint& endpoint, CallFrame& frame) {
+  // The caller holds these until it has our answer.
+  if (!frame.arguments.refs.empty())
+    endpoint.head().ask<answer::Done>(request::Retain{frame.arguments.refs});
+  return {std::move(frame.arguments.bytes), adopt(endpoint, frame.arguments.refs)};
+}
+
 void serve_call(Endpoint& endpoint, IncomingCall call, void* actor,
                 std::span<const Invoker> methods,
                 const std::function<std::string(std::string)>& explain) {
@@ -19,11 +26,7 @@ void serve_call(Endpoint& endpoint, IncomingCall call, void* actor,
       endpoint.shared_from_this(), std::move(call.sender), frame.caller, frame.id);
   try {
     if (frame.method >= methods.size()) throw DecodeError("the actor has no such method");
-    // The caller holds these until it has our answer.
-    if (!frame.arguments.refs.empty())
-      endpoint.head().ask<answer::Done>(request::Retain{frame.arguments.refs});
-    const Payload arguments{std::move(frame.arguments.bytes),
-                            adopt(endpoint, frame.arguments.refs)};
+    const Payload arguments = take_arguments(endpoint, frame);
     methods[frame.method](actor, unpack(arguments).root(), responder);
   } catch (...) {
     responder->fail(explain ? explain(current_exception_message()) : current_exception_message());

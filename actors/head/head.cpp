@@ -31,6 +31,7 @@ Head::Head(const HeadOptions& options)
                  : std::vector{describe_this_node(std::get<Topology>(options.nodes), folder())}),
       refs_([this](RefId ref) {
         buffers_.free(ref);
+        promises_.free(ref);
         supervisor_.on_unreferenced(ref);
       }),
       buffers_(
@@ -39,6 +40,7 @@ Head::Head(const HeadOptions& options)
             send(peer, answer, std::move(fds));
           },
           [this] { on_node(0, Spilled{}); }),
+      promises_(refs_, [this](PeerId peer, const Notice& notice) { send(peer, notice); }),
       supervisor_(
           loop_, nodes_, options.cluster, refs_,
           {.send_to_peer = [this](PeerId peer, const Notice& notice) { send(peer, notice); },
@@ -166,6 +168,11 @@ std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
           [&](const request::ChooseDevices& devices) {
             if (whole_node_) supervisor_.choose_devices(*whole_node_, devices.list);
           },
+          [&](request::EndHelpers) { supervisor_.end_helpers_of(peer); },
+          [&](const request::Restart& restart) { supervisor_.restart(restart); },
+          [&](request::Promise) { reply = answer::Created{promises_.create(peer)}; },
+          [&](const request::Fulfil& fulfilled) { promises_.fulfil(fulfilled); },
+          [&](const request::Await& awaited) { promises_.await(peer, awaited); },
       },
       request.body);
   return reply;
@@ -175,6 +182,7 @@ void Head::drop(PeerId peer) {
   peers_.erase(peer);
   supervisor_.on_peer_left(peer);
   buffers_.on_peer_left(peer);
+  promises_.on_peer_left(peer);
   refs_.release_all(peer);
 }
 

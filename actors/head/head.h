@@ -8,6 +8,7 @@
 #include "actors/driver.h"
 #include "actors/head/agents.h"
 #include "actors/head/buffers.h"
+#include "actors/head/promises.h"
 #include "actors/head/supervisor.h"
 #include "actors/node/node.h"
 #include "actors/node/peer_listener.h"
@@ -66,6 +67,7 @@ class Head {
   PeerId last_peer_ = RefCounts::kHead;
   RefCounts refs_;
   Buffers buffers_;
+  Promises promises_;
   Supervisor supervisor_;
   mutable std::mutex mutex_;  ///< Guards the next two.
   JobEvents job_events_;

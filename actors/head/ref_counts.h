@@ -27,6 +27,8 @@ class RefCounts {
   void release(PeerId holder, RefId ref);
   void release_all(PeerId holder);
 
+  bool is_held(RefId ref) const { return entries_.contains(ref); }
+
   /// Makes `parent` hold `children`, in place of those it held.
   void set_children(RefId parent, std::vector<RefId> children);
   const std::vector<RefId>& children_of(RefId parent) const;

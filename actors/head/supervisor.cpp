@@ -11,6 +11,7 @@
 #include "runtime/overloaded.h"
 #include "runtime/process/output.h"
 #include "runtime/text.h"
+#include "scheduler/placement/reservation.h"
 #include "scheduler/topology/node_choice.h"
 
 namespace corral::detail {
@@ -39,22 +40,62 @@ Supervisor::Supervisor(EventLoop& loop, const std::vector<NodeInfo>& nodes,
 
 RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
   if (shutting_down_) throw Error("the cluster is shutting down");
-  allocator_.check(spec.resources);
-  if (names_.contains(spec.name)) {
+  const Descent descent = descents_.contains(owner) ? descents_.at(owner) : Descent();
+  Reservation* const reservation = descent.holder == 0 ? nullptr : &reservation_of(descent.holder);
+  try {
+    (reservation == nullptr ? allocator_ : reservation->allocator).check(spec.resources);
+  } catch (const Infeasible&) {
+    if (reservation == nullptr) throw;
+    throw Infeasible(reservation->refusal_of(spec.resources, /*fits_alone=*/false));
+  }
+  if (names_.contains(descent.holder) && names_.at(descent.holder).contains(spec.name)) {
     throw InvalidInput(fmt::format(
         "an actor is already named '{}'; stop it first, or choose another name", spec.name));
   }
   const RefId id = refs_.create(owner);
   refs_.set_children(id, spec.arguments.refs);
   if (!spec.name.empty()) {
-    names_.emplace(spec.name, id);
+    names_[descent.holder].emplace(spec.name, id);
     refs_.retain(RefCounts::kHead, {id});
   }
   if (spec.timeout) limit_wait(id, *spec.timeout);
-  allocator_.submit(id, spec.resources, {.node = agent_of(owner), .avoided = spec.avoided_gpus});
-  groups_[id].spec = std::move(spec);
+  Group& group = groups_[id] = {.spec = std::move(spec), .descent = descent};
+  if (reservation != nullptr) reservation->helpers.insert(id);
+  allocator_of(group).submit(id, group.spec.resources,
+                             {.node = agent_of(owner), .avoided = group.spec.avoided_gpus});
   schedule();
+  if (reservation != nullptr && group.status.end == End::infeasible) {
+    refs_.release(owner, id);
+    throw Infeasible(group.status.detail);
+  }
   return id;
+}
+
+/// Throws Error once the holder is ending, since its helpers must not outlive it.
+Reservation& Supervisor::reservation_of(RefId holder) {
+  const auto found = groups_.find(holder);
+  if (found == groups_.end() || found->second.status.phase > Phase::running)
+    throw Error("the trial has ended, and can have no more helpers");
+  if (reservations_.contains(holder)) return reservations_.at(holder);
+  const Group& group = found->second;
+  const HelperResources reserved = group.spec.helpers.value_or(HelperResources());
+  const Topology node = divide(allocator_.node(group.node).topology(), whole_placement(group),
+                               group.spec.resources, reserved, inherited_)
+                            .for_helpers;
+  return reservations_
+      .emplace(holder, Reservation{reserved, Allocator({node}, inherited_), group.node})
+      .first->second;
+}
+
+Allocator& Supervisor::allocator_of(const Group& group) {
+  return group.descent.holder == 0 ? allocator_ : reservations_.at(group.descent.holder).allocator;
+}
+
+/// Its helpers' GPUs included.
+Placement Supervisor::whole_placement(const Group& group) {
+  Placement whole = group.placement;
+  if (group.lease) whole.gpus = group.lease->placement().gpus;
+  return whole;
 }
 
 RefId Supervisor::host(PeerId owner, const std::string& address) {
@@ -64,10 +105,16 @@ RefId Supervisor::host(PeerId owner, const std::string& address) {
 }
 
 answer::Found Supervisor::find(PeerId requester, const std::string& name) {
-  const auto found = names_.find(name);
-  if (found == names_.end())
+  // A trial sees its own helpers' names first, and then the driver's.
+  std::map<std::string, RefId> names;
+  for (const RefId holder :
+       {descents_.contains(requester) ? descents_.at(requester).holder : 0, RefId{0}}) {
+    if (names_.contains(holder)) names.insert(names_.at(holder).begin(), names_.at(holder).end());
+  }
+  const auto found = names.find(name);
+  if (found == names.end())
     throw InvalidInput(
-        fmt::format("no actor is named '{}'; {}", name, suggest(name, keys_of(names_))));
+        fmt::format("no actor is named '{}'; {}", name, suggest(name, keys_of(names))));
   refs_.retain(requester, {found->second});
   const GroupSpec& spec = groups_.at(found->second).spec;
   return {found->second, spec.signature, rank_count(spec.resources)};
@@ -80,6 +127,8 @@ answer::Joined Supervisor::join(PeerId peer, const request::Join& rank) {
     throw Error("the group has ended");
   refs_.retain(peer, group->spec.arguments.refs);
   group->joined[rank.rank] = peer;
+  if (group->spec.helpers) descents_[peer] = {launch->second, peer};
+  if (group->descent.holder != 0) descents_[peer] = group->descent;
   answer::Joined joined{peer, launch->second, group->spec, group->placement};
   if (group->joined.size() == joined.placement.ranks.size()) {
     group->status.peers.clear();
@@ -107,7 +156,7 @@ void Supervisor::end(const request::End& asked) {
     publish(asked.group, Phase::ending);
   }
   if (group.launch == 0) {
-    allocator_.withdraw(asked.group);
+    allocator_of(group).withdraw(asked.group);
     finish(asked.group);
     schedule();
   } else if (asked.grace && before == Phase::running) {
@@ -118,6 +167,27 @@ void Supervisor::end(const request::End& asked) {
   } else {
     if (asked.end == End::died) senders_.send_to_node(group.node, CheckGpusAtEnd{group.launch});
     kill(group);
+  }
+}
+
+void Supervisor::restart(const request::Restart& asked) {
+  const Group& group = groups_.at(asked.group);
+  if (group.status.phase != Phase::starting && group.status.phase != Phase::running) return;
+  fail(asked.group, asked.cause);
+  kill(group);
+}
+
+void Supervisor::end_helpers_of(PeerId rank) {
+  if (descents_.contains(rank)) end_helpers(descents_.at(rank).holder, rank);
+}
+
+/// Those of one rank, or else all.
+void Supervisor::end_helpers(RefId holder, std::optional<PeerId> rank) {
+  if (!reservations_.contains(holder)) return;
+  for (const RefId id : std::set(reservations_.at(holder).helpers)) {
+    if (groups_.contains(id) &&
+        rank.value_or(groups_.at(id).descent.rank) == groups_.at(id).descent.rank)
+      end({id, End::stopped, "its trial's attempt ended"});
   }
 }
 
@@ -198,6 +268,7 @@ void Supervisor::on_unreferenced(RefId id) {
 
 void Supervisor::on_peer_left(PeerId peer) {
   for (auto& entry : groups_) entry.second.watchers.erase(peer);
+  descents_.erase(peer);
 }
 
 void Supervisor::shut_down() {
@@ -211,7 +282,7 @@ void Supervisor::handle(const LaunchAccepted& accepted) {
   const RefId id = launches_.at(accepted.id);
   Group& group = groups_.at(id);
   if (group.status.phase != Phase::waiting) return;
-  group.status.placement = group.placement;
+  group.status.placement = whole_placement(group);
   group.status.address = address_of(nodes_[group.node], accepted.id);
   group.status.node_loss.clear();
   group.status.gpu_fault.clear();
@@ -270,7 +341,8 @@ void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
   }
   for (const auto& [launch, id] : launches_) {
     Group& group = groups_.at(id);
-    if (group.node != node || std::ranges::count(group.placement.gpus, gpu.uuid, &Gpu::uuid) == 0)
+    if (group.node != node ||
+        std::ranges::count(whole_placement(group).gpus, gpu.uuid, &Gpu::uuid) == 0)
       continue;
     group.status.gpu_fault = name + " " + fault.description;
     fail(id, group.status.gpu_fault);
@@ -281,22 +353,53 @@ void Supervisor::on_gpu_fault(std::size_t node, const GpuFault& fault) {
 
 void Supervisor::schedule() {
   if (shutting_down_) return;
-  for (Allocator::Decision& decision : queue_ ? queue_->decide(allocator_) : allocator_.decide()) {
-    const RefId id = decision.request;
-    GroupStatus& status = groups_.at(id).status;
-    std::visit(Overloaded{[&](Lease& lease) { launch(id, std::move(lease)); },
-                          [&](const Allocator::Wait& wait) {
-                            status.detail = wait.reason;
-                            publish(id, Phase::waiting);
-                          },
-                          [&](const Allocator::Refusal& refusal) {
-                            status.end = End::infeasible;
-                            status.detail = refusal.reason;
-                            finish(id);
-                          }},
-               decision.outcome);
+  for (auto next = reservations_.begin(); next != reservations_.end();) {
+    const auto entry = next++;
+    Reservation& reservation = entry->second;
+    if (!reservation.lease) {
+      schedule_helpers(reservation);
+    } else if (reservation.helpers.empty()) {
+      allocator_.release(*std::move(reservation.lease), reservation.failed);
+      reservations_.erase(entry);
+    }
   }
+  for (Allocator::Decision& decision : queue_ ? queue_->decide(allocator_) : allocator_.decide())
+    apply(decision);
   if (nodes_[0].topology.name.empty()) publish_recalls();
+}
+
+/// A helper waits only while another is on its way out. Nothing else could make room for it.
+void Supervisor::schedule_helpers(Reservation& reservation) {
+  for (Allocator::Decision& decision : reservation.allocator.decide()) apply(decision);
+  const auto is_leaving = [&](RefId id) {
+    return groups_.at(id).status.phase >= Phase::restarting || !refs_.is_held(id);
+  };
+  const auto waiting = std::ranges::find_if(reservation.helpers,
+                                            [&](RefId id) { return groups_.at(id).launch == 0; });
+  if (waiting == reservation.helpers.end() || std::ranges::any_of(reservation.helpers, is_leaving))
+    return;
+  Allocator::Decision refused{
+      *waiting, Allocator::Refusal{reservation.refusal_of(groups_.at(*waiting).spec.resources,
+                                                          /*fits_alone=*/true)}};
+  reservation.allocator.withdraw(refused.request);
+  apply(refused);
+  schedule_helpers(reservation);
+}
+
+void Supervisor::apply(Allocator::Decision& decision) {
+  const RefId id = decision.request;
+  GroupStatus& status = groups_.at(id).status;
+  std::visit(Overloaded{[&](Lease& lease) { launch(id, std::move(lease)); },
+                        [&](const Allocator::Wait& wait) {
+                          status.detail = wait.reason;
+                          publish(id, Phase::waiting);
+                        },
+                        [&](const Allocator::Refusal& refusal) {
+                          status.end = End::infeasible;
+                          status.detail = refusal.reason;
+                          finish(id);
+                        }},
+             decision.outcome);
 }
 
 /// Tells each group whose GPUs are wanted, by another run or because the user has taken them away.
@@ -307,8 +410,8 @@ void Supervisor::publish_recalls() {
   };
   for (const auto& [launch, id] : launches_) {
     Group& group = groups_.at(id);
-    const std::vector<Gpu>& gpus = group.placement.gpus;
-    if (gpus.empty()) continue;
+    if (!group.lease || group.lease->placement().gpus.empty()) continue;
+    const std::vector<Gpu>& gpus = group.lease->placement().gpus;
     std::optional<Seconds> recall = queue_ ? queue_->share().recall_of(gpus) : std::nullopt;
     if (std::ranges::any_of(gpus, is_left_out)) recall = Seconds();
     GroupStatus& status = group.status;
@@ -324,14 +427,20 @@ void Supervisor::launch(RefId id, Lease lease) {
   group.launch = ++last_launch_;
   launches_.emplace(group.launch, id);
   group.placement = lease.placement();
-  group.node = lease.node();
+  group.node =
+      group.descent.holder == 0 ? lease.node() : reservations_.at(group.descent.holder).node;
+  if (group.spec.helpers && group.spec.helpers != HelperResources()) {
+    group.placement = divide(allocator_.node(group.node).topology(), lease.placement(),
+                             group.spec.resources, *group.spec.helpers, inherited_)
+                          .own;
+  }
   if (group.placement.simulated) {
     const NodeInfo& info = nodes_[group.node];
     fit_to_machine(group.placement, info.topology, info.real_cpus, group.spec.resources,
                    inherited_);
   }
   const NodeLaunch command{.program = group.spec.program,
-                           .gpu_uuids = uuids_of(group.placement.gpus),
+                           .gpu_uuids = uuids_of(lease.placement().gpus),
                            .group = {group.launch, rank_specs(group)}};
   group.lease = std::move(lease);
   senders_.send_to_node(group.node, command);
@@ -395,14 +504,20 @@ void Supervisor::after_launch(LaunchId launch) {
   group.launch = 0;
   group.joined.clear();
   const bool failed = group.status.phase >= Phase::restarting && group.status.end == End::died;
-  if (auto lease = std::exchange(group.lease, std::nullopt))
-    allocator_.release(std::move(*lease), failed);
+  std::optional<Lease> lease = std::exchange(group.lease, std::nullopt);
+  if (const auto found = reservations_.find(id); found != reservations_.end()) {
+    found->second.lease = std::move(lease);
+    found->second.failed = failed;
+  } else if (lease) {
+    allocator_of(group).release(std::move(*lease), failed);
+  }
   if (group.status.phase == Phase::ending) {
     finish(id);
+    end_helpers(id, std::nullopt);
   } else {
     group.status.phase = Phase::waiting;
-    allocator_.submit(id, group.spec.resources,
-                      {.front = true, .avoided = group.spec.avoided_gpus});
+    allocator_of(group).submit(id, group.spec.resources,
+                               {.front = true, .avoided = group.spec.avoided_gpus});
   }
   schedule();
 }
@@ -411,6 +526,8 @@ void Supervisor::after_launch(LaunchId launch) {
 void Supervisor::finish(RefId id) {
   const Group& group = groups_.at(id);
   if (group.status.phase != Phase::ended) publish(id, Phase::ended);
+  if (const auto found = reservations_.find(group.descent.holder); found != reservations_.end())
+    found->second.helpers.erase(id);
   refs_.set_children(id, {});
   if (group.held) return;
   for (const PeerId watcher : group.watchers) senders_.send_to_peer(watcher, notice::Forgotten{id});
@@ -421,7 +538,8 @@ void Supervisor::publish(RefId id, Phase phase) {
   Group& group = groups_.at(id);
   group.status.phase = phase;
   if (phase >= Phase::ending && !group.spec.name.empty()) {
-    names_.erase(std::exchange(group.spec.name, ""));
+    names_.at(group.descent.holder).erase(std::exchange(group.spec.name, ""));
+    if (names_.at(group.descent.holder).empty()) names_.erase(group.descent.holder);
     refs_.release(RefCounts::kHead, id);
   }
   for (const PeerId watcher : group.watchers)

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "actors/head/ref_counts.h"
+#include "actors/head/reservations.h"
 #include "actors/node/run_queue.h"
 #include "actors/protocol/node_messages.h"
 #include "runtime/event_loop.h"
@@ -32,6 +33,8 @@ class Supervisor {
   answer::Joined join(PeerId peer, const request::Join& rank);
   void watch(PeerId watcher, RefId id);
   void end(const request::End& asked);
+  void restart(const request::Restart& asked);
+  void end_helpers_of(PeerId rank);
   void set_aside(const request::SetAside& asked);
   void announce(RunDemand demand);
   void shrink(const request::Shrink& asked);
@@ -56,13 +59,14 @@ class Supervisor {
     GroupSpec spec;
     GroupStatus status;
     std::optional<Lease> lease;
-    Placement placement;  ///< The lease's, as its machine carries it out.
+    Placement placement;  ///< Its ranks' part of the lease, as their machine carries it out.
     std::size_t node = 0;
     LaunchId launch = 0;
     std::map<int, PeerId> joined;  ///< By rank.
     std::set<PeerId> watchers;
     int restarts = 0;
     bool held = true;
+    Descent descent;  ///< If it is a helper.
   };
 
   void handle(const LaunchAccepted& accepted);
@@ -72,10 +76,16 @@ class Supervisor {
 
   void on_folder_restored(std::size_t node);
   void on_gpu_fault(std::size_t node, const GpuFault& fault);
+  Reservation& reservation_of(RefId holder);
+  Allocator& allocator_of(const Group& group);
+  void end_helpers(RefId holder, std::optional<PeerId> rank);
   void schedule();
+  void schedule_helpers(Reservation& reservation);
+  void apply(Allocator::Decision& decision);
   void publish_recalls();
   void launch(RefId id, Lease lease);
   std::vector<RankSpec> rank_specs(const Group& group) const;
+  static Placement whole_placement(const Group& group);
   void kill(const Group& group) const;
   void limit_wait(RefId id, Seconds timeout);
   void fail(RefId id, const std::string& cause);
@@ -92,7 +102,9 @@ class Supervisor {
   std::optional<RunQueue> queue_;  ///< A batch job has its GPUs to itself, and needs none.
   std::map<RefId, Group> groups_;
   std::map<LaunchId, RefId> launches_;
-  std::map<std::string, RefId> names_;
+  std::map<RefId, std::map<std::string, RefId>> names_;  ///< By `Descent::holder`.
+  std::map<PeerId, Descent> descents_;
+  std::map<RefId, Reservation> reservations_;  ///< By holder, from its first helper on.
   LaunchId last_launch_ = 0;
   bool shutting_down_ = false;
 };

@@ -57,14 +57,14 @@ void Endpoint::release(RefId ref) const noexcept {
 }
 
 void Endpoint::submit(const std::shared_ptr<PendingCall>& call, std::uint32_t method,
-                      Payload arguments) {
+                      Payload arguments, bool is_bounded) {
   CallFrame frame{.caller = id_,
                   .method = method,
                   .arguments = {std::move(arguments.bytes), ids_of(*this, arguments.refs)}};
   call->held.insert(call->held.end(), arguments.refs.begin(), arguments.refs.end());
   Lock lock(mutex_);
   follow(call->group);
-  const auto has_room = [&] { return outbound_.has_room(call->group, call->rank); };
+  const auto has_room = [&] { return !is_bounded || outbound_.has_room(call->group, call->rank); };
   if (!has_room() && is_own_actor(call->group, call->rank)) throw_self_wait(*call);
   if (!has_room() && !wait_until(lock, deadline_after(kQuietWait), has_room)) {
     const GroupStatus* status = outbound_.status_of(call->group);
@@ -84,6 +84,41 @@ void Endpoint::cancel(PendingCall& call) {
   const Lock lock(mutex_);
   outbound_.cancel(call);
   announce_change();
+}
+
+void Endpoint::expect(const std::shared_ptr<PendingCall>& call) {
+  const Lock lock(mutex_);
+  call->id = ++last_call_;
+  outbound_.submit(call);
+  if (closed_) outbound_.fail_all(kShutDown);
+}
+
+void Endpoint::settle(PendingCall& call, Payload result) {
+  const Lock lock(mutex_);
+  outbound_.settle(call, std::move(result));
+  announce_change();
+}
+
+bool Endpoint::is_done(const PendingCall& call) {
+  const Lock lock(mutex_);
+  return call.done;
+}
+
+Ref Endpoint::callee_of(const PendingCall& call) {
+  const Lock lock(mutex_);
+  return call.done || call.group == 0 ? nullptr : std::static_pointer_cast<Reference>(call.held[0]);
+}
+
+void Endpoint::watch(PendingCall& call) {
+  const Lock lock(mutex_);
+  outbound_.watch(call);
+  if (call.done) announce_change();
+}
+
+std::vector<CallId> Endpoint::take_finished(bool waits) {
+  Lock lock(mutex_);
+  if (waits) wait_until(lock, kNever, [&] { return closed_ || outbound_.has_finished(); });
+  return outbound_.take_finished();
 }
 
 std::vector<std::size_t> Endpoint::wait(std::span<const std::shared_ptr<PendingCall>> calls,
@@ -135,7 +170,8 @@ bool Endpoint::belongs_to(RefId group) {
 
 std::string Endpoint::why_waiting(const PendingCall& call) {
   const Lock lock(mutex_);
-  const GroupStatus* status = call.done ? nullptr : outbound_.status_of(call.group);
+  const GroupStatus* status =
+      call.done || call.group == 0 ? nullptr : outbound_.status_of(call.group);
   return status != nullptr && status->phase == GroupStatus::Phase::waiting ? status->detail : "";
 }
 
@@ -175,6 +211,11 @@ std::optional<IncomingCall> Endpoint::next_call(TimePoint deadline, bool or_any_
   IncomingCall call = std::move(inbox_.front());
   inbox_.pop_front();
   return call;
+}
+
+bool Endpoint::has_call() {
+  const Lock lock(mutex_);
+  return !inbox_.empty();
 }
 
 void Endpoint::reply(const std::string& sender, PeerId caller, const ReplyFrame& frame) {

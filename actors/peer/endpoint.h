@@ -40,9 +40,25 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   HeadLink& head() { return head_; }
   void release(RefId ref) const noexcept;
 
-  /// Blocks while the callee's window is full.
-  void submit(const std::shared_ptr<PendingCall>& call, std::uint32_t method, Payload arguments);
+  /// If `is_bounded`, it blocks while the callee's window is full.
+  void submit(const std::shared_ptr<PendingCall>& call, std::uint32_t method, Payload arguments,
+              bool is_bounded = true);
   void cancel(PendingCall& call);
+
+  /// Begins a call that has no group. The head's reply to its id completes it, or else `settle`.
+  void expect(const std::shared_ptr<PendingCall>& call);
+  void settle(PendingCall& call, Payload result);
+  bool is_done(const PendingCall& call);
+
+  /// Null once the call is done, or if it has no group.
+  Ref callee_of(const PendingCall& call);
+
+  /// Has `take_finished` return the call's id once it is done.
+  void watch(PendingCall& call);
+
+  /// The watched calls that have finished since the last time, oldest first. If `waits`, there is
+  /// at least one, unless the endpoint has closed.
+  std::vector<CallId> take_finished(bool waits);
 
   /// The indexes of the calls that are done, once `count` are, or the deadline has passed, or (if
   /// `until_error`) one has failed.
@@ -73,6 +89,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// The oldest call. Nothing at the deadline, once told to quit, or (if `or_any_change`) when a
   /// call of this peer's has completed or a group has changed since the last time.
   std::optional<IncomingCall> next_call(TimePoint deadline, bool or_any_change = false);
+  bool has_call();
   void reply(const std::string& sender, PeerId caller, const ReplyFrame& frame);
 
   /// Whether this rank has been told to finish its call and exit.

@@ -52,21 +52,33 @@ std::size_t Outbound::count(const std::function<bool(const PendingCall&)>& wante
 }
 
 void Outbound::submit(const std::shared_ptr<PendingCall>& call) {
+  calls_.emplace(call->id, call);
+  if (call->group == 0) return;
   Route& route = routes_.at(call->group);
   Callee& callee = route.ranks[call->rank];
-  calls_.emplace(call->id, call);
   callee.calls.emplace_hint(callee.calls.end(), call->id, call.get());
   if (route.status) dispatch(*route.status, callee, *call);
 }
 
 void Outbound::cancel(PendingCall& call) {
-  if (call.done) return;
+  if (call.done || call.group == 0) return;
   if (Route& route = routes_.at(call.group); call.frame.empty() && route.status) {
     send(*route.status, call.rank, route.ranks.at(call.rank),
          encode(ToCallee(CancelFrame{call.id})));
   } else {
     complete(call, cancellation_of(call));
   }
+}
+
+void Outbound::settle(PendingCall& call, Payload result) {
+  if (call.done) return;
+  call.result = std::move(result);
+  complete(call);
+}
+
+void Outbound::watch(PendingCall& call) {
+  call.is_watched = true;
+  if (call.done) finished_.push_back(call.id);
 }
 
 void Outbound::on_reply(std::string_view frame) {
@@ -113,6 +125,10 @@ void Outbound::fail_all(const std::string& cause) {
     status.phase = Phase::ended;
     on_changed(group, status);
   }
+  while (!calls_.empty()) {
+    PendingCall& call = *calls_.begin()->second;
+    complete(call, std::make_exception_ptr(ActorDied(call.name(), cause)));
+  }
 }
 
 /// Sends, holds back or fails a call, as the group's status demands.
@@ -138,7 +154,8 @@ void Outbound::complete(PendingCall& call, std::exception_ptr error) {
   call.done = true;
   call.error = std::move(error);
   call.held.clear();
-  routes_.at(call.group).ranks.at(call.rank).calls.erase(call.id);
+  if (call.is_watched) finished_.push_back(call.id);
+  if (call.group != 0) routes_.at(call.group).ranks.at(call.rank).calls.erase(call.id);
   const CallId id = call.id;  // Erasing may destroy the call.
   calls_.erase(id);
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "actors/peer/head_link.h"
@@ -18,7 +19,7 @@ namespace corral::detail {
 /// it.
 struct PendingCall {
   std::shared_ptr<Endpoint> endpoint;
-  RefId group = 0;
+  RefId group = 0;  ///< 0 if no actor answers it, but the head or this process.
   int rank = 0;
   std::string_view actor;
   std::string_view method;
@@ -27,6 +28,7 @@ struct PendingCall {
   std::string frame;  ///< Until it is sent.
   Attachments held;   ///< The callee and the arguments, until it is done.
   bool replied = false;
+  bool is_watched = false;
 
   bool done = false;
   Payload result;
@@ -60,6 +62,14 @@ class Outbound {
   void submit(const std::shared_ptr<PendingCall>& call);
   void cancel(PendingCall& call);
 
+  /// Completes a call that has no group, unless it is done.
+  void settle(PendingCall& call, Payload result);
+
+  /// Has `take_finished` return the call's id once it is done.
+  void watch(PendingCall& call);
+  std::vector<CallId> take_finished() { return std::exchange(finished_, {}); }
+  bool has_finished() const { return !finished_.empty(); }
+
   void on_reply(std::string_view frame);
   void on_lent(CallId id, Attachments refs);
   void on_changed(RefId group, const GroupStatus& status);
@@ -85,6 +95,7 @@ class Outbound {
   PeerId caller_ = 0;
   std::unordered_map<RefId, Route> routes_;
   std::unordered_map<CallId, std::shared_ptr<PendingCall>> calls_;
+  std::vector<CallId> finished_;
 };
 
 }  // namespace corral::detail

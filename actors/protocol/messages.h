@@ -34,7 +34,8 @@ inline std::filesystem::path head_socket_in(const std::filesystem::path& folder)
   return folder / "head";
 }
 
-/// Names a group or a buffer. Never reused, so a stale one cannot reach a recycled buffer.
+/// Names a group, a buffer or a promise. Never reused, so a stale one cannot reach a recycled
+/// buffer.
 using RefId = std::uint64_t;
 
 /// An encoded value in transit.
@@ -55,6 +56,7 @@ struct GroupSpec {
   std::filesystem::path logs;
   Environment environment;
   std::vector<GpuId> avoided_gpus;
+  std::optional<HelperResources> helpers;
 };
 
 /// What a rank is started with.
@@ -153,6 +155,23 @@ struct LimitGroupsOnAGpu {
 struct ChooseDevices {
   std::string list;
 };
+/// Ends the helpers that descend from the sender.
+struct EndHelpers {};
+struct Restart {
+  RefId group = 0;
+  std::string cause;
+};
+/// Makes a reference to a value that the sender will give later.
+struct Promise {};
+struct Fulfil {
+  RefId promise = 0;
+  WirePayload value;
+};
+/// Has the promise's value sent as the reply to `call`, once it has one.
+struct Await {
+  RefId promise = 0;
+  CallId call = 0;
+};
 }  // namespace request
 
 using RequestBody =
@@ -160,7 +179,8 @@ using RequestBody =
                  request::End, request::SetAside, request::Allocate, request::Seal, request::Open,
                  request::Retain, request::Release, request::Lend, request::Relay, request::Check,
                  request::SpillTo, request::Announce, request::Shrink, request::LimitGroupsOnAGpu,
-                 request::ChooseDevices>;
+                 request::ChooseDevices, request::EndHelpers, request::Restart, request::Promise,
+                 request::Fulfil, request::Await>;
 
 struct Request {
   std::uint64_t request_id = 0;  ///< 0 wants no answer.

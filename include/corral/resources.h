@@ -43,4 +43,13 @@ struct Resources {
   bool operator==(const Resources&) const = default;
 };
 
+/// What is reserved with each trial for the actors that it spawns, beside its own Resources.
+struct HelperResources {
+  int gpus = 0;
+  int cpus = 0;
+  std::uint64_t memory_bytes = 0;
+
+  bool operator==(const HelperResources&) const = default;
+};
+
 }  // namespace corral

@@ -1,3 +1,4 @@
+#include "corral/actor_errors.h"
 #include "parts.h"
 #include "runtime/error.h"
 
@@ -9,6 +10,9 @@ NB_MODULE(_core, module) {       // NOLINT: the macro's own code.
   const nb::exception<corral::Error> error(module, "Error");
   const nb::exception<corral::InvalidInput> invalid_input(module, "InvalidInput", error);
   const nb::exception<corral::Infeasible> infeasible(module, "Infeasible", error);
+  const nb::exception<corral::ActorDied> actor_died(module, "ActorDied", error);
+  const nb::exception<corral::Cancelled> cancelled(module, "Cancelled", error);
+  const nb::exception<corral::RemoteError> remote_error(module, "RemoteError", error);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
@@ -16,6 +20,7 @@ NB_MODULE(_core, module) {       // NOLINT: the macro's own code.
       PyErr_SetString(PyExc_KeyboardInterrupt, interrupted.what());
     }
   });
+  corral::python::bind_actors(module);
   corral::python::bind_algorithms(module);
   corral::python::bind_driver(module);
   corral::python::bind_worker(module);

@@ -152,9 +152,7 @@ void bind_trial(nb::module_& module) {
           nb::arg("metrics").none());
 }
 
-/// Runs this process as the launcher or as a rank, and never returns. `train` returns the text of
-/// its failure, if any. `finish` is called when a rank ends, and returns whether the interpreter
-/// must be finalised.
+/// As `serve_ranks`, for trials. `train` returns the text of its failure, if any.
 void serve(const std::function<std::optional<std::string>(nb::object)>& train,
            const std::function<bool()>& finish, const std::string& load_error,
            const std::string& fork_hazard) {
@@ -162,6 +160,14 @@ void serve(const std::function<std::optional<std::string>(nb::object)>& train,
     if (const std::optional<std::string> failure = train(borrowed(trial))) throw Error(*failure);
   };
   const Trainables trainables{{{kPythonTrainable, entry}}, load_error};
+  serve_ranks({{std::string(TableOf<TrialHost>::kName), make_actor_type<TrialHost>(&trainables)}},
+              finish, fork_hazard);
+}
+
+}  // namespace
+
+void serve_ranks(const ActorTypes& types, const std::function<bool()>& finish,
+                 const std::string& fork_hazard) {
   const pid_t loaded_in = ::getpid();
   const auto around_rank = [&](const std::function<int()>& rank) {
     if (::getpid() != loaded_in) {
@@ -176,13 +182,9 @@ void serve(const std::function<std::optional<std::string>(nb::object)>& train,
     }
     return status;
   };
-  enter_if_worker(
-      {{std::string(TableOf<TrialHost>::kName), make_actor_type<TrialHost>(&trainables)}},
-      {around_rank, fork_hazard});
+  enter_if_worker(types, {around_rank, fork_hazard});
   throw InvalidInput("this module is for corral to start; use corral.run() or the corral command");
 }
-
-}  // namespace
 
 void bind_worker(nb::module_& module) {
   bind_checkpoint(module);

@@ -1,6 +1,18 @@
-"""Hyperparameter studies on a multi-GPU node. The names here stay compatible across releases."""
+"""Studies and actors on a multi-GPU node. The names here stay compatible across releases."""
 
-from . import _core
+from . import _core, actor, exceptions
+from ._actors.api import (
+    cluster_resources,
+    get_gpu_ids,
+    get_runtime_context,
+    init,
+    is_initialized,
+    shutdown,
+)
+from ._actors.calls import cancel
+from ._actors.handles import get_actor, kill
+from ._actors.refs import ObjectRef, get, put, wait
+from ._actors.remote import method, remote
 from ._algorithms import Clone, Observation, Policy, Report, Ruling, Searcher, Trials, Wakeup
 from ._check import CheckResult, check
 from ._core import Error, Infeasible, InvalidInput
@@ -18,6 +30,7 @@ __all__ = [
     "Infeasible",
     "Interrupted",
     "InvalidInput",
+    "ObjectRef",
     "Observation",
     "Policy",
     "Report",
@@ -28,16 +41,32 @@ __all__ = [
     "TrialResult",
     "Trials",
     "Wakeup",
+    "actor",
+    "cancel",
     "check",
     "choice",
+    "cluster_resources",
     "const",
+    "exceptions",
+    "get",
+    "get_actor",
+    "get_gpu_ids",
+    "get_runtime_context",
     "group",
+    "init",
     "integer",
+    "is_initialized",
+    "kill",
     "load",
     "loguniform",
+    "method",
     "plan",
+    "put",
+    "remote",
     "resume",
     "run",
+    "shutdown",
     "steer",
     "uniform",
+    "wait",
 ]

@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -21,6 +21,22 @@ _entries = 0
 """How often this process has entered a trainable. It is the same on all ranks of a group."""
 
 
+class Rank(Protocol):
+    """A rank of a trial, or of a group of actors."""
+
+    rank: int
+    world_size: int
+    device: int | None
+    threads: int
+
+    def govern(
+        self, cap: Callable[[float], None], use: Callable[[], tuple[int, int]], /
+    ) -> None: ...
+    def new_shared_path(self) -> Path: ...
+    def refuse_shared_gpus(self) -> None: ...
+    def warn(self, text: str, /) -> None: ...
+
+
 class ProcessGroup:
     """Sets up the default process group for each trial, and wraps init_process_group.
 
@@ -29,7 +45,7 @@ class ProcessGroup:
     """
 
     def __init__(self, on_early_init: Callable[[], None]) -> None:
-        self._trial: _core.Trial | None = None
+        self._trial: Rank | None = None
         self._files: list[Path] = []
         self._init = dist.init_process_group
         self._backend = ""
@@ -47,7 +63,7 @@ class ProcessGroup:
 
         dist.init_process_group = c10d.init_process_group = init_process_group
 
-    def enter(self, trial: _core.Trial, keep_settings: bool) -> None:
+    def enter(self, trial: Rank, keep_settings: bool) -> None:
         """Readies the group for a trial.
 
         Unless `keep_settings`, it undoes what the previous trial asked of init_process_group.
@@ -151,7 +167,7 @@ def of_rank_0(name: str, value: str) -> str:
     return str(store.get(key).decode())
 
 
-def _govern_memory(trial: _core.Trial, device: int) -> None:
+def _govern_memory(trial: Rank, device: int) -> None:
     """Lets corral cap PyTorch's allocator at the trial's share, and read its peak."""
     trial.govern(
         lambda fraction: torch.cuda.set_per_process_memory_fraction(fraction, device),
@@ -159,7 +175,7 @@ def _govern_memory(trial: _core.Trial, device: int) -> None:
     )
 
 
-def _shares_gpus(trial: _core.Trial) -> bool:
+def _shares_gpus(trial: Rank) -> bool:
     try:
         trial.refuse_shared_gpus()
     except _core.InvalidInput:

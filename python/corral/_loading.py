@@ -50,7 +50,11 @@ def describe(error: BaseException) -> str:
 
 
 def _is_ours(file: str) -> bool:
-    folders = Path(__file__).parent, Path(importlib.__file__).parent
+    folders = (
+        Path(__file__).parent,
+        Path(__file__).parent / "_actors",
+        Path(importlib.__file__).parent,
+    )
     return file.startswith("<frozen ") or Path(file).parent in folders
 
 

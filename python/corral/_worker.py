@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _core, _signals
+from ._actors import session
 from ._forking import SharedImport
 from ._gpu_guard import gpus_guarded
 from ._loading import describe, load_trainable
@@ -98,6 +99,7 @@ class Worker:
                 native.note_out_of_memory()
             # The traceback's frames hold the DataLoaders, whose workers end once those are freed.
             traceback.clear_frames(error.__traceback__)
+        session.stop()  # The trial's helpers are about to end.
         self._shutdown.flush_files()  # After a failure the rank is killed at once.
         return failure
 

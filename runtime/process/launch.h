@@ -14,7 +14,7 @@
 namespace corral::detail {
 
 /// Covers every message between corral's processes. Raise it when any of them changes.
-inline constexpr std::uint32_t kProtocolVersion = 5;
+inline constexpr std::uint32_t kProtocolVersion = 6;
 
 /// Names one start of one group of ranks. Never reused.
 using LaunchId = std::uint64_t;

@@ -9,6 +9,7 @@
 #include "actors/driver.h"
 #include "actors/sharing.h"
 #include "runtime/text.h"
+#include "scheduler/placement/reservation.h"
 #include "study/kinds/command/words.h"
 #include "study/kinds/trial_kind.h"
 #include "study/spec/validation.h"
@@ -115,13 +116,18 @@ DryRun place(const Study& study, const Nodes& nodes, const ClusterOptions& optio
     }
     if (effects.actions.empty()) break;
     const auto& [attempt, start] = effects.actions[0];
-    allocator.submit(attempt.trial, std::get<action::Start>(start).resources);
+    const Resources& request = std::get<action::Start>(start).resources;
+    allocator.submit(attempt.trial, request);
     const auto outcome = std::move(allocator.decide().at(0).outcome);
     if (const auto* wait = std::get_if<Allocator::Wait>(&outcome)) {
       result.waiting_for = wait->reason;
       break;
     }
-    const Placement& placement = std::get<Lease>(outcome).placement();
+    const auto& lease = std::get<Lease>(outcome);
+    Placement placement = divide(nodes[lease.node()], lease.placement(), request, study.helpers,
+                                 current_environment())
+                              .own;
+    placement.gpus = lease.placement().gpus;
     result.placements.push_back(describe(plan.trials()[attempt.trial], placement));
     add_new(placement.warnings, result);
     event = event::OfAttempt{attempt, event::Placed{placement}};

@@ -30,7 +30,8 @@ LiveAttempt::LiveAttempt(const Cluster& cluster, const Study& study, const actio
                        {.resources = resources_,
                         .logs = spec_.folder,
                         .env = env_,
-                        .avoided_gpus = request.avoided_gpus});
+                        .avoided_gpus = request.avoided_gpus,
+                        .helpers = study.helpers});
 }
 
 LiveAttempt::~LiveAttempt() {

@@ -98,6 +98,15 @@ Keys resource_keys(Study& study) {
           opt_in_key("numeric_devices", resources.numeric_devices)};
 }
 
+Key helpers_key(HelperResources& helpers) {
+  Key key = map_key("helpers", {plain_key("gpus", helpers.gpus), plain_key("cpus", helpers.cpus),
+                                size_key("memory", helpers.memory_bytes)});
+  key.write = [&helpers, write = key.write] {
+    return helpers == HelperResources() ? std::nullopt : write();
+  };
+  return key;
+}
+
 Key pack_key(Pack& pack) {
   Key key = word_key("pack", pack, {{"auto", Pack::automatic}, {"off", Pack::as_requested}});
   key.write = [&pack] {
@@ -272,6 +281,7 @@ Keys study_keys(Study& study, const fs::path& folder, const Algorithms& register
                   plain_key("trials", study.trials),
                   plain_key("seed", study.seed),
                   map_key("resources", resource_keys(study)),
+                  helpers_key(study.helpers),
                   pack_key(study.pack),
                   plain_key("max_concurrent", study.max_concurrent),
                   {"space", [&](const Setting& given) { study.space = read_space(given); },

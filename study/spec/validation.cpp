@@ -68,6 +68,20 @@ void validate_sharing(const Study& study) {
               "auto is for trials of one GPU and one rank; remove it, or set resources.gpus to 1");
 }
 
+void validate_helpers(const Study& study) {
+  const HelperResources& helpers = study.helpers;
+  require_key(helpers.gpus >= 0 && helpers.gpus <= kMaxGpus, "helpers.gpus",
+              fmt::format("must be from 0 to {}", kMaxGpus));
+  require_key(helpers.cpus >= 0 && helpers.cpus <= kMaxCpuNumber, "helpers.cpus",
+              fmt::format("must be from 0 to {}", kMaxCpuNumber));
+  require_key(helpers == HelperResources() || study.command.empty(), "helpers",
+              "only a Python or C++ trial can spawn helpers; give a command all in resources");
+  require_key(helpers.gpus == 0 || !shares_gpu(study.resources), "helpers.gpus",
+              "they cannot go with a share of a GPU; give the trial a whole one");
+  require_key(helpers == HelperResources() || study.pack != Pack::automatic, "pack",
+              "auto cannot measure a trial's helpers; remove it");
+}
+
 template <class Interface, class Choice>
 void validate_custom_name(const std::string& key, const Choice& choice) {
   const auto* custom = std::get_if<Custom<Interface>>(&choice);
@@ -95,6 +109,7 @@ void validate(const Study& study) {
   validate_timeouts(study.timeout);
   check_key("resources", [&] { validate(study.resources); });
   validate_sharing(study);
+  validate_helpers(study);
   validate_custom_name<Searcher>("search", study.search);
   validate_custom_name<Policy>("policy", study.policy);
   make_config_source(study);
@@ -109,7 +124,9 @@ void check_fit(const Study& study, const Nodes& nodes) {
   try {
     for (const Resources& request : possible_requests(study, nodes[0])) allocator.check(request);
   } catch (const Infeasible& error) {
-    throw Infeasible(fmt::format("a trial {}", error.what()));
+    throw Infeasible(fmt::format("a trial{} {}",
+                                 study.helpers == HelperResources() ? "" : " with its helpers",
+                                 error.what()));
   }
 }
 

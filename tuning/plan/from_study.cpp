@@ -4,7 +4,7 @@
 #include <array>
 
 #include "runtime/overloaded.h"
-#include "scheduler/placement/ranks.h"
+#include "scheduler/placement/reservation.h"
 #include "tuning/policy/asha.h"
 #include "tuning/policy/median.h"
 #include "tuning/policy/pbt.h"
@@ -118,7 +118,7 @@ Resources request_for(const Study& study, const Topology& node, const Config& co
   // Nothing else would limit how many run at once.
   if (request.gpus == 0 && !request.cpus)
     request.cpus = std::min(rank_count(request), node.cpu_capacity.value_or(kMaxRanks));
-  return request;
+  return with_helpers(request, study.helpers);
 }
 
 std::vector<Value> possible_gpu_counts(const Study& study) {

@@ -47,7 +47,8 @@ int trials_for_grid(Study study, std::span<const TrialRecord> earlier = {});
 
 std::uint64_t seed_of_trial(const Study& study, int trial);
 
-/// What a trial with this config asks for. `node` only sizes a request without GPUs.
+/// What a trial with this config asks for, its helpers included. `node` only sizes a request
+/// without GPUs.
 Resources request_for(const Study& study, const Topology& node, const Config& config);
 
 /// What `gpus_parameter` may be: all of few values, and the first and the last of many.

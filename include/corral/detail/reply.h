@@ -21,6 +21,7 @@ class Responder {
   ~Responder();
 
   void succeed(const Encoder& encode);
+  void succeed(Payload result);
   void fail(std::string message);
 
  private:
