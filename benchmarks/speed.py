@@ -39,13 +39,13 @@ RAY_TRIALS: list[Measure] = [partial(ray.new_trials, reuse) for reuse in (False,
 
 # fmt: off
 LINES = [
-    Line("calls", "Actor call, round trip", native("round_trip"),
+    Line("calls", "C++ actor call, round trip", native("round_trip"),
          [Against("Ray", [partial(ray.calls, 1)], 1 / 5),
           Floor("Bare ZeroMQ", native("bare_round_trip"), 1.3)]),
-    Line("calls", "Actor calls, pipelined", native("pipelined"),
+    Line("calls", "C++ actor calls, pipelined", native("pipelined"),
          [Against("Ray", [partial(ray.calls, 1000)], 1 / 100),
           Floor("Bare ZeroMQ", native("bare_pipelined"), 3)], rate),
-    Line("objects", "Put and get of 100 MB", native("put_get"),
+    Line("objects", "C++ put and get of 100 MB", native("put_get"),
          [Against("Ray", [ray.put_and_get], 1), Floor("memcpy", native("copy_100"), 1.5)]),
     Line("starts", "A new 2-rank DDP trial, C++", corral.new_trials,
          [Against("Ray", RAY_TRIALS, 1 / 100)]),

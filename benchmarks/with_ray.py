@@ -72,6 +72,8 @@ def actors_of(module: str, cpus: int) -> Iterator[tuple[Any, Path]]:
         if module == "ray":
             confine(Path(name))
             with _started(cpus) as started:
+                if (main := sys.modules["__main__"]).__name__ == "__mp_main__":
+                    started[0].cloudpickle.register_pickle_by_value(main)
                 yield started
         else:
             import corral

@@ -49,7 +49,7 @@ corral_test_program(core_tests
   trainers/trainable_test.cpp
   app/board_test.cpp study/atomic_folder_test.cpp study/chaos_test.cpp study/command_test.cpp
   study/command_checkpoint_test.cpp study/command_words_test.cpp study/save_finder_test.cpp study/dry_run_test.cpp
-  study/failure_test.cpp study/gpu_fault_test.cpp study/gpu_sharing_test.cpp study/job_test.cpp
+  study/failure_test.cpp study/gpu_fault_test.cpp study/gpu_sharing_test.cpp study/helpers_test.cpp study/job_test.cpp
   study/node_queue_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/surroundings_test.cpp
   study/tuning_test.cpp study/warm_test.cpp)
 target_link_libraries(core_tests PRIVATE corral_data)
@@ -94,7 +94,8 @@ if(CORRAL_WITH_PYTHON)
     endforeach()
   endfunction()
 
-  corral_python_tests(${Python_EXECUTABLE} algorithms answers check driver examples frameworks lora rank resnet restore results
+  corral_python_tests(${Python_EXECUTABLE} actors actor_tensors algorithms answers helpers)
+  corral_python_tests(${Python_EXECUTABLE} check driver examples frameworks lora rank resnet restore results
                       retuning setup sharded trial)
   corral_python_tests(${CORRAL_READERS_PYTHON} exports report terminal)
 
@@ -102,7 +103,7 @@ if(CORRAL_WITH_PYTHON)
   corral_stand_in_test(Itself ${pytest} tests/python/test_stand_in.py)
   corral_stand_in_test(Demo ${pytest} tests/python/test_demo.py)
   corral_stand_in_test(Python.gpu_check ${on_stand_in} ${Python_EXECUTABLE} tests/python/gpu_check.py)
-  foreach(name examples frameworks gpu sharded)
+  foreach(name actor_tensors examples frameworks gpu sharded)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
     set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
   endforeach()

@@ -34,6 +34,7 @@ int main(int argc, char** argv) {
   register_gpu_fault_trainables(registry);
   register_gpu_sharing_trainables(registry);
   register_node_queue_workers(registry);
+  register_helper_trainables(registry);
   register_warm_trainables(registry);
   return run_tests(argc, argv, registry);
 }

@@ -19,6 +19,7 @@ void register_chaos_trainables(Registry& registry);
 void register_gpu_fault_trainables(Registry& registry);
 void register_gpu_sharing_trainables(Registry& registry);
 void register_node_queue_workers(Registry& registry);
+void register_helper_trainables(Registry& registry);
 void register_warm_trainables(Registry& registry);
 
 }  // namespace corral::test

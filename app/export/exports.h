@@ -15,7 +15,7 @@ using Emit = std::function<void(const std::string&)>;
 void export_csv(History& history, bool last_only, const Emit& emit);
 void export_jsonl(History& history, bool last_only, const Emit& emit);
 
-/// Optuna's journal file, as its versions 4.8 and 5.1 read it.
+/// Optuna's journal file, as its version 5.1 reads it.
 void export_optuna(History& history, const Emit& emit);
 
 /// ISO 8601, to the microsecond: in UTC, or as local time with no zone.

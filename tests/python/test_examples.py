@@ -1,14 +1,17 @@
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from support import (
     EXAMPLES,
     ON_STAND_IN,
     command,
     eventually,
+    logs,
     node_flags,
     ranks_of,
     rows,
@@ -64,3 +67,29 @@ def test_a_second_round_of_tpe_improves_although_a_rank_is_killed(tmp_path):
     result = run_with_a_kill(arguments, tmp_path)
     assert len(result.trials) == 40
     assert result.best.id >= 16
+
+
+def test_the_parameter_server_converges_although_a_worker_is_killed():
+    line = [sys.executable, EXAMPLES / "parameter_server.py", *([] if ON_STAND_IN else node_flags(4))]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as driver:
+        first = driver.stdout.readline()
+        os.kill(int(first.split()[-1]), signal.SIGKILL)
+        *starts, last = [first, *driver.stdout]
+    assert driver.returncode == 0
+    assert len(starts) == 5 and all(start.startswith("(Worker pid=") for start in starts)
+    assert float(last.removeprefix("largest error:")) < 0.01
+
+
+def test_ppo_learns_under_pbt_although_a_helper_is_killed(tmp_path):
+    line = command("run", EXAMPLES / "ppo.yaml", *node_flags(2), "--out", tmp_path)
+    # The stand-in node has only this machine's CPUs, which need be no more than two.
+    small = ["--set", "trials=2", "--set", "policy.pbt.replaced_fraction=0.5"]
+    with subprocess.Popen([*line, *small]) as driver:
+        first = eventually(lambda: re.search(r"as process (\d+)", logs(tmp_path)))[1]
+        os.kill(int(first), signal.SIGKILL)
+    assert driver.returncode == 0
+    result = succeeded(corral.load(tmp_path))
+    assert result.best.value > 100, "chance gives 22"
+    assert rows(tmp_path, "SELECT * FROM exploits")
+    players = re.findall(r"as process (\d+)", logs(tmp_path))
+    assert len(players) > 5 and not any(Path("/proc", pid).exists() for pid in players)

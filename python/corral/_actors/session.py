@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from .. import _core
 from .._package import PROGRAM, announce_environment
 from . import options, values
@@ -218,6 +220,8 @@ def start(
             cluster = _core.Cluster.start(
                 node or _core.Node(None, None, None), gpus, cpus, store_bytes, name or "python"
             )
+        if (main := sys.modules["__main__"]).__name__ == "__mp_main__":
+            cloudpickle.register_pickle_by_value(main)  # multiprocessing has run the script anew.
         relay = OutputRelay(cluster.folder() / f"output-{os.getpid()}") if relays_output else None
         inherited = Inherited(relay.address if relay else "", *cluster.capacity(), env or {})
         adopt(session := Session(cluster, inherited, relay))
