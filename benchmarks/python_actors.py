@@ -90,7 +90,9 @@ def tasks_from_actors(ray: Any) -> tuple[Callable[[], object], int]:
     return lambda: ray.get([client.run.remote() for client in clients]), ACTORS * CALLS
 
 
-def calls(kind: type, actors: int, at_once: int, ray: Any, **options: Any) -> tuple[Callable[[], object], int]:
+def calls(
+    kind: type, actors: int, at_once: int, ray: Any, **options: Any
+) -> tuple[Callable[[], object], int]:
     callees = [ray.remote(kind).options(**options).remote() for _ in range(actors)]
 
     def batch() -> None:
@@ -104,7 +106,12 @@ def calls_between_actors(with_argument: bool, ray: Any) -> tuple[Callable[[], ob
         def run(self, callees: list[Any]) -> None:
             ref = ray.put(0)
             chosen = (callees[i % ACTORS] for i in range(CALLS))
-            ray.get([each.takes.remote(ref) if with_argument else each.nothing.remote() for each in chosen])
+            ray.get(
+                [
+                    each.takes.remote(ref) if with_argument else each.nothing.remote()
+                    for each in chosen
+                ]
+            )
 
     callees = [ray.remote(Echo).remote() for _ in range(ACTORS)]
     clients = [ray.remote(Client).remote() for _ in range(ACTORS)]
@@ -112,7 +119,7 @@ def calls_between_actors(with_argument: bool, ray: Any) -> tuple[Callable[[], ob
 
 
 def starts(ray: Any) -> tuple[Callable[[], object], int]:
-    """Five at a time, each until its first answer, so that no idle worker of Ray's serves them all."""
+    """Five at a time, each until its first answer, so that Ray's idle workers run out."""
     kind = ray.remote(Echo)
     return lambda: [ray.get(kind.remote().nothing.remote()) for _ in range(5)], 5
 
@@ -139,8 +146,14 @@ LINES = [
     line("calls", "Actor calls, pipelined", partial(calls, Echo, 1, CALLS), 15),
     line("calls", "The same, to two actors", partial(calls, Echo, ACTORS, CALLS)),
     line("calls", "The same, from two actors to two", partial(calls_between_actors, False)),
-    line("calls", "The same, with a reference as the argument", partial(calls_between_actors, True)),
-    line("calls", "Pipelined, to an actor with 16 threads", partial(calls, Echo, 1, CALLS, max_concurrency=16)),
+    line(
+        "calls", "The same, with a reference as the argument", partial(calls_between_actors, True)
+    ),
+    line(
+        "calls",
+        "Pipelined, to an actor with 16 threads",
+        partial(calls, Echo, 1, CALLS, max_concurrency=16),
+    ),
     line("async", "Async actor, round trip", partial(calls, AsyncEcho, 1, 1)),
     line("async", "Async actor, pipelined", partial(calls, AsyncEcho, 1, CALLS)),
     line("tasks", "Task, round trip", partial(tasks, 1), 5),
@@ -155,4 +168,6 @@ LINES = [
 ]
 
 if __name__ == "__main__":
-    table.main(LINES, argparse.ArgumentParser(prog="scripts/bench python_actors", description=__doc__))
+    table.main(
+        LINES, argparse.ArgumentParser(prog="scripts/bench python_actors", description=__doc__)
+    )

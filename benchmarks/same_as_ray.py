@@ -118,7 +118,10 @@ def actors(ray: Any, folder: Path) -> None:
 
     named = remote_counter.options(name="c", runtime_env={"env_vars": {"HUE": "red"}}).remote(7)
     show("by name", ray.get(ray.get_actor("c").add.remote()), ray.get(named.variable.remote("HUE")))
-    show("get_if_exists", ray.get(remote_counter.options(name="c", get_if_exists=True).remote().add.remote()))
+    show(
+        "get_if_exists",
+        ray.get(remote_counter.options(name="c", get_if_exists=True).remote().add.remote()),
+    )
     with raising("a name that is taken", ValueError):
         remote_counter.options(name="c").remote()
     with raising("an unknown name", ValueError):
@@ -135,7 +138,11 @@ def actors(ray: Any, folder: Path) -> None:
     show("retried", ray.get(phoenix.die_once.remote(str(folder / "actor"))))
     show("restarted", ray.get(phoenix.pid.remote()) != first, ray.get(phoenix.add.remote()))
     with raising("a constructor that fails", ray.exceptions.RayActorError):
-        ray.get(ray.remote(type("Bad", (), {"__init__": lambda _: 1 / 0, "f": lambda _: 1})).remote().f.remote())
+        ray.get(
+            ray.remote(type("Bad", (), {"__init__": lambda _: 1 / 0, "f": lambda _: 1}))
+            .remote()
+            .f.remote()
+        )
 
     meeting = ray.remote(max_concurrency=3)(Meeting).remote()
     show("threads", sorted(ray.get([meeting.meet.remote() for _ in range(3)])))
@@ -144,7 +151,11 @@ def actors(ray: Any, folder: Path) -> None:
 def waiting(ray: Any) -> None:
     gate, one = ray.remote(Gate).remote(), ray.remote(lambda: 1)
     blocked, done = gate.enter.remote(), ray.put(0)
-    show("wait", ray.wait([blocked, done]) == ([done], [blocked]), ray.wait([blocked], timeout=0.05)[0])
+    show(
+        "wait",
+        ray.wait([blocked, done]) == ([done], [blocked]),
+        ray.wait([blocked], timeout=0.05)[0],
+    )
     with raising("a timeout", ray.exceptions.GetTimeoutError, TimeoutError):
         ray.get(blocked, timeout=0.05)
     ray.get(gate.has_a_visitor.remote())
@@ -183,7 +194,10 @@ def failures(ray: Any, folder: Path) -> None:
         ray.get(ray.remote(lambda: {"a": 1}["b"]).remote())
     with raising("a crash", ray.exceptions.WorkerCrashedError):
         ray.get(ray.remote(max_retries=0)(lambda: os._exit(1)).remote())
-    show("a crash, retried", ray.get(ray.remote(lambda: Counter().die_once(str(folder / "task"))).remote()))
+    show(
+        "a crash, retried",
+        ray.get(ray.remote(lambda: Counter().die_once(str(folder / "task"))).remote()),
+    )
 
     def flaky() -> str:
         if not (folder / "flaky").exists():

@@ -30,11 +30,12 @@ class Agent(nn.Module):
 @corral.remote(num_cpus=1, max_restarts=3, max_task_retries=3)
 class Player:
     def __init__(self) -> None:
-        self.agent = Agent()
+        self.agent = Agent().requires_grad_(False)
         print(f"playing, as process {os.getpid()}")
 
-    @torch.no_grad()
-    def play(self, weights: dict[str, torch.Tensor], seed: int) -> tuple[list[torch.Tensor], list[int]]:
+    def play(
+        self, weights: dict[str, torch.Tensor], seed: int
+    ) -> tuple[list[torch.Tensor], list[int]]:
         """It keeps nothing between calls, so the trial's checkpoint is all the state there is."""
         self.agent.load_state_dict(weights)
         torch.manual_seed(seed)
@@ -62,12 +63,16 @@ def train(trial: corral.Trial) -> None:
     agent = Agent().to(trial.device)
     optimizer = torch.optim.Adam(agent.parameters(), lr=config["lr"])
     trial.track(agent=agent, optimizer=optimizer)
-    players = [Player.remote() for _ in range(2)]  # A restore enters here again, and makes new ones.
+    players = [
+        Player.remote() for _ in range(2)
+    ]  # A restore enters here again, and makes new ones.
 
     while True:  # Until the study's stop rule ends the trial.
         weights = corral.put(agent.state_dict())
         seeds = torch.randint(2**31, [len(players)]).tolist()
-        played = [player.play.remote(weights, seed) for player, seed in zip(players, seeds, strict=True)]
+        played = [
+            player.play.remote(weights, seed) for player, seed in zip(players, seeds, strict=True)
+        ]
         batches, lengths = zip(*corral.get(played), strict=True)
         parts = (torch.cat(part).to(trial.device) for part in zip(*batches, strict=True))
         states, actions, chances, advantages, returns = parts

@@ -5,7 +5,7 @@ trials: 4
 resources: {gpus: 1}
 helpers: {cpus: 2}          # for each trial's two players
 space:
-  lr: {loguniform: [3e-3, 3e-2]}
+  lr: {loguniform: [1e-2, 4e-2]}
   clip: {uniform: [0.1, 0.3]}
   epochs: 10
 policy: {pbt: {interval: 3}}

@@ -282,6 +282,7 @@ void bind_cluster(nb::module_& module) {
 }
 
 void bind_rank(nb::module_& module) {
+  module.def("environment", current_environment);
   module.def("told_to_quit", told_to_quit);
   module.def("own_group", [] { return AnyRef{own_group()}; }, WithoutGil());
   module.def("end_helpers", end_helpers);

@@ -32,7 +32,7 @@ def run(trainable, out, **keys):
 
 
 def without_torch(folder, source):
-    """Gives the keys that run a function of `source`, in an interpreter that has no PyTorch to wait for."""
+    """Gives the keys that run a function of `source`, in an interpreter without PyTorch."""
     (folder / "trials.py").write_text(source)
     for package in (corral, cloudpickle):
         (folder / package.__name__).symlink_to(Path(package.__file__).parent)

@@ -56,7 +56,9 @@ def test_tensors_keep_their_types_strides_and_sharing_and_are_mapped():
 def test_a_gpu_tensor_arrives_on_the_receivers_own_gpu_or_on_the_cpu():
     group = Probe.options(num_gpus=1, ranks=2).remote()
     single, without = Probe.options(num_gpus=1).remote(), Probe.remote()
-    made = group[1].call.remote(lambda: {"w": torch.nn.Linear(3, 3, device=device()).weight.detach().fill_(2)})
+    made = group[1].call.remote(
+        lambda: {"w": torch.nn.Linear(3, 3, device=device()).weight.detach().fill_(2)}
+    )
 
     def described(state):
         return str(state["w"].device), state["w"].sum().item()
@@ -72,7 +74,9 @@ class Trainer:
     def __init__(self):
         dist.init_process_group("nccl")  # As a script for torchrun would.
         torch.manual_seed(0)
-        self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False).to(ON_A_GPU))
+        self.model = torch.nn.parallel.DistributedDataParallel(
+            torch.nn.Linear(1, 1, bias=False).to(ON_A_GPU)
+        )
 
     def gradient(self):
         self.model.zero_grad()

@@ -20,7 +20,8 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 @pytest.fixture(autouse=True)
-def cluster():
+def cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORRAL_LOCK_DIR", str(tmp_path))
     with corral.init(simulate=2, num_cpus=2):
         yield
 
@@ -91,11 +92,21 @@ def test_a_request_that_can_never_fit_fails_and_one_that_waits_says_why(capsys):
 
 def test_actors_and_functions_share_gpus_and_show_in_top():
     halves = [Probe.options(num_gpus=0.5).remote() for _ in range(4)]
-    assert sorted(corral.get([h.call.remote(corral.get_gpu_ids) for h in halves])) == [[0], [0], [1], [1]]
+    assert sorted(corral.get([h.call.remote(corral.get_gpu_ids) for h in halves])) == [
+        [0],
+        [0],
+        [1],
+        [1],
+    ]
     top = json.loads(cli("top", "--simulate", 2, "--json").stdout)
     assert [gpu["holder"]["pid"] for gpu in top["gpus"]] == [os.getpid()] * 2
     del halves
-    places = corral.get([call.options(num_gpus=1).remote(lambda: (os.getpid(), *corral.get_gpu_ids())) for _ in range(20)])
+    places = corral.get(
+        [
+            call.options(num_gpus=1).remote(lambda: (os.getpid(), *corral.get_gpu_ids()))
+            for _ in range(20)
+        ]
+    )
     assert len(set(places)) <= 2, "workers are reused"
     assert corral.get(Probe.options(num_gpus=2).remote().call.remote(corral.get_gpu_ids)) == [0, 1]
 
@@ -117,7 +128,9 @@ def test_no_more_functions_run_than_there_are_cpus_and_none_is_stuck_behind_a_sl
 
 def test_a_call_that_waits_for_its_argument_holds_up_no_other_caller(tmp_path):
     probe = Probe.remote()
-    through_probe = call.remote(lambda: wait_for(tmp_path / "go") or corral.get(probe.call.remote(int, "4")))
+    through_probe = call.remote(
+        lambda: wait_for(tmp_path / "go") or corral.get(probe.call.remote(int, "4"))
+    )
     cancelled = probe.call.remote(str, through_probe)
     kept = probe.call.remote(abs, through_probe)
     corral.cancel(cancelled)
@@ -156,7 +169,9 @@ def test_an_array_is_mapped_by_its_readers_and_freed_with_its_last_view():
 
 def test_workers_do_not_draw_the_same_numbers():
     probes = [Probe.remote() for _ in range(3)]
-    assert len(set(corral.get([each.call.remote(lambda: np.random.random()) for each in probes]))) == 3
+    assert (
+        len(set(corral.get([each.call.remote(lambda: np.random.random()) for each in probes]))) == 3
+    )
 
 
 def test_an_exception_that_pickle_would_mangle_keeps_its_type():
@@ -191,7 +206,10 @@ def test_output_arrives_marked_even_from_c_and_from_a_worker_that_dies(capsys):
         pid = corral.get(probe.call.remote(os.getpid))
         corral.get(probe.call.remote(last_words))
     corral.shutdown()
-    assert capsys.readouterr() == (f"(Probe pid={pid}) to stdout\n", f"(Probe pid={pid}) unfinished\n")
+    assert capsys.readouterr() == (
+        f"(Probe pid={pid}) to stdout\n",
+        f"(Probe pid={pid}) unfinished\n",
+    )
 
 
 def test_an_actor_ends_with_its_last_handle_or_by_itself_or_restarts_when_told():
@@ -246,8 +264,12 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_ctrl_c_interrupts_get_and_nothing_outlives_the_driver(number):
     line = [sys.executable, "-c", DRIVER]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, start_new_session=True) as driver:
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as driver:
         pids = [int(driver.stdout.readline().split()[-1]) for _ in range(2)]
         os.killpg(driver.pid, number)
-        assert driver.stdout.read() == ("" if number == signal.SIGKILL else f"interrupted, and still {pids[0]}\n")
+        assert driver.stdout.read() == (
+            "" if number == signal.SIGKILL else f"interrupted, and still {pids[0]}\n"
+        )
     eventually(lambda: all(map(is_gone, pids)))

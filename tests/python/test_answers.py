@@ -1,4 +1,4 @@
-"""What users ask of a study: its front, its best few, more training for those, and what mattered."""
+"""What users ask of a study: its front, its best, more training for them, and what mattered."""
 
 import json
 import math
@@ -33,7 +33,8 @@ def counts(trial):
 
 def depends_on_lr(trial):
     for step in range(1, 9):
-        trial.report((math.log10(trial.config["lr"]) - 1) ** 2 + 3 * trial.config["decay"] + 1 / step)
+        distance = math.log10(trial.config["lr"]) - 1
+        trial.report(distance**2 + 3 * trial.config["decay"] + 1 / step)
 """
 TRADE_OFF = {
     "metric": ["accuracy", "latency"],

@@ -70,7 +70,11 @@ def test_a_second_round_of_tpe_improves_although_a_rank_is_killed(tmp_path):
 
 
 def test_the_parameter_server_converges_although_a_worker_is_killed():
-    line = [sys.executable, EXAMPLES / "parameter_server.py", *([] if ON_STAND_IN else node_flags(4))]
+    line = [
+        sys.executable,
+        EXAMPLES / "parameter_server.py",
+        *([] if ON_STAND_IN else node_flags(4)),
+    ]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as driver:
         first = driver.stdout.readline()
         os.kill(int(first.split()[-1]), signal.SIGKILL)

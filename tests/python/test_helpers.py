@@ -63,7 +63,9 @@ def test_functions_take_turns_on_what_is_reserved(tmp_path, code):
 def test_asking_for_more_than_was_reserved_is_an_error(tmp_path, code):
     space = {"what": {"choice": [[2], [1, 1], "function"]}}
     keys = {"helpers": {"gpus": 1, "cpus": 1}, "space": space, "search": "grid"}
-    errors = [trial.error for trial in run(None, tmp_path, **keys, **code("asks_for_too_much")).trials]
+    errors = [
+        trial.error for trial in run(None, tmp_path, **keys, **code("asks_for_too_much")).trials
+    ]
     assert "Helper asks for 2 GPUs, and the study reserves 1 GPU and 1 CPU" in errors[0]
     assert "its other helpers leave too little" in errors[1]
     assert "raise the study's helpers.cpus" in errors[2]

@@ -44,13 +44,15 @@ TEST_F(Helpers, EndWithATrialThatIsKilledWhoseGpusThenServeTheNext) {
   study.space = {{"dies", Value(true)}};
   const StudyResult result = run_study(study, {.simulate = 2});
   ASSERT_EQ(result.trials.size(), 3);
-  for (const TrialResult& trial : result.trials) EXPECT_THAT(trial.error.value_or(""), HasSubstr("SIGKILL"));
+  for (const TrialResult& trial : result.trials)
+    EXPECT_THAT(trial.error.value_or(""), HasSubstr("SIGKILL"));
 }
 
 TEST_F(Helpers, ThatWereNotReservedForAreAnErrorAndDoNotWaitBehindTheirStudy) {
   study.helpers = {};
-  EXPECT_THAT(run_study(study, {.simulate = 1}).trials.at(0).error.value_or(""),
-              HasSubstr("Counter asks for 1 GPU, and the study reserves nothing for a trial's helpers"));
+  EXPECT_THAT(
+      run_study(study, {.simulate = 1}).trials.at(0).error.value_or(""),
+      HasSubstr("Counter asks for 1 GPU, and the study reserves nothing for a trial's helpers"));
   study.space = {{"helper_gpus", Value(0)}};
   EXPECT_EQ(run_study(study, {.simulate = 1}).trials.at(0).error, std::nullopt);
 }
@@ -68,6 +70,8 @@ TEST_F(Helpers, CountInTheDryRun) {
 
 }  // namespace
 
-void register_helper_trainables(Registry& registry) { registry.trainable("has_a_helper", has_a_helper); }
+void register_helper_trainables(Registry& registry) {
+  registry.trainable("has_a_helper", has_a_helper);
+}
 
 }  // namespace corral::test

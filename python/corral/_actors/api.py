@@ -39,7 +39,7 @@ def init(
     devices: Devices = None,
     **others: Any,
 ) -> Context:
-    """Starts a cluster on this node, which ends with this process. In a trial, it joins the study's.
+    """Starts a cluster on this node, which ends with this process. A trial joins its study's.
 
     `simulate`, `topology` and `devices` choose the node, as they do for `run`.
     """
@@ -63,10 +63,10 @@ def init(
             "corral has been started; call shutdown() first, or pass ignore_reinit_error=True"
         )
     node = None if _core.Cluster.of_rank() else _node(simulate, topology, devices)
-    counts = (
+    gpus, cpus, store_bytes = (
         None if count is None else int(count) for count in (num_gpus, num_cpus, object_store_memory)
     )
-    sessions.start(node, *counts, env=options.env_of(runtime_env), relays_output=log_to_driver)  # type: ignore[misc]
+    sessions.start(node, gpus, cpus, store_bytes, options.env_of(runtime_env), log_to_driver)
     return Context()
 
 
@@ -75,7 +75,7 @@ def is_initialized() -> bool:
 
 
 def shutdown() -> None:
-    """Ends every actor and worker, and waits until they are gone. In a trial, it ends its helpers."""
+    """Ends every actor and worker, or a trial's helpers, and waits until they are gone."""
     if own.role is None:
         if _core.Cluster.of_rank():
             _core.end_helpers()

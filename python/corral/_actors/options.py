@@ -32,7 +32,7 @@ _LEAST = {
 }
 _GROUP = "for ranks that are placed together, give an actor ranks=N"
 _REMEDIES = {
-    "lifetime": "nothing outlives the driver; an actor with a name lives until then, or until it is killed",
+    "lifetime": "nothing outlives the driver; an actor with a name lives as long as that",
     "scheduling_strategy": _GROUP,
     "placement_group": _GROUP,
     "resources": "it counts only num_gpus, num_cpus and memory",

@@ -177,7 +177,7 @@ class Pool:
     def _lack_of_cpus(self, cpus: float) -> str:
         return (
             f"a function needs {cpus:g} of the {self._session.inherited.cpus} CPUs that there are; "
-            "lower num_cpus, raise it in corral.init(), or in a trial raise the study's helpers.cpus"
+            "lower num_cpus, raise it in corral.init(), or raise the study's helpers.cpus"
         )
 
     def _send(self, worker: _Worker) -> None:

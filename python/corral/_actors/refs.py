@@ -30,7 +30,7 @@ _ERRORS: dict[type[Exception], type[Exception]] = {
 class ObjectRef:
     """A value, or the result of a call that may still run. It can be awaited, and passed on."""
 
-    __slots__ = ("__weakref__", "_call", "_id", "_index", "_promise", "_cancel", "_session")
+    __slots__ = ("__weakref__", "_call", "_cancel", "_id", "_index", "_promise", "_session")
 
     def __init__(
         self,
@@ -163,7 +163,7 @@ def put(value: Any) -> ObjectRef:
 
 
 def get(object_refs: ObjectRef | list[ObjectRef], *, timeout: float | None = None) -> Any:
-    """Waits for the value, or for a list of them. Raises the first error as soon as there is one."""
+    """Waits for the value, or for a list of them. Raises as soon as one has failed."""
     if isinstance(object_refs, ObjectRef):
         if not object_refs._call.done():
             _require([object_refs], _deadline(timeout))
@@ -182,7 +182,7 @@ def wait(
     timeout: float | None = None,
     fetch_local: bool = True,
 ) -> tuple[list[ObjectRef], list[ObjectRef]]:
-    """Returns `num_returns` that are ready, or fewer after `timeout`, and the rest, both in order."""
+    """Returns `num_returns` that are ready, or fewer after `timeout`, and the rest, in order."""
     refs = ray_waitables
     _require_list(refs, "wait")
     if not refs:
@@ -217,7 +217,7 @@ def _deadline(timeout: float | None) -> float:
 
 
 def _require(refs: list[ObjectRef], deadline: float) -> None:
-    """Waits for all. One rank's error may keep the others from ever answering, so that is raised."""
+    """Waits for all. One rank's error may keep the others from answering, so that is raised."""
     checked: set[int] = set()
 
     def raise_failure(done: list[int]) -> None:

@@ -58,7 +58,7 @@ def _name_of(target: Any) -> str:
 
 
 class _Definition:
-    """A class or a function. As in Ray, it is pickled at its first use, with the globals it uses."""
+    """A class or a function. As in Ray, it is pickled at its first use, with its globals."""
 
     def __init__(self, target: Any) -> None:
         self.target = target

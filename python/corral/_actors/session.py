@@ -88,7 +88,7 @@ class Session:
         """Starts `worker.py` in a role. `description` is what `Cluster.find` gives for the name."""
         inherited = dataclasses.replace(self.inherited, env=dict(request.env))
         header = {"role": role, "label": label, "inherited": vars(inherited)}
-        header |= {"path": list(map(str, sys.path)), "directory": os.fspath(Path.cwd())}  # type: ignore[dict-item]
+        header |= {"path": list(map(str, sys.path)), "directory": os.fspath(Path.cwd())}
         return self.cluster.spawn(
             values.pack(self.cluster, body, json.dumps(header)),
             signature=f"{label} {description}",

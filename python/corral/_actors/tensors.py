@@ -34,7 +34,7 @@ class TensorReducer:
         if storage._cdata not in self._storages:
             on_host = storage.cpu()
             view = (ctypes.c_char * on_host.nbytes()).from_address(on_host.data_ptr())
-            view.owner = on_host  # type: ignore[attr-defined]
+            view.owner = on_host
             sent = _Storage(self._load_buffer, self._add_buffer(view), storage.is_cuda)
             self._storages[storage._cdata] = storage, sent
         return self._storages[storage._cdata][1]

@@ -106,7 +106,8 @@ class _ValuePickler(Pickler):
         if kind is _core.Payload:
             return _core.Payload, value.contents()
         # Pickle would call the class with `args`, which an __init__ of its own need not accept.
-        if isinstance(value, BaseException) and kind.__reduce__ is BaseException.__reduce__:
+        reduce: object = kind.__reduce__
+        if isinstance(value, BaseException) and reduce is BaseException.__reduce__:
             if hasattr(kind.__init__, "__code__"):
                 return new_exception, (kind, value.args), vars(value)
         elif kind.__module__ in ("torch", "torch.storage") and "torch" in sys.modules:

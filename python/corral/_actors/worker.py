@@ -60,6 +60,10 @@ class Worker:
     def _join(self, header: dict[str, Any]) -> Session:
         cluster, inherited = _core.Cluster.of_rank(), Inherited(**header["inherited"])
         assert cluster is not None
+        # os.environ is still the copy that the launcher made when it started.
+        os.environ.update(_core.environment())
+        for name in ("CORRAL_ROLE", "CORRAL_CHANNEL"):
+            os.environ.pop(name, None)
         self._shutdown.begin_rank(set())
         rank, ranks, threads, _ = _core.own_place()
         label = "task" if header["role"] == "worker" else header["label"]
