@@ -21,7 +21,8 @@ corral_layer(corral
     cli/command_line.cpp cli/commands.cpp cli/file_commands.cpp cli/live_commands.cpp
     cli/node_commands.cpp cli/result_commands.cpp
     doctor/doctor.cpp
-    export/optuna.cpp export/rows.cpp export/tensorboard.cpp
+    export/optuna.cpp export/rows.cpp export/tensorboard.cpp export/trackers.cpp
+    import/wandb_parameters.cpp import/wandb_sweep.cpp
     report/report.cpp
     view/board.cpp view/board_view.cpp view/display.cpp view/node_view.cpp view/progress.cpp
     view/ranking_view.cpp view/study_view.cpp view/table.cpp view/terminal.cpp view/top_view.cpp

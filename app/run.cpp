@@ -1,20 +1,21 @@
 #include "corral/run.h"
 
 #include "app/export/tensorboard.h"
+#include "app/export/trackers.h"
+#include "app/usual_observer.h"
 #include "app/view/progress.h"
-#include "study/run/run_study.h"
 
 namespace corral {
 namespace {
 
 using namespace detail;
 
-/// Shows a run on stderr, and writes its TensorBoard files.
-class ProgressAndTensorBoard final : public Progress {
+class UsualObserver final : public Progress {
  public:
-  ProgressAndTensorBoard(const Plan& plan, const Nodes& nodes, const StudyFolder& folder,
-                         bool quiet)
-      : Progress(plan, nodes, folder, quiet), tensorboard_(folder.path() / "tensorboard") {}
+  UsualObserver(const Plan& plan, const Nodes& nodes, const StudyFolder& folder, bool quiet)
+      : Progress(plan, nodes, folder, quiet),
+        tensorboard_(folder.path() / "tensorboard"),
+        trackers_(plan.study().log_to, std::filesystem::canonical(folder.path())) {}
 
   void happened(const Event& event, const Effects& effects) override {
     if (effects.report) tensorboard_.add(*effects.report);
@@ -33,6 +34,7 @@ class ProgressAndTensorBoard final : public Progress {
   void ended() override {
     tensorboard_.finish();
     warn_of_gaps();
+    trackers_.finish([this](const std::string& warning) { warn(warning, std::nullopt); });
     Progress::ended();
   }
 
@@ -46,16 +48,17 @@ class ProgressAndTensorBoard final : public Progress {
   }
 
   TensorBoard tensorboard_;
+  Trackers trackers_;
   TimePoint next_flush_;
 };
 
-MakeObserver usual_observer(bool quiet) {
+}  // namespace
+
+MakeObserver detail::usual_observer(bool quiet) {
   return [quiet](const Plan& plan, const Nodes& nodes, const StudyFolder& folder) {
-    return std::make_unique<ProgressAndTensorBoard>(plan, nodes, folder, quiet);
+    return std::make_unique<UsualObserver>(plan, nodes, folder, quiet);
   };
 }
-
-}  // namespace
 
 StudyResult run(const Study& study, const RunOptions& options) {
   return run_study(study, options, usual_observer(options.quiet));

@@ -10,7 +10,7 @@ set(order
   tuning/search tuning/policy tuning/packing tuning/plan
   trainers trainers/data trainers/torch
   study study/kinds/command study/kinds study/spec study/store study/run
-  app/assets app/doctor app/view app/report app/export app/check app/cli app
+  app/assets app/doctor app/view app/report app/export app/import app/check app/cli app
   python/binding)
 
 file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/${FOLDER}/*.h ${ROOT}/${FOLDER}/*.cpp)

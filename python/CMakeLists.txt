@@ -17,7 +17,8 @@ target_compile_definitions(corral_core PRIVATE CORRAL_VERSION="${PROJECT_VERSION
 # build/python/corral is the package as a wheel installs it, with links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/corral)
 set_target_properties(corral_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package}/bin ${package}/_actors ${package}/_state)
+file(MAKE_DIRECTORY ${package}/bin ${package}/_actors ${package}/_state ${package}/_wandb_site)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/hydra_plugins ${CMAKE_CURRENT_BINARY_DIR}/hydra_plugins SYMBOLIC)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin/corral ${package}/bin/corral SYMBOLIC)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/corral corral/*.py)
 foreach(source ${sources})

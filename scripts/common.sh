@@ -100,6 +100,11 @@ need_venv() {
   ) 9>"$folder.lock"
 }
 
+# Prints the folders of the project's Python, which has PyTorch, for `also_sees`.
+packages_of_python() {
+  "$cache/python/bin/python" -c 'import sys; print(*(p for p in sys.path if p.endswith("-packages")), sep="\n")'
+}
+
 # describe_torch PYTHON: prints "VERSION CUDA FOLDER" for that Python's PyTorch, and fails if it has
 # none. CUDA is "none" for a CPU-only build. It does not import torch, which takes seconds.
 describe_torch() {

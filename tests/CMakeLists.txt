@@ -82,6 +82,8 @@ endif()
 if(CORRAL_WITH_PYTHON)
   set(CORRAL_READERS_PYTHON ${Python_EXECUTABLE} CACHE FILEPATH
       "A Python with Optuna, its dashboard, TensorBoard and Playwright, for the tests that use them")
+  set(CORRAL_ADAPTERS_PYTHON ${Python_EXECUTABLE} CACHE FILEPATH
+      "A Python with PyTorch, Optuna, Hydra, W&B and MLflow, for the tests that use them")
   set(CORRAL_TIMM_PACKAGES "" CACHE PATH "A folder with timm and what it needs, for the tests that use it")
 
   function(corral_python_tests python)
@@ -105,6 +107,11 @@ if(CORRAL_WITH_PYTHON)
   corral_stand_in_test(Python.gpu_check ${on_stand_in} ${Python_EXECUTABLE} tests/python/gpu_check.py)
   foreach(name actor_tensors examples frameworks gpu sharded)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
+    set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
+  endforeach()
+  foreach(name hydra optuna trackers wandb)
+    corral_stand_in_test(Python.${name} ${on_stand_in} ${CORRAL_ADAPTERS_PYTHON} -m pytest -q -rs --tb=short
+                         -p no:cacheprovider tests/python/test_with_${name}.py)
     set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)
   endforeach()
   corral_stand_in_test(Python.packing ${on_stand_in} --gpus 1 --memory 8GiB ${pytest} tests/python/test_packing.py)

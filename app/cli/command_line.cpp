@@ -98,8 +98,11 @@ class CommandLine {
   }
 
   void add_starting_commands() {
-    add_path(add("init", init_command, "Write a commented study file", "corral init study.yaml"),
-             "file", "A new file (default: study.yaml)");
+    CLI::App& init =
+        add("init", init_command, "Write a commented study file", "corral init study.yaml");
+    add_path(init, "file", "A new file (default: study.yaml)");
+    add_text(init, "--from", "SWEEP", "Write the equivalent of this W&B sweep file",
+             arguments_.study);
 
     CLI::App& plan = add("plan", plan_command, "Show where trials would run, and train nothing",
                          "corral plan --gpus 2 --simulate 8");

@@ -7,6 +7,7 @@
 
 #include "actors/driver.h"
 #include "app/check/check_view.h"
+#include "app/import/wandb_sweep.h"
 #include "app/view/board.h"
 #include "app/view/node_view.h"
 #include "app/view/ranking_view.h"
@@ -38,7 +39,7 @@ Seconds min_stay_from(const std::string& text) {
 
 DryRun dry_run_of(const Arguments& arguments) {
   if (!arguments.path.empty())
-    return dry_run(read_study(arguments.path, arguments.overrides, arguments.registered),
+    return dry_run(read_study_or_sweep(arguments.path, arguments.overrides, arguments.registered),
                    cluster_options(arguments), arguments.nodes);
   const auto [request, trials] = read_request(arguments.overrides);
   return dry_run(request, cluster_options(arguments), trials, arguments.nodes);
@@ -103,8 +104,8 @@ ExitCode check_command(const Arguments& arguments) {
   CheckOptions options{.cluster = cluster_options(arguments)};
   options.iterations = arguments.iterations.value_or(options.iterations);
   options.tolerance = arguments.tolerance.value_or(options.tolerance);
-  const CheckResult result =
-      check_study(read_study(arguments.path, arguments.overrides, arguments.registered), options);
+  const CheckResult result = check_study(
+      read_study_or_sweep(arguments.path, arguments.overrides, arguments.registered), options);
   arguments.json ? print_json(check_json(result)) : print(format_check(result));
   if (result.interrupted) return ExitCode::interrupted;
   return result.passed() ? ExitCode::done : ExitCode::failed;
@@ -114,7 +115,7 @@ ExitCode run_command(const Arguments& arguments) {
   if (arguments.dry_run) return plan_command(arguments);
   return conclude(
       [&] {
-        return run(read_study(arguments.path, arguments.overrides, arguments.registered),
+        return run(read_study_or_sweep(arguments.path, arguments.overrides, arguments.registered),
                    {arguments.out, cluster_options(arguments)});
       },
       arguments.json);
@@ -128,7 +129,7 @@ ExitCode resume_command(const Arguments& arguments) {
   if (arguments.study.empty()) {
     options.overrides = arguments.overrides;
   } else {
-    options.study = read_study(arguments.study, arguments.overrides, arguments.registered);
+    options.study = read_study_or_sweep(arguments.study, arguments.overrides, arguments.registered);
   }
   return conclude([&] { return resume(arguments.path, options); }, arguments.json);
 }

@@ -8,6 +8,7 @@
 #include "app/assets/assets.h"
 #include "app/cli/commands.h"
 #include "app/export/exports.h"
+#include "app/import/wandb_sweep.h"
 #include "app/report/report.h"
 #include "corral/codec.h"
 #include "runtime/error.h"
@@ -33,8 +34,10 @@ void announce(const fs::path& file, bool json, const std::string& text) {
 
 ExitCode init_command(const Arguments& arguments) {
   const fs::path file = arguments.path.empty() ? "study.yaml" : arguments.path;
+  const std::string text =
+      arguments.study.empty() ? std::string(kStarterStudy) : study_file_for(arguments.study, file);
   const Fd created(::open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!created || !write_all(created.get(), bytes_of(kStarterStudy)))
+  if (!created || !write_all(created.get(), bytes_of(text)))
     cannot_write(file, "name a new file, as in: corral init other.yaml");
   announce(file, arguments.json,
            fmt::format("Wrote {0}. Edit it, then check it with: corral plan {1}\n"

@@ -147,6 +147,7 @@ struct Study {
   int repeats = 1;       ///< Trials for each config, which is ranked by the mean of their scores.
   int mean_of_last = 1;  ///< With `JudgeBy::last`, a score is the mean of this many reports.
   HelperResources helpers{};
+  std::vector<std::string> log_to{};  ///< Trackers that get a run for each trial: mlflow, wandb.
 };
 
 /// Reads a study file, in YAML or JSON. Each override is "key=value", as for --set. `registered`

@@ -8,6 +8,8 @@
 
 #include "app/check/check_view.h"
 #include "app/cli/commands.h"
+#include "app/import/wandb_sweep.h"
+#include "app/usual_observer.h"
 #include "app/view/node_view.h"
 #include "app/view/ranking_view.h"
 #include "app/view/study_view.h"
@@ -34,7 +36,7 @@ struct Description {
   Algorithms algorithms;
 
   Study study() const {
-    if (file) return read_study(*file, overrides, algorithms);
+    if (file) return read_study_or_sweep(*file, overrides, algorithms);
     return study_from(Setting::of(Value::Map(), "the call"), "study.yaml", overrides, algorithms);
   }
 };
@@ -48,9 +50,21 @@ std::string run_without_gil(const Drive& drive) {
   return to_json(status_json(drive()));
 }
 
+/// `on_start` is called with the study's folder, and must outlive the run.
+MakeObserver announcing(const nb::callable& on_start, bool quiet) {
+  return [&on_start, quiet](const Plan& plan, const Nodes& nodes, const StudyFolder& folder) {
+    {
+      const nb::gil_scoped_acquire gil;
+      on_start(fs::canonical(folder.path()));
+    }
+    return usual_observer(quiet)(plan, nodes, folder);
+  };
+}
+
 }  // namespace
 
 void bind_driver(nb::module_& module) {
+  origin_of_overrides() = "keyword";
   nb::class_<ClusterOptions>(module, "Node")
       .def(
           "__init__",
@@ -83,6 +97,7 @@ void bind_driver(nb::module_& module) {
           nb::arg("file").none(), nb::arg("overrides"), nb::arg("objects"));
 
   module.def("command_line", [](const std::vector<std::string>& words) {
+    origin_of_overrides() = "command line";
     std::vector<const char*> argv;
     for (const std::string& word : words) argv.push_back(word.c_str());
     const Algorithms algorithms = algorithms_from(nb::dict());
@@ -95,18 +110,25 @@ void bind_driver(nb::module_& module) {
   module.def(
       "run",
       [](const Description& given, const std::optional<fs::path>& out, const ClusterOptions& node,
-         bool quiet) {
-        return run_without_gil([&] { return run(given.study(), {out.value_or(""), node, quiet}); });
+         bool quiet, const nb::callable& on_start) {
+        return run_without_gil([&] {
+          return run_study(given.study(), {out.value_or(""), node, quiet},
+                           announcing(on_start, quiet));
+        });
       },
-      nb::arg("study"), nb::arg("out").none(), nb::arg("node"), nb::arg("quiet"));
+      nb::arg("study"), nb::arg("out").none(), nb::arg("node"), nb::arg("quiet"),
+      nb::arg("on_start"));
 
-  module.def("resume", [](const fs::path& folder, const Description& given, bool retry_failed,
-                          int extend, const ClusterOptions& node, bool quiet) {
-    return run_without_gil([&] {
-      return resume(folder, {std::nullopt, given.overrides, retry_failed, node, quiet,
-                             given.algorithms, extend});
-    });
-  });
+  module.def(
+      "resume", [](const fs::path& folder, const Description& given, bool retry_failed, int extend,
+                   const ClusterOptions& node, bool quiet, const nb::callable& on_start) {
+        return run_without_gil([&] {
+          return resume_study(
+              folder,
+              {std::nullopt, given.overrides, retry_failed, node, quiet, given.algorithms, extend},
+              announcing(on_start, quiet));
+        });
+      });
 
   module.def(
       "plan",

@@ -1,6 +1,9 @@
 """Studies and actors on a multi-GPU node. The names here stay compatible across releases."""
 
-from . import _core, actor, exceptions
+import importlib
+from types import ModuleType
+
+from . import _core, actor, exceptions, hydra
 from ._actors.api import (
     cluster_resources,
     get_gpu_ids,
@@ -14,6 +17,7 @@ from ._actors.handles import get_actor, kill
 from ._actors.refs import ObjectRef, get, put, wait
 from ._actors.remote import method, remote
 from ._algorithms import Clone, Observation, Policy, Report, Ruling, Searcher, Trials, Wakeup
+from ._callbacks import Callback, Update
 from ._check import CheckResult, check
 from ._core import Error, Infeasible, InvalidInput
 from ._driver import Interrupted, load, plan, resume, run, steer
@@ -24,6 +28,7 @@ from ._trial import Trial
 __version__ = _core.version
 __all__ = [
     "Best",
+    "Callback",
     "CheckResult",
     "Clone",
     "Error",
@@ -40,6 +45,7 @@ __all__ = [
     "Trial",
     "TrialResult",
     "Trials",
+    "Update",
     "Wakeup",
     "actor",
     "cancel",
@@ -53,6 +59,7 @@ __all__ = [
     "get_gpu_ids",
     "get_runtime_context",
     "group",
+    "hydra",
     "init",
     "integer",
     "is_initialized",
@@ -70,3 +77,10 @@ __all__ = [
     "uniform",
     "wait",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `corral.optuna` at its first use, since it needs Optuna."""
+    if name == "optuna":
+        return importlib.import_module("corral.optuna")
+    raise AttributeError(f"module 'corral' has no attribute '{name}'", name=name)

@@ -35,9 +35,18 @@ class Trials:
 
 def become_driver(helper: _Path, /) -> None: ...
 def command_line(words: list[str], /) -> int: ...
-def run(study: Description, out: _Path | None, node: Node, quiet: bool) -> str: ...
+def run(
+    study: Description, out: _Path | None, node: Node, quiet: bool, on_start: Callable[[Path], None]
+) -> str: ...
 def resume(
-    folder: _Path, study: Description, retry_failed: bool, extend: int, node: Node, quiet: bool, /
+    folder: _Path,
+    study: Description,
+    retry_failed: bool,
+    extend: int,
+    node: Node,
+    quiet: bool,
+    on_start: Callable[[Path], None],
+    /,
 ) -> str: ...
 def plan(study: Description, is_study: bool, node: Node, nodes: int | None) -> str: ...
 def check(

@@ -10,6 +10,8 @@ from typing import Any
 
 from . import _core, _script
 from ._algorithms import is_algorithm, name_of
+from ._callbacks import Callback, listening
+from ._other_tools import refuse_foreign_keys
 from ._package import PROGRAM, announce_environment
 from ._result import Result, parse_result
 from ._settings import to_yaml
@@ -39,6 +41,7 @@ def run(
     quiet: bool = False,
     keep_gpus: bool = False,
     min_stay: float | None = None,
+    callbacks: Iterable[Callback] = (),
     **keys: Any,
 ) -> Result:
     """Runs a study, whose `keys` are those of a study file, and blocks until it ends.
@@ -49,8 +52,8 @@ def run(
     """
     node = _node(simulate, topology, devices)
     node.share(keep_gpus, min_stay)
-    with _described(study, keys, out) as described:
-        return _finished(_core.run(described, out, node, quiet))
+    with _described(study, keys, out) as described, listening(callbacks) as start:
+        return _finished(_core.run(described, out, node, quiet, start))
 
 
 def resume(
@@ -66,6 +69,7 @@ def resume(
     quiet: bool = False,
     keep_gpus: bool = False,
     min_stay: float | None = None,
+    callbacks: Iterable[Callback] = (),
     **keys: Any,
 ) -> Result:
     """Continues the study in `folder`, as `run` does.
@@ -75,8 +79,8 @@ def resume(
     """
     node = _node(simulate, topology, devices)
     node.share(keep_gpus, min_stay)
-    with _described(trainable, keys, folder) as described:
-        return _finished(_core.resume(folder, described, retry_failed, extend, node, quiet))
+    with _described(trainable, keys, folder) as described, listening(callbacks) as start:
+        return _finished(_core.resume(folder, described, retry_failed, extend, node, quiet, start))
 
 
 def plan(
@@ -147,6 +151,7 @@ def _described(
     study: Source, keys: Mapping[str, Any], out: AnyPath | None = None
 ) -> Iterator[_core.Description]:
     """Yields the study as the C++ driver takes it."""
+    refuse_foreign_keys(keys)
     own = {key: keys[key] for key in ("search", "policy") if is_algorithm(keys.get(key))}
     objects = {name_of(algorithm): algorithm for algorithm in own.values()}
     keys = {**keys, **{key: name_of(algorithm) for key, algorithm in own.items()}}

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _core
+from ._other_tools import remedy_for
 
 _KEYS_WITH_CONFIG_VALUES = ("space", "initial", "policy", "add", "config")
 
@@ -23,8 +24,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class _Unstorable(Exception):
     """A value that a study cannot hold. `path` has the keys of the dicts that lead to it."""
 
-    def __init__(self, path: tuple[str, ...], problem: str) -> None:
+    def __init__(self, path: tuple[str, ...], problem: str, value: Any = None) -> None:
         super().__init__(f"{'.'.join(path)}: {problem}" if path else problem)
+        self.value = value
 
 
 def to_yaml(key: str, value: Any) -> str:
@@ -37,7 +39,9 @@ def to_yaml(key: str, value: Any) -> str:
         text = json.dumps(_plain(value, (), for_config), ensure_ascii=False)
     except RecursionError:
         raise _core.InvalidInput(f"{key}: it contains itself, or is nested too deep") from None
-    except (_Unstorable, TypeError, ValueError) as error:
+    except _Unstorable as error:
+        raise _core.InvalidInput(f"{key}: {remedy_for(error.value, key) or error}") from None
+    except (TypeError, ValueError) as error:
         raise _core.InvalidInput(f"{key}: {error}") from None
     return _ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -97,4 +101,5 @@ def _converted(value: Any, path: tuple[str, ...]) -> Any:
         path,
         f"{value!r} cannot be stored; a study holds numbers, text, lists and dicts, "
         "so use a name for it and look that up in the trial",
+        value,
     )

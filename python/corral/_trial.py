@@ -4,9 +4,9 @@ import json
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, SupportsFloat, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
-from . import _core
+from . import _core, _other_tools
 from ._state.retuning import Built
 from ._state.tracker import Tracker, flattened
 
@@ -33,6 +33,15 @@ class Trial:
         """The trial's own, which its ranks share and which outlasts attempts."""
 
         self._tracker = Tracker(native, self.config)
+        self._own_runs = _other_tools.OwnRuns()
+
+    if not TYPE_CHECKING:  # These only explain mistakes, which a type checker should still find.
+
+        def __getattr__(self, name: str) -> Any:
+            raise _other_tools.no_such_attribute(name)
+
+        def __getitem__(self, key: object) -> Any:
+            raise TypeError(_other_tools.config_remedy(key))
 
     @property
     def iteration(self) -> int:
@@ -126,6 +135,7 @@ class Trial:
         self._tracker.note_report()
         self.folder = self._native.folder  # The study's folder may have been moved.
         if not self._native.report(metrics, last):
+            self._own_runs.excuse()
             raise Unwind
 
     def _close(self, metrics: dict[str, float] | None) -> None:

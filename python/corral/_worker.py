@@ -121,7 +121,8 @@ class Worker:
 def _enter(trainable: Callable[..., Any], trial: Trial) -> None:
     entered_at = trial.iteration
     try:
-        outcome = trainable(trial)
+        with trial._own_runs.corrected_after(Unwind):
+            outcome = trainable(trial)
     except SystemExit as exit:
         # Lightning raises a subclass with no code on SIGTERM.
         if exit.code or type(exit) is not SystemExit:

@@ -16,6 +16,9 @@ inline constexpr std::size_t kMaxStudyFileBytes = std::size_t{1} << 20U;
 inline constexpr int kMaxStudyNesting = 24;
 inline constexpr int kMaxStudyValues = 100'000;  ///< With aliases expanded.
 
+/// What messages call the place that overrides come from. Set it before any study is read.
+std::string& origin_of_overrides();
+
 /// One node of a study file, which knows where it was written. Every accessor throws InvalidInput
 /// with that place, the key and the likely fix.
 class Setting {

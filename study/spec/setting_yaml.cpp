@@ -323,8 +323,13 @@ Setting Setting::parse(const std::string& text, const std::string& source) {
   return root;
 }
 
+std::string& origin_of_overrides() {
+  static std::string origin = "command line";
+  return origin;
+}
+
 void Setting::override_with(const std::string& assignment) {
-  const std::string location = "command line";
+  const std::string& location = origin_of_overrides();
   const std::size_t equals = assignment.find('=');
   const std::vector<std::string_view> path =
       split(std::string_view(assignment).substr(0, equals), '.');

@@ -256,6 +256,16 @@ Key initial_key(std::vector<Config>& configs) {
   return {"initial", read, write};
 }
 
+Key trackers_key(std::vector<std::string>& names) {
+  const auto read = [&names](const Setting& given) {
+    for (const Setting& item : given.one_or_items()) {
+      std::string name = item.one_of({"mlflow", "wandb"});
+      if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+    }
+  };
+  return {"log_to", read, [&names] { return list_of(names); }};
+}
+
 Key names_key(std::string name, std::vector<std::string>& names) {
   return {std::move(name), [&names](const Setting& given) { names = texts_in(given); },
           [&names] { return list_of(names); }};
@@ -314,6 +324,7 @@ Keys study_keys(Study& study, const fs::path& folder, const Algorithms& register
                   opt_in_key("in_trial_dir", study.in_trial_dir),
                   text_with_placeholders_key("tensorboard", study.tensorboard),
                   unless_empty(names_key("as_integers", study.as_integers)),
+                  unless_empty(trackers_key(study.log_to)),
               });
   return keys;
 }

@@ -147,4 +147,15 @@ Value Placeholders::typed(std::string_view name, const Value& value) const {
   return static_cast<std::int64_t>(*number);
 }
 
+std::string literally(std::string_view text) {
+  std::string word;
+  while (!text.empty()) {
+    const std::string_view name = word.ends_with('$') ? "" : name_at(text);
+    const std::string_view taken = text.substr(0, name.empty() ? 1 : name.size() + 2);
+    word += name.empty() ? std::string(taken) : "{" + std::string(taken) + "}";
+    text.remove_prefix(taken.size());
+  }
+  return word;
+}
+
 }  // namespace corral::detail

@@ -64,4 +64,7 @@ class Placeholders {
   Config named_;
 };
 
+/// A word or a value that stands for exactly `text`, whatever braces that has.
+std::string literally(std::string_view text);
+
 }  // namespace corral::detail

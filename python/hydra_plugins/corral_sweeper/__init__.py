@@ -1,0 +1,1 @@
+"""Hydra finds this package by its place. Every Hydra app imports it, so it imports little."""
