@@ -15,7 +15,7 @@ class UsualObserver final : public Progress {
   UsualObserver(const Plan& plan, const Nodes& nodes, const StudyFolder& folder, bool quiet)
       : Progress(plan, nodes, folder, quiet),
         tensorboard_(folder.path() / "tensorboard"),
-        trackers_(plan.study().log_to, std::filesystem::canonical(folder.path())) {}
+        trackers_(plan.study().log_to, folder.location()) {}
 
   void happened(const Event& event, const Effects& effects) override {
     if (effects.report) tensorboard_.add(*effects.report);

@@ -111,7 +111,7 @@ Cluster cluster_with(const ClusterOptions& options, std::optional<int> gpus,
   Topology whole_node = whole_node_for(options);
   if (cpus) whole_node.cpu_capacity = cpus;
   Topology node = chosen_part(whole_node, options);
-  if (gpus > std::ssize(node.gpus)) {
+  if (gpus && *gpus > std::ssize(node.gpus)) {
     throw Infeasible(fmt::format(
         "num_gpus is {0}, and this node has {1}; to play a node on the CPU, give simulate={0}",
         *gpus, node.gpus.size()));

@@ -59,7 +59,7 @@ RefId Supervisor::spawn(PeerId owner, GroupSpec spec) {
     refs_.retain(RefCounts::kHead, {id});
   }
   if (spec.timeout) limit_wait(id, *spec.timeout);
-  Group& group = groups_[id] = {.spec = std::move(spec), .descent = descent};
+  const Group& group = groups_[id] = {.spec = std::move(spec), .descent = descent};
   if (reservation != nullptr) reservation->helpers.insert(id);
   allocator_of(group).submit(id, group.spec.resources,
                              {.node = agent_of(owner), .avoided = group.spec.avoided_gpus});

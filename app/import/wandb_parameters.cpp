@@ -116,8 +116,8 @@ class SweepParameter {
       const double sigma = number_or("sigma", 1);
       if (sigma <= 0) key("sigma").fail("it must be above 0");
       return [mu = number_or("mu", 0), sigma, is_log = name != "normal"](double share) {
-        const double inside = (share * (kQuantiles - 1) + 0.5) / kQuantiles;
-        const double drawn = mu + sigma * normal_quantile(inside);
+        const double inside = ((share * (kQuantiles - 1)) + 0.5) / kQuantiles;
+        const double drawn = mu + (sigma * normal_quantile(inside));
         return is_log ? std::exp(drawn) : drawn;
       };
     }
@@ -143,7 +143,7 @@ class SweepParameter {
   }
 
   double checked(double number) const {
-    if (number != 0 && !(std::abs(number) < 1e12 && std::abs(number) > 1e-300))
+    if (std::abs(number) > 1e12 || (number != 0 && !std::isnormal(number)))
       given_.fail("it would draw values out of range; only a name with _values takes plain bounds");
     return tidied(number);
   }

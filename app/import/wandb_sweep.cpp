@@ -27,9 +27,11 @@ Setting parse_sweep(const fs::path& file) {
   return Setting::parse(read_input_file(file, "study file", kMaxStudyFileBytes), file.string());
 }
 
-/// A study file has neither key.
+/// A study file has neither key, unless one is a slip for `search` or `space`. Then it has a mode.
 bool is_sweep(const Setting& root) {
-  return root.is_map() && root.find("method") != nullptr && root.find("parameters") != nullptr;
+  if (!root.is_map()) return false;
+  const auto has = [&](std::string_view key) { return root.find(key) != nullptr; };
+  return (has("method") || has("parameters")) && !has("mode");
 }
 
 const Setting& needed(const Setting& map, const std::string& key, const std::string& remedy) {
@@ -113,8 +115,9 @@ Value policy_of_sweep(const Setting& given) {
 Value::Map study_of_sweep(const Setting& root) {
   root.entries({"program", "name", "description", "project", "entity", "method", "metric",
                 "parameters", "early_terminate", "command", "run_cap"});
-  const std::string method = root.find("method")->one_of({"grid", "random", "bayes"});
-  Value::Map study{{"space", space_of_sweep(*root.find("parameters"))},
+  const std::string method =
+      needed(root, "method", "write method: bayes").one_of({"grid", "random", "bayes"});
+  Value::Map study{{"space", space_of_sweep(needed(root, "parameters", "list what to vary"))},
                    {"command", command_of_sweep(root)},
                    {"search", method == "bayes" ? "auto" : method},
                    {"mode", "min"}};

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kBoardFile = ".board";
 constexpr std::size_t kMostRows = 64;
-constexpr std::size_t kLeaders = 3;
+constexpr std::size_t kLeadersOnBoard = 3;
 constexpr std::size_t kLatestFailures = 3;
 
 /// A trial ends by the first stop rule that it meets. Without one that tells, it is taken to last
@@ -44,6 +44,16 @@ std::string count_states(const std::vector<TrialRecord>& trials, std::size_t unm
     if (count > 0) parts.push_back(fmt::format("{} {}", count, to_string(state)));
   }
   return join(parts);
+}
+
+std::vector<std::string> columns_of(const Study& study, const Objective& objective) {
+  std::vector<std::string> metrics{study.metric};
+  for (const std::vector<std::string>& names : {objective.other_metrics(), study.show}) {
+    for (const std::string& name : names) {
+      if (std::ranges::count(metrics, name) == 0) metrics.push_back(name);
+    }
+  }
+  return metrics;
 }
 
 }  // namespace
@@ -162,7 +172,7 @@ void BoardMaker::add_rows(Board& board) const {
     if (!trial.finished())
       (trial.state == TrialState::running ? running : waiting).push_back(&trial);
   }
-  for (const Standing& standing : ranking_of(objective, plan_.trials(), kLeaders)) {
+  for (const Standing& standing : ranking_of(objective, plan_.trials(), kLeadersOnBoard)) {
     if (standing.feasible) leaders.push_back(&plan_.trials()[standing.trial]);
   }
   std::ranges::reverse(failed);
@@ -180,12 +190,7 @@ void BoardMaker::add_rows(Board& board) const {
   choose(waiting, 1);
   for (const auto* trials : {&running, &leaders, &failed, &waiting}) choose(*trials, kMostRows);
 
-  board.metrics = {study_.metric};
-  for (const std::vector<std::string>& names : {objective.other_metrics(), study_.show}) {
-    for (const std::string& name : names) {
-      if (std::ranges::count(board.metrics, name) == 0) board.metrics.push_back(name);
-    }
-  }
+  board.metrics = columns_of(study_, objective);
   for (const TrialRecord* trial : chosen) board.rows.push_back(row_of(*trial, board.metrics));
   if (!leaders.empty()) board.rows[0].best = true;
   board.more_rows = plan_.trials().size() - chosen.size();

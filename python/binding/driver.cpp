@@ -55,7 +55,7 @@ MakeObserver announcing(const nb::callable& on_start, bool quiet) {
   return [&on_start, quiet](const Plan& plan, const Nodes& nodes, const StudyFolder& folder) {
     {
       const nb::gil_scoped_acquire gil;
-      on_start(fs::canonical(folder.path()));
+      on_start(folder.location());
     }
     return usual_observer(quiet)(plan, nodes, folder);
   };

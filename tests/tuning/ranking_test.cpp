@@ -67,7 +67,7 @@ TEST(Ranking, AScoreMayBeTheMeanOfTheLastReportsThatHaveTheMetric) {
 }
 
 TEST(Ranking, AConstraintNeedsItsMetricWhichMayComeInAnyReport) {
-  const auto then = [](Metrics first, double loss) {
+  const auto then = [](const Metrics& first, double loss) {
     return std::vector{first, Metrics{{"loss", loss}}};
   };
   const std::vector<Standing> ranking =
@@ -114,16 +114,16 @@ TEST(Ranking, TheFrontHasJustTheFeasibleTrialsThatNoneDominates) {
 
 TEST(Repeats, TheSearcherSeesEachConfigOnceWithItsMeanWhateverDies) {
   for (std::uint64_t seed = 0; seed < 30; ++seed) {
-    Study study{.metric = "loss",
-                .trials = 4,
-                .seed = seed,
-                .space = {{"x", Uniform{0, 1}}},
-                .stop = {.iterations = 3},
-                .checkpoint = {.every = 1},
-                .max_failures = 1000,
-                .constraints = {{"size", {.max = 10}}},
-                .repeats = 3,
-                .mean_of_last = 2};
+    const Study study{.metric = "loss",
+                      .trials = 4,
+                      .seed = seed,
+                      .space = {{"x", Uniform{0, 1}}},
+                      .stop = {.iterations = 3},
+                      .checkpoint = {.every = 1},
+                      .max_failures = 1000,
+                      .constraints = {{"size", {.max = 10}}},
+                      .repeats = 3,
+                      .mean_of_last = 2};
     Simulation simulation(study, 2, {.death = 0.03, .driver_killed = 0.03},
                           [](int trial, const Config&, Model& model) {
                             return Metrics{{"loss", trial + model.steps}, {"size", trial}};

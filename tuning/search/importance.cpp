@@ -13,10 +13,10 @@
 namespace corral::detail {
 namespace {
 
-constexpr std::size_t kLeastResults = 10;
+constexpr std::size_t kLeastResultsToTell = 10;
 constexpr std::size_t kLeastResultsOfAParameter = 3;
-constexpr std::size_t kMostModelled = 512;
-constexpr std::size_t kMostFitted = 256;
+constexpr std::size_t kMostAnalysed = 512;
+constexpr std::size_t kMostAnalysedToFit = 256;
 constexpr int kDraws = 1024;
 
 /// The model must explain this share of the variance of scores that it has not seen.
@@ -52,9 +52,9 @@ Importance importance_of(const Space& space, std::vector<ScoredConfig> results) 
   const std::size_t parameters = coordinates.is_ordered().size();
   if (parameters == 0) return {.why_unknown = "no parameter varies"};
   std::ranges::stable_sort(results, {}, &ScoredConfig::cost);
-  bring_sample_forward(results, kMostModelled);
-  results.resize(std::min(results.size(), kMostModelled));
-  bring_sample_forward(results, kMostFitted);
+  bring_sample_forward(results, kMostAnalysed);
+  results.resize(std::min(results.size(), kMostAnalysed));
+  bring_sample_forward(results, kMostAnalysedToFit);
   std::vector<Inputs> points;
   std::vector<double> costs;
   for (const ScoredConfig& result : results) {
@@ -64,7 +64,7 @@ Importance importance_of(const Space& space, std::vector<ScoredConfig> results) 
     costs.push_back(result.cost);
   }
 
-  const std::size_t needed = std::max(kLeastResults, kLeastResultsOfAParameter * parameters);
+  const std::size_t needed = std::max(kLeastResultsToTell, kLeastResultsOfAParameter * parameters);
   if (points.size() < needed) {
     return {.why_unknown =
                 fmt::format("there are too few trials to tell: {} of the {} configs that {} would "
@@ -74,7 +74,8 @@ Importance importance_of(const Space& space, std::vector<ScoredConfig> results) 
   }
   if (std::ranges::count(costs, costs[0]) == std::ssize(costs))
     return {.why_unknown = "all trials have the same score"};
-  const GaussianProcess model(coordinates.is_ordered(), points, smooth_scores(costs), kMostFitted);
+  const GaussianProcess model(coordinates.is_ordered(), points, smooth_scores(costs),
+                              kMostAnalysedToFit);
   if (model.leave_one_out_error() > 1 - kLeastExplained) {
     return {
         .why_unknown = fmt::format(

@@ -27,9 +27,13 @@ class CorralSweeper(Sweeper):
         self.hydra_context, self.config, self._task = hydra_context, config, task_function
 
     def sweep(self, arguments: list[str]) -> Any:
+        from corral import Error
         from corral._hydra_sweep import sweep
 
-        return sweep(self.hydra_context, self._task, self.config, self._keys, arguments)
+        try:
+            return sweep(self.hydra_context, self._task, self.config, self._keys, arguments)
+        except Error as error:
+            raise SystemExit(f"hydra.sweeper: {error}") from None
 
 
 ConfigStore.instance().store(
