@@ -112,18 +112,22 @@ class Pool:
     def serve(self) -> None:
         next_tick = 0.0
         while not _core.told_to_quit():
-            is_quiet = not self._tasks and not any(map(_needs_a_lease, self._queues))
-            for received in _core.next_calls(
-                4 * _MOST_AHEAD, _QUIET_SECONDS if is_quiet else _TICK_SECONDS
-            ):
-                self._receive(received)
-            for call in self._session.cluster.take_finished(False):
-                sent = self._sent.pop(call)
-                self._finish(sent) if isinstance(sent, _Task) else self._greet(sent)
+            self._take_news()
             if (now := time.monotonic()) >= next_tick:
                 next_tick = now + _TICK_SECONDS
                 self._tick(now)
             self._dispatch()
+
+    def _take_news(self) -> None:
+        """Its variables must not outlast it: one would keep a retired worker, and its GPU."""
+        is_quiet = not self._tasks and not any(map(_needs_a_lease, self._queues))
+        for received in _core.next_calls(
+            4 * _MOST_AHEAD, _QUIET_SECONDS if is_quiet else _TICK_SECONDS
+        ):
+            self._receive(received)
+        for call in self._session.cluster.take_finished(False):
+            sent = self._sent.pop(call)
+            self._finish(sent) if isinstance(sent, _Task) else self._greet(sent)
 
     def _receive(self, received: _core.ReceivedCall) -> None:
         header = received.arguments.header()
