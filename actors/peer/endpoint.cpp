@@ -38,12 +38,18 @@ answer::Joined Endpoint::join(const request::Join& request) {
                      const Lock lock(mutex_);
                      closed_ = quitting_ = true;
                      outbound_.fail_all(kShutDown);
+                     wake_sender_.notify_one();
                      announce_change();
                    }});
   auto joined = head_.ask<answer::Joined>(request);
   const Lock lock(mutex_);
   outbound_.set_caller(id_ = joined.peer);
   return joined;
+}
+
+void Endpoint::close() {
+  head_.close();
+  if (sender_.joinable()) sender_.join();
 }
 
 void Endpoint::release(RefId ref) const noexcept {
@@ -77,12 +83,13 @@ void Endpoint::submit(const std::shared_ptr<PendingCall>& call, std::uint32_t me
   frame.id = call->id = ++last_call_;
   call->frame = encode(ToCallee(std::move(frame)));
   outbound_.submit(call);
-  if (polling_) sockets_.poller().wake();
+  after_sending();
 }
 
 void Endpoint::cancel(PendingCall& call) {
   const Lock lock(mutex_);
   outbound_.cancel(call);
+  outbox_.flush();
   announce_change();
 }
 
@@ -145,6 +152,7 @@ std::vector<std::size_t> Endpoint::wait(std::span<const std::shared_ptr<PendingC
 
 std::size_t Endpoint::finish_calls(TimePoint deadline) {
   Lock lock(mutex_);
+  outbox_.flush();
   const auto unanswered = [&] {
     return outbound_.count(
         [&](const PendingCall& call) { return call.group != std::get<0>(served_); });
@@ -229,8 +237,35 @@ void Endpoint::send_reply(const std::string& sender, PeerId caller, std::string 
     head_.tell(request::Relay{caller, /*is_reply=*/true, std::move(frame)});
     return;
   }
-  sockets_.send_to(listening_, sender, frame);
-  if (polling_) sockets_.poller().wake();
+  outbox_.send(listening_, sender, frame);
+  after_sending();
+}
+
+void Endpoint::after_sending() {
+  if (quitting_) outbox_.flush();  // The process may be gone before the sender runs.
+  if (polling_ && sockets_.has_unread()) sockets_.poller().wake();
+  if (!outbox_.has_queued() || std::exchange(sender_is_due_, true)) return;
+  if (!sender_.joinable()) sender_ = std::thread([this] { send_queued(); });
+  wake_sender_.notify_one();
+}
+
+/// The sender thread.
+void Endpoint::send_queued() {
+  // With this policy it does not take the core from the thread that woke it, which may well be
+  // about to queue more.
+  const sched_param priority{};
+  ::sched_setscheduler(0, SCHED_BATCH, &priority);
+  Lock lock(mutex_);
+  while (!closed_) {
+    sender_is_due_ = false;
+    try {
+      outbox_.flush();
+    } catch (const std::exception& error) {
+      queue_for_stderr(fmt::format("corral: cannot send to an actor: {}\n", error.what()));
+    }
+    if (polling_ && sockets_.has_unread()) sockets_.poller().wake();
+    wake_sender_.wait(lock, [&] { return sender_is_due_ || closed_; });
+  }
 }
 
 bool Endpoint::told_to_quit() {
@@ -252,6 +287,7 @@ template <class Condition>
 bool Endpoint::wait_until(Lock& lock, TimePoint deadline, Condition condition) {
   for (bool expired = false; !condition();) {
     if (expired) return false;
+    outbox_.end_burst();
     if (sockets_.has_unread()) {
       read_sockets();
       continue;
@@ -301,10 +337,12 @@ void Endpoint::read_sockets() {
     any = true;
     outbound_changed_ = outbound_changed_ || socket != listening_;
     try {
-      if (socket == listening_) {
-        on_incoming(frame);
-      } else {
-        outbound_.on_reply(frame.bytes);
+      for (std::string_view rest = frame.bytes; !rest.empty();) {
+        if (socket == listening_) {
+          on_incoming(frame.sender, take_message(rest));
+        } else {
+          outbound_.on_reply(take_message(rest));
+        }
       }
     } catch (const DecodeError& error) {
       queue_for_stderr(fmt::format("corral: dropped a malformed frame: {}\n", error.what()));
@@ -314,19 +352,19 @@ void Endpoint::read_sockets() {
   if (any) announce_change();
 }
 
-void Endpoint::on_incoming(const Frame& frame, PeerId relayed_from) {
-  auto message = decode<ToCallee>(frame.bytes);
+void Endpoint::on_incoming(const std::string& sender, std::string_view bytes, PeerId relayed_from) {
+  auto message = decode<ToCallee>(bytes);
   if (auto* call = std::get_if<CallFrame>(&message)) {
-    inbox_.push_back({frame.sender, std::move(*call)});
+    inbox_.push_back({sender, std::move(*call)});
     return;
   }
   const CallId id = std::get<CancelFrame>(message).id;
   const auto is_cancelled = [&](const IncomingCall& call) {
-    return call.frame.id == id && call.sender == frame.sender &&
+    return call.frame.id == id && call.sender == sender &&
            (relayed_from == 0 || call.frame.caller == relayed_from);
   };
   if (std::erase_if(inbox_, is_cancelled) > 0)
-    send_reply(frame.sender, relayed_from, encode(ReplyFrame{id, ReplyFrame::Outcome::cancelled}));
+    send_reply(sender, relayed_from, encode(ReplyFrame{id, ReplyFrame::Outcome::cancelled}));
 }
 
 void Endpoint::on_notice(const Notice& notice) {
@@ -347,11 +385,12 @@ void Endpoint::on_notice(const Notice& notice) {
             if (relayed.is_reply) {
               outbound_.on_reply(relayed.frame);
             } else {
-              on_incoming({"", relayed.frame}, relayed.sender);
+              on_incoming("", relayed.frame, relayed.sender);
             }
           },
       },
       notice);
+  outbox_.flush();  // A group that begins to run gets all the calls that were held back for it.
   const auto* relayed = std::get_if<notice::Relayed>(&notice);
   outbound_changed_ = outbound_changed_ || relayed == nullptr || relayed->is_reply;
   announce_change();

@@ -27,15 +27,21 @@ struct IncomingCall {
 ///
 /// There is no dispatcher thread, which would add two wake-ups to every round trip. Whichever
 /// thread has to wait reads the sockets for all, and the others wait on it.
+///
+/// Such a thread also sends what the Outbox has queued. In case none comes to wait, a *sender*
+/// thread is woken to do so, and runs as soon as a core is free. So no message waits for another.
 class Endpoint : public std::enable_shared_from_this<Endpoint> {
  public:
   explicit Endpoint(const std::filesystem::path& head_socket) : head_(head_socket) {}
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint() { close(); }
 
   /// Call it once, before anything but `listen`.
   answer::Joined join(const request::Join& request);
 
   /// Fails all pending calls. Handles and objects may outlive this, and then throw when used.
-  void close() { head_.close(); }
+  void close();
 
   HeadLink& head() { return head_; }
   void release(RefId ref) const noexcept;
@@ -109,7 +115,9 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   std::vector<SocketSet::Id> spin_then_wait(TimePoint deadline);
   void poll(Lock& lock, TimePoint deadline);
   void read_sockets();
-  void on_incoming(const Frame& frame, PeerId relayed_from = 0);
+  void on_incoming(const std::string& sender, std::string_view bytes, PeerId relayed_from = 0);
+  void after_sending();
+  void send_queued();
   void send_reply(const std::string& sender, PeerId caller, std::string frame);
   void on_notice(const Notice& notice);
   void announce_change();
@@ -127,12 +135,16 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   PeerId id_ = 0;
   CallId last_call_ = 0;
   SocketSet sockets_;
-  Outbound outbound_{sockets_, head_};
+  Outbox outbox_{sockets_};
+  Outbound outbound_{sockets_, outbox_, head_};
   SocketSet::Id listening_ = 0;
   std::deque<IncomingCall> inbox_;
   TimePoint last_read_;
   std::tuple<RefId, int, std::thread::id> served_;
   pid_t process_ = ::getpid();
+  std::condition_variable wake_sender_;
+  bool sender_is_due_ = false;
+  std::thread sender_;  ///< Started when it is first needed.
   HeadLink head_;
 };
 

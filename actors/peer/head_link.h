@@ -36,6 +36,9 @@ class HeadLink {
     return std::get<Expected>(exchange(std::move(body), fd));
   }
 
+  /// As `ask`, for a request that has more than one kind of answer.
+  AnswerBody exchange(RequestBody body, Fd* fd = nullptr);
+
   /// What has been thrown on the link's thread, if anything. That closes the link.
   std::string failure();
 
@@ -45,7 +48,6 @@ class HeadLink {
  private:
   using Delivery = std::pair<AnswerBody, std::vector<Fd>>;
 
-  AnswerBody exchange(RequestBody body, Fd* fd);
   void receive(const Handlers& handlers);
 
   Channel channel_;

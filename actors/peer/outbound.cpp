@@ -147,7 +147,7 @@ void Outbound::send(const GroupStatus& status, int rank, Callee& callee, std::st
     return;
   }
   if (callee.socket == 0) callee.socket = sockets_.connect(status.address + std::to_string(rank));
-  sockets_.send(callee.socket, frame);
+  outbox_.send(callee.socket, "", frame);
 }
 
 void Outbound::complete(PendingCall& call, std::exception_ptr error) {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "actors/peer/head_link.h"
-#include "actors/peer/socket_set.h"
+#include "actors/peer/outbox.h"
 #include "actors/protocol/messages.h"
 #include "corral/detail/reference.h"
 
@@ -44,7 +44,8 @@ class Outbound {
   /// The most unanswered calls from one peer to one actor.
   static constexpr std::size_t kWindow = 1024;
 
-  Outbound(SocketSet& sockets, const HeadLink& head) : sockets_(sockets), head_(head) {}
+  Outbound(SocketSet& sockets, Outbox& outbox, const HeadLink& head)
+      : sockets_(sockets), outbox_(outbox), head_(head) {}
 
   /// Says who the caller is, and so which callees are on its machine.
   void set_caller(PeerId caller) { caller_ = caller; }
@@ -91,6 +92,7 @@ class Outbound {
   void complete(PendingCall& call, std::exception_ptr error = nullptr);
 
   SocketSet& sockets_;
+  Outbox& outbox_;
   const HeadLink& head_;
   PeerId caller_ = 0;
   std::unordered_map<RefId, Route> routes_;

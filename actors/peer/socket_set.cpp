@@ -7,6 +7,17 @@ void SocketSet::close(Id id) {
   unread_.erase(id);
 }
 
+void SocketSet::send(Id id, std::string_view receiver, std::string_view bytes) {
+  const auto found = sockets_.find(id);
+  if (found == sockets_.end()) return;
+  unread_.insert(id);
+  if (receiver.empty()) {
+    found->second.send(bytes);
+  } else {
+    found->second.send_to(receiver, bytes);
+  }
+}
+
 bool SocketSet::restore_address(Id id) {
   if (!sockets_.at(id).restore_address()) return false;
   unread_.insert(id);
@@ -30,11 +41,6 @@ SocketSet::Id SocketSet::add(Socket socket) {
   sockets_.emplace(last_id_, std::move(socket));
   unread_.insert(last_id_);
   return last_id_;
-}
-
-Socket& SocketSet::use(Id id) {
-  unread_.insert(id);
-  return sockets_.at(id);
 }
 
 }  // namespace corral::detail

@@ -21,10 +21,8 @@ class SocketSet {
   Id connect(const std::string& address) { return add(transport_.connect(address)); }
   void close(Id id);
 
-  void send(Id id, std::string_view bytes) { use(id).send(bytes); }
-  void send_to(Id id, std::string_view receiver, std::string_view bytes) {
-    use(id).send_to(receiver, bytes);
-  }
+  /// `receiver` is empty unless the socket listens. Does nothing if the socket has been closed.
+  void send(Id id, std::string_view receiver, std::string_view bytes);
 
   /// As Socket's. If it returns true, the socket is unread.
   bool restore_address(Id id);
@@ -32,15 +30,14 @@ class SocketSet {
   void mark_unread(Id id);
   bool has_unread() const { return !unread_.empty(); }
 
-  /// Delivers all frames of the unread lines. `deliver` may send, but not close.
+  /// Delivers all frames of the unread sockets. `deliver` may send, but not close.
   void read(const std::function<void(Id, const Frame&)>& deliver);
 
-  /// Its tokens are lines. Unlike the rest, it may be used without the owner's lock.
+  /// Its tokens are the sockets' ids. Unlike the rest, it may be used without the owner's lock.
   const Poller& poller() const { return poller_; }
 
  private:
   Id add(Socket socket);
-  Socket& use(Id id);
 
   Transport transport_;
   Poller poller_;

@@ -227,15 +227,34 @@ TEST_F(Calls, AWorkerWithOtherSignaturesOrAnotherProtocolVersionIsRefused) {
               HasSubstr("speaks protocol version 99"));
 }
 
+TEST_F(Calls, AreSentThoughTheCallerNeverWaitsAndAnsweredThoughTheNextOneBlocks) {
+  const auto counter = cluster.spawn<Counter>({}, 0);
+  counter.call<&Counter::pid>().get();
+  std::vector<Future<std::int64_t>> sums;
+  for (int i = 0; i < 50; ++i) sums.push_back(counter.call<&Counter::add>(1));
+  const Future<std::int64_t> blocked = block(counter);
+  EXPECT_EQ(gather(sums, 30s).back(), 50);
+  EXPECT_FALSE(blocked.ready());
+  unblock();
+}
+
 TEST_F(Calls, AMalformedMessageHarmsOnlyItsSender) {
   const auto counter = cluster.spawn<Counter>({}, 0);
   counter.call<&Counter::add>(1).get();
   detail::Transport transport;
   detail::Socket socket = transport.connect(detail::status_of(counter).address + "0");
-  for (const std::string& bytes : {std::string("junk"), std::string(),
-                                   std::string("\xdd\xff\xff\xff\xff"), std::string(5000, '\x91')})
+  const auto send_framed = [&](const std::string& message) {
+    std::string frame;
+    detail::append_message(frame, message);
+    socket.send(frame);
+  };
+  for (const std::string& bytes :
+       {std::string("junk"), std::string(), std::string("?"), std::string("\xdd\xff\xff\xff\xff"),
+        std::string(5000, '\x91')}) {
     socket.send(bytes);
-  socket.send(detail::encode(detail::ToCallee(detail::CallFrame{.id = 1, .method = 77})));
+    send_framed(bytes);
+  }
+  send_framed(detail::encode(detail::ToCallee(detail::CallFrame{.id = 1, .method = 77})));
   std::optional<detail::Frame> reply;
   ASSERT_TRUE(eventually([&] { return (reply = socket.try_receive()).has_value(); }));
   EXPECT_THAT(reply.value_or(detail::Frame()).bytes, HasSubstr("no such method"));
