@@ -81,6 +81,13 @@ class Spilling {
 /// Removes the copies of buffers that earlier clusters have left in the shared folder.
 void remove_old_buffer_copies(const Cluster& cluster, const std::filesystem::path& shared);
 
+/// Has the node that holds the buffer write these files below `folder`, and returns their XXH3
+/// checksums. Nothing is written or returned if `map_buffer` would need no copy. Blocks until the
+/// files are synced. Throws ObjectLost if the node is lost first, and Error if it cannot write.
+std::optional<std::vector<std::uint64_t>> write_from_its_node(const Ref& buffer,
+                                                              const std::filesystem::path& folder,
+                                                              std::vector<BufferSlice> files);
+
 /// As SpawnOptions, in the types that the layers above already have.
 struct GroupOptions {
   Resources resources;

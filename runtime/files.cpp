@@ -110,11 +110,27 @@ bool write_all(int fd, std::span<const std::byte> bytes) {
   return true;
 }
 
+bool write_uncached(int fd, std::span<const std::byte> bytes) {
+  const bool suits = bytes.size() >= kLeastDirectBytes &&
+                     reinterpret_cast<std::uintptr_t>(bytes.data()) % kDirectAlignment == 0;
+  if (suits && ::fcntl(fd, F_SETFL, O_DIRECT) == 0) {
+    // Whatever this does not write, for whatever reason, is written in the usual way.
+    while (bytes.size() >= kDirectAlignment) {
+      const ssize_t count =
+          ::write(fd, bytes.data(), bytes.size() - (bytes.size() % kDirectAlignment));
+      if (count <= 0) break;
+      bytes = bytes.subspan(count);
+    }
+    ::fcntl(fd, F_SETFL, 0);
+  }
+  return write_all(fd, bytes);
+}
+
 void write_synced(const std::filesystem::path& path, std::span<const std::byte> bytes) {
   const std::string operation = "cannot write " + path.string();
   const Fd file =
       Fd::checked(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), operation);
-  if (!write_all(file.get(), bytes) || ::fsync(file.get()) != 0) throw_errno(operation);
+  if (!write_uncached(file.get(), bytes) || ::fsync(file.get()) != 0) throw_errno(operation);
 }
 
 void sync_path(const std::filesystem::path& path) {

@@ -23,6 +23,17 @@ void read_exactly(const std::filesystem::path& path, std::span<std::byte> bytes)
 /// Returns false, with errno set, if not all of `bytes` could be written.
 bool write_all(int fd, std::span<const std::byte> bytes);
 
+/// Memory that starts at a multiple of this can be written to a disk without a copy.
+inline constexpr std::size_t kDirectAlignment = 4096;
+
+/// Fewer bytes than this gain nothing by that.
+inline constexpr std::size_t kLeastDirectBytes = std::size_t{1} << 20U;
+
+/// As `write_all`, for an empty file that is about to be synced. Large, aligned memory goes past
+/// the page cache if the file system allows it. Filling the cache would cost more processor time
+/// than the write, and would push the trials' data out.
+bool write_uncached(int fd, std::span<const std::byte> bytes);
+
 /// The bytes of a file that the user named. Throws InvalidInput if it is unreadable or over the
 /// limit. `kind`, such as "study file", describes it in the message.
 std::string read_input_file(const std::filesystem::path& path, std::string_view kind,

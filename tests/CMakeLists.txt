@@ -42,7 +42,7 @@ corral_test_program(core_tests
   tuning/pbt_test.cpp tuning/plan_test.cpp tuning/search_test.cpp tuning/stopping_test.cpp
   scheduler/fair_share_test.cpp scheduler/topology_file_test.cpp tuning/gp_test.cpp
   tuning/importance_test.cpp tuning/packing_test.cpp tuning/ranking_test.cpp
-  tuning/own_algorithms_test.cpp
+  tuning/own_algorithms_test.cpp tuning/permit_test.cpp
   actors/allocation_test.cpp actors/call_test.cpp actors/lifetime_test.cpp actors/object_test.cpp
   actors/protocol_test.cpp
   trainers/array_files_test.cpp trainers/batching_test.cpp trainers/services_test.cpp
@@ -50,7 +50,7 @@ corral_test_program(core_tests
   app/board_test.cpp study/atomic_folder_test.cpp study/chaos_test.cpp study/command_test.cpp
   study/command_checkpoint_test.cpp study/command_words_test.cpp study/save_finder_test.cpp study/dry_run_test.cpp
   study/failure_test.cpp study/gpu_fault_test.cpp study/gpu_sharing_test.cpp study/helpers_test.cpp study/job_test.cpp
-  study/node_queue_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/surroundings_test.cpp
+  study/node_queue_test.cpp study/permit_test.cpp study/resume_test.cpp study/run_test.cpp study/study_file_test.cpp study/surroundings_test.cpp
   study/tuning_test.cpp study/warm_test.cpp)
 target_link_libraries(core_tests PRIVATE corral_data)
 add_dependencies(core_tests ask_and_tell custom_policy dry_run line_fit parameter_server)
@@ -105,6 +105,9 @@ if(CORRAL_WITH_PYTHON)
   corral_stand_in_test(Itself ${pytest} tests/python/test_stand_in.py)
   corral_stand_in_test(Demo ${pytest} tests/python/test_demo.py)
   corral_stand_in_test(Python.gpu_check ${on_stand_in} ${Python_EXECUTABLE} tests/python/gpu_check.py)
+  if(CORRAL_WITH_TORCH)
+    corral_stand_in_test(Counts ${on_stand_in} --gpus 2 ${Python_EXECUTABLE} benchmarks/gpu_counts.py --check)
+  endif()
   foreach(name actor_tensors examples frameworks gpu sharded)
     corral_stand_in_test(Python.${name} ${on_stand_in} ${pytest} tests/python/test_${name}.py)
     set_tests_properties(StandIn.Python.${name} PROPERTIES COST 100)

@@ -25,6 +25,7 @@ int main(int argc, char** argv) {
   register_object_actors(registry);
   register_trainable_forms(registry);
   register_service_trainables(registry);
+  register_permit_trainables(registry);
   register_run_trainables(registry);
   register_tuning_parts(registry);
   register_resume_trainables(registry);

@@ -10,6 +10,7 @@ void register_lifetime_actors(Registry& registry);
 void register_object_actors(Registry& registry);
 void register_trainable_forms(Registry& registry);
 void register_service_trainables(Registry& registry);
+void register_permit_trainables(Registry& registry);
 void register_run_trainables(Registry& registry);
 void register_tuning_parts(Registry& registry);
 void register_resume_trainables(Registry& registry);

@@ -1,6 +1,6 @@
 corral_layer(trainers
   SOURCES
-    attempt.cpp checkpoint.cpp host_collective.cpp memory_meter.cpp shared_values.cpp
+    attempt.cpp checkpoint.cpp host_collective.cpp memory_meter.cpp pending_save.cpp shared_values.cpp
     trainable.cpp trial.cpp trial_host.cpp watchdog.cpp
   ON corral_tuning)
 

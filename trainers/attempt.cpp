@@ -14,6 +14,14 @@
 namespace corral::detail {
 namespace {
 
+/// How long ranks may use a Permit. So a stop is heard at most this much later than without, and
+/// an iteration that takes longer, beside which the wait costs little, is always waited at.
+constexpr Seconds kPermitLasts{0.02};
+
+/// A crash can lose reports that were not waited at. A trial that makes no more than this many
+/// would gain next to nothing for that.
+constexpr std::int64_t kReportsAlwaysAwaited = 50;
+
 /// Whether `key`, or a group that contains it, is among `keys_read`.
 bool covers(const std::set<std::string>& keys_read, const std::string& key) {
   return std::ranges::any_of(keys_read, [&](const std::string& read) {
@@ -56,10 +64,19 @@ void Attempt::run(const TrainFunction& train) {
       train(trial);
       if (!exit_) collective().meet(HostCollective::Step::finish);
     } catch (const Unwind&) {  // NOLINT(bugprone-empty-catch): exit_ says why.
+    } catch (...) {
+      settle();
+      throw;
     }
+    settle();
     release_held();
     end_helpers();
   } while (exit_ == Exit::restart);
+}
+
+void Attempt::settle() const {
+  if (unawaited_) wait(std::vector{*unawaited_}, 1);
+  if (filling_.valid()) filling_.wait();
 }
 
 const std::filesystem::path& Attempt::folder() {
@@ -90,6 +107,7 @@ bool Attempt::stop_requested() {
   const bool answered = stop_answer_ && stop_answer_->ready();
   const bool requested = answered && stop_answer_->get();
   if (answered && !requested) stop_answer_.reset();
+  if (requested) permit_ = {};  // The stop is promised for the next report.
   return collective().any(requested);
 }
 
@@ -145,16 +163,31 @@ void Attempt::report(const Metrics& metrics, bool last) {
   // Ranks that never report and never exchange anything cannot be told from slow ones. The common
   // mistake is to let only rank 0 report, so only rank 0's first report has a timeout.
   const bool may_be_alone = collective().rank() == 0 && iteration_ == 0;
-  collective().meet(
-      HostCollective::Step::report,
+  const bool waits = collective().meet(
+      HostCollective::Step::report, /*vote=*/last || !has_permit(metrics),
       may_be_alone ? deadline_after(duration_from_env("CORRAL_FIRST_REPORT_TIMEOUT", Seconds(30)))
                    : kNever);
   collective().set_reports(++iteration_);
+  ++reports_made_;
   const Seconds worked = Clock::now() - iteration_began_;
   measure();
-  apply_verdict(submit(RankReport{
-      .metrics = collective().rank() == 0 ? metrics : Metrics(), .last = last, .worked = worked}));
+  RankReport report{.metrics = collective().rank() == 0 ? metrics : Metrics(),
+                    .last = last,
+                    .worked = worked,
+                    .went_on = !waits};
+  if (waits) {
+    apply_verdict(submit(std::move(report)));
+  } else if (collective().rank() == 0) {
+    unawaited_ = send(std::move(report));
+  }
   iteration_began_ = Clock::now();
+}
+
+/// For the report that is about to be made.
+bool Attempt::has_permit(const Metrics& metrics) const {
+  const bool is_scored = collective().rank() == 0 && metrics.contains(spec_.metric);
+  return reports_made_ >= kReportsAlwaysAwaited && permit_.covers(iteration_ + 1, is_scored) &&
+         Clock::now() < permit_ends_;
 }
 
 void Attempt::close(const std::optional<Metrics>& metrics) {
@@ -167,12 +200,11 @@ void Attempt::close(const std::optional<Metrics>& metrics) {
 }
 
 void Attempt::apply_verdict(Verdict verdict) {
-  if (std::holds_alternative<verdict::Save>(verdict)) {
-    CheckpointPart part = save();
-    measure();
-    verdict = submit(std::move(part));
-  }
-  if (const auto* go_on = std::get_if<verdict::Continue>(&verdict); go_on && go_on->gpu_share) {
+  if (const auto* request = std::get_if<verdict::Save>(&verdict)) verdict = save(request->is_last);
+  const auto* go_on = std::get_if<verdict::Continue>(&verdict);
+  permit_ = go_on == nullptr ? Permit() : go_on->permit;
+  permit_ends_ = deadline_after(kPermitLasts);
+  if (go_on != nullptr && go_on->gpu_share) {
     spec_.gpu_share = *go_on->gpu_share;
     meter_.reset();
     cap_memory();
@@ -181,23 +213,60 @@ void Attempt::apply_verdict(Verdict verdict) {
   if (auto* start = std::get_if<TrialStart>(&verdict)) restore(std::move(*start));
 }
 
-Verdict Attempt::submit(decltype(Submission::body) body) const {
-  return reports_
-      .call<&ReportService::submit>(Submission{spec_.trial, spec_.attempt, collective().rank(),
-                                               std::move(body),
-                                               meter_ ? meter_->footprint() : std::nullopt})
-      .get();
+Future<Verdict> Attempt::send(decltype(Submission::body) body) const {
+  return reports_.call<&ReportService::submit>(
+      Submission{spec_.trial, spec_.attempt, collective().rank(), std::move(body),
+                 meter_ ? meter_->footprint() : std::nullopt});
 }
 
-CheckpointPart Attempt::save() {
+/// Returns the driver's next verdict.
+Verdict Attempt::save(bool is_last) {
   Checkpoint checkpoint = RawCheckpoint::create(collective().rank());
   for (const TrackedState& state : tracked_) state.save(checkpoint);
+  Future<Verdict> verdict;
   try {
-    return RawCheckpoint::seal(checkpoint, Access::ref_of(reports_)->endpoint());
+    if (filling_.valid()) filling_.get();
+    PendingSave pending(checkpoint, Access::ref_of(reports_)->endpoint());
+    const SavedPart saved{pending.part(), !is_last && has_room_for(pending.snapshot_bytes())};
+    if (saved.is_filling) {
+      pending.snapshot();
+    } else {
+      pending.fill();
+    }
+    measure();
+    verdict = send(saved);
+    if (saved.is_filling) fill_in_background(std::move(pending));
   } catch (const MachineFault&) {
     services_.failure_kind = Failure::Kind::machine;
     throw;
   }
+  return verdict.get();
+}
+
+/// The snapshot lasts into the next iteration, so it must leave that all the memory that it needs.
+/// On a GPU that is shared, or may come to be, it would count towards the trial's share.
+bool Attempt::has_room_for(std::size_t snapshot_bytes) const {
+  return snapshot_bytes > 0 && allocator_ && spec_.gpu_share >= 1 && !meter_ &&
+         snapshot_bytes <= allocator_->free_bytes() / 2;
+}
+
+/// What it throws is thrown again at the next save.
+void Attempt::fill_in_background(PendingSave pending) {
+  const auto tell = [this](std::string error) {
+    const Submission filled{spec_.trial, spec_.attempt, collective().rank(),
+                            Filled{std::move(error)}};
+    reports_.call<&ReportService::submit>(filled).get();
+  };
+  filling_ = std::async(std::launch::async, [this, tell, pending = std::move(pending)]() mutable {
+    try {
+      pending.fill();
+      collective().throw_if_failed();  // An exchange that was aborted has left wrong values.
+    } catch (...) {
+      tell(current_exception_message());
+      throw;
+    }
+    tell("");
+  });
 }
 
 void Attempt::restore(TrialStart start) {

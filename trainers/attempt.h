@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "runtime/open_folder.h"
 #include "trainers/host_collective.h"
 #include "trainers/memory_meter.h"
+#include "trainers/pending_save.h"
 #include "trainers/report_service.h"
 
 namespace corral::detail {
@@ -80,12 +82,18 @@ class Attempt {
   struct GpuAllocator {
     std::function<void(double fraction)> cap;  ///< Of the GPU's memory.
     std::function<AllocatorUse()> use;
+    std::function<std::uint64_t()> free_bytes;  ///< What it could take beyond what it holds.
   };
 
   /// Caps the allocator now, and again if the trial's share shrinks.
   void govern(GpuAllocator allocator);
 
   void report(const Metrics& metrics, bool last);
+
+  /// Waits until the driver has stored the reports that were not waited at, and the latest
+  /// checkpoint has left the GPU. `run` does so whenever the trainable ends. A language whose saves
+  /// need a lock that `run` is called with must call this first, without that lock.
+  void settle() const;
 
   bool stop_requested();
 
@@ -108,11 +116,15 @@ class Attempt {
   enum class Exit : std::uint8_t { leave, restart };
 
   void release_held();
-  Verdict submit(decltype(Submission::body) body) const;
+  Future<Verdict> send(decltype(Submission::body) body) const;
+  Verdict submit(decltype(Submission::body) body) const { return send(std::move(body)).get(); }
+  bool has_permit(const Metrics& metrics) const;
   void cap_memory() const;
   void measure();
   void apply_verdict(Verdict verdict);
-  CheckpointPart save();
+  Verdict save(bool is_last);
+  bool has_room_for(std::size_t snapshot_bytes) const;
+  void fill_in_background(PendingSave pending);
   void restore(TrialStart start);
   void open_start_checkpoint();
   [[noreturn]] void unwind(Exit exit);
@@ -138,6 +150,12 @@ class Attempt {
 
   std::optional<Future<bool>> stop_answer_;
   TimePoint next_stop_question_;
+
+  std::int64_t reports_made_ = 0;
+  Permit permit_;
+  TimePoint permit_ends_;
+  std::optional<Future<Verdict>> unawaited_;  ///< The latest report that was not waited at.
+  std::future<void> filling_;
 };
 
 }  // namespace corral::detail

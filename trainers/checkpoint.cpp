@@ -1,7 +1,6 @@
 #include "corral/checkpoint.h"
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 
 #include <fmt/core.h>
@@ -68,12 +67,16 @@ bool Checkpoint::contains(const std::string& name) const {
 
 void Checkpoint::put_bytes(const std::string& path, std::string bytes, Scope scope) {
   const std::size_t size_bytes = bytes.size();
-  put_raw(path, scope, {size_bytes, [bytes = std::move(bytes)](std::span<std::byte> place) {
-                          std::memcpy(place.data(), bytes.data(), bytes.size());
-                        }});
+  put_raw(path, scope,
+          {.size_bytes = size_bytes,
+           .fill =
+               [bytes = std::move(bytes)](std::span<std::byte> place) {
+                 std::ranges::copy(detail::bytes_of(bytes), place.begin());
+               },
+           .snapshot = [] {}});
 }
 
-void Checkpoint::put_raw(const std::string& path, Scope scope, Pending entry) {
+void Checkpoint::put_raw(const std::string& path, Scope scope, detail::PendingEntry entry) {
   validate_path(path);
   if (!stores(scope)) return;
   if (!pending_
@@ -122,28 +125,21 @@ std::vector<Checkpoint> RawCheckpoint::of_all_ranks(const Checkpoint& checkpoint
   return all;
 }
 
-CheckpointPart RawCheckpoint::seal(const Checkpoint& checkpoint, Endpoint& endpoint) {
-  std::vector<CheckpointPart::Entry> entries;
-  for (const auto& [path, pending] : checkpoint.pending_)
-    entries.push_back({.path = path, .size_bytes = pending.size_bytes});
-  return make_part(std::move(entries), endpoint, [&](const std::string& path, auto bytes) {
-    checkpoint.pending_.at(path).fill(bytes);
-  });
-}
-
-CheckpointPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint,
-                         const FillEntry& fill) {
-  if (entries.empty()) return {};
+BlankPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint) {
+  if (entries.empty()) return {.fill = [](const FillEntry&) {}};
   std::uint64_t end = 0;
   for (CheckpointPart::Entry& entry : entries) {
-    entry.offset = end + (-end % kBlobAlignment);
+    const bool is_large = entry.size_bytes >= kLeastDirectBytes;
+    entry.offset = end + (-end % (is_large ? kDirectAlignment : kBlobAlignment));
     end = entry.offset + entry.size_bytes;
   }
-  Ref buffer = create_buffer(endpoint, end, [&](std::span<std::byte> bytes) {
-    for (const CheckpointPart::Entry& entry : entries)
-      fill(entry.path, bytes.subspan(entry.offset, entry.size_bytes));
-  });
-  return {std::move(entries), std::move(buffer)};
+  const BlankBuffer blank = create_buffer(endpoint, end);
+  return {{entries, blank.buffer}, [blank, entries](const FillEntry& fill) {
+            blank.fill([&](std::span<std::byte> bytes) {
+              for (const CheckpointPart::Entry& entry : entries)
+                fill(entry.path, bytes.subspan(entry.offset, entry.size_bytes));
+            });
+          }};
 }
 
 std::optional<std::size_t> rank_storing(std::string_view path) {

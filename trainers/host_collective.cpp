@@ -73,7 +73,14 @@ HostCollective::HostCollective(const Fd& arena, int rank, int size)
   static_assert(sizeof(Header) <= kHeaderBytes);
 }
 
-void HostCollective::meet(Step step, TimePoint deadline) { barrier({step, 0}, deadline); }
+bool HostCollective::meet(Step step, bool vote, TimePoint deadline) {
+  const std::uint32_t round = header().round;
+  barrier({.step = step, .vote = vote}, deadline);
+  const auto voted = [&](const Header::Rank& rank) { return rank.operations.at(round % 2).vote; };
+  return vote || std::ranges::any_of(std::span(header().ranks).first(size_), voted);
+}
+
+std::uint32_t HostCollective::barriers() const { return header().round; }
 
 void HostCollective::sum(std::span<float> values, float scale) { sum_in_chunks(values, scale); }
 
@@ -145,13 +152,6 @@ void HostCollective::broadcast(std::span<std::byte> bytes) {
     barrier(operation);
     bytes = bytes.subspan(count);
   }
-}
-
-bool HostCollective::any(bool holds) {
-  const std::uint32_t round = header().round;
-  barrier({.step = Step::poll, .vote = holds});
-  const auto voted = [&](const Header::Rank& rank) { return rank.operations.at(round % 2).vote; };
-  return holds || std::ranges::any_of(std::span(header().ranks).first(size_), voted);
 }
 
 std::shared_ptr<Mapping> HostCollective::share(std::size_t size_bytes) {
@@ -239,6 +239,7 @@ std::string HostCollective::describe(Operation operation) {
     return fmt::format("has returned after {}", count_of(operation.reports, "report"));
   const std::string after = "after " + count_of(operation.reports, "report");
   if (operation.step == Step::poll) return "asks whether to stop or restore, " + after;
+  if (operation.step == Step::backward) return "ends a backward pass " + after;
   const char* verb = operation.step == Step::share ? "shares" : "broadcasts";
   if (operation.step == Step::sum) verb = "averages";
   return fmt::format("{} {} {}", verb, format_bytes(operation.size_bytes), after);

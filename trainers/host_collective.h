@@ -19,7 +19,7 @@ namespace corral::detail {
 /// them. It does not detect a dead rank: the keeper process then ends the whole group.
 class HostCollective {
  public:
-  enum class Step : std::uint8_t { report, finish, sum, broadcast, share, poll };
+  enum class Step : std::uint8_t { report, finish, sum, broadcast, share, poll, backward };
 
   HostCollective(const Fd& arena, int rank, int size);
 
@@ -30,9 +30,9 @@ class HostCollective {
   /// errors quote it.
   void set_reports(std::int64_t reports) { reports_ = reports; }
 
-  /// Waits for all ranks to come to the same `step`.
-  /// Throws Error if they have not by the deadline.
-  void meet(Step step, TimePoint deadline = kNever);
+  /// Waits for all ranks to come to the same `step`, and returns whether any has voted. Throws
+  /// Error if they have not come by the deadline.
+  bool meet(Step step, bool vote = false, TimePoint deadline = kNever);
 
   /// Replaces `values` with their sum over the ranks, times `scale`. Each element is summed once,
   /// in rank order, so all ranks get the same bits.
@@ -46,7 +46,10 @@ class HostCollective {
   void broadcast(std::span<std::byte> bytes);
 
   /// Whether `holds` is true on any rank.
-  bool any(bool holds);
+  bool any(bool holds) { return meet(Step::poll, holds); }
+
+  /// How often the ranks have waited for each other.
+  std::uint32_t barriers() const;
 
   /// Maps memory that all ranks can write, with unspecified contents. After `reuse_shared`, later
   /// calls hand out the same memory again.

@@ -12,6 +12,7 @@
 #include "corral/handle.h"
 #include "trainers/shared_values.h"
 #include "tuning/packing/footprint.h"
+#include "tuning/plan/permit.h"
 #include "tuning/plan/trial_record.h"
 
 /// The messages between the driver and a trial's ranks, and the actor that receives them.
@@ -52,6 +53,7 @@ struct AttemptSpec {
 namespace verdict {
 struct Continue {
   std::optional<double> gpu_share{};  ///< Its share from now on. It is then measured no more.
+  Permit permit{};
 };
 struct Save {
   bool is_last = false;  ///< The ranks will be told to leave afterwards.
@@ -65,8 +67,20 @@ using Verdict = std::variant<verdict::Continue, verdict::Save, verdict::Leave, T
 struct RankReport {
   Metrics metrics;
   bool last = false;
-  bool is_new = true;  ///< False if the trainable has returned without a new score.
-  Seconds worked{};    ///< Time spent on this iteration, without set-up and waits for the driver.
+  bool is_new = true;    ///< False if the trainable has returned without a new score.
+  Seconds worked{};      ///< Time spent on this iteration, without set-up and waits for the driver.
+  bool went_on = false;  ///< By a Permit. Only rank 0 submits it, and does not wait for the answer.
+};
+
+/// A rank's share of a checkpoint.
+struct SavedPart {
+  CheckpointPart part;
+  bool is_filling = false;  ///< Its buffer cannot be read until the rank has submitted Filled.
+};
+
+/// The driver answers it without waiting for the other ranks.
+struct Filled {
+  std::string error;  ///< If it is not empty, the buffer will never be whole.
 };
 
 /// A command's answer to a request to save.
@@ -80,12 +94,12 @@ struct Remark {
   std::string text;
 };
 
-/// A rank's report, its share of the checkpoint that it was told to save, or a remark.
+/// All that a rank tells the driver during an attempt.
 struct Submission {
   int trial = 0;
   int attempt = 0;
   int rank = 0;
-  std::variant<RankReport, CheckpointPart, Remark, SavedFiles> body;
+  std::variant<RankReport, SavedPart, Remark, SavedFiles, Filled> body;
   std::optional<Footprint> footprint{};
 };
 

@@ -2,7 +2,7 @@ corral_layer(tuning
   SOURCES
     packing/crowd_search.cpp packing/packing.cpp packing/size_model.cpp
     plan/attempt_state.cpp plan/checkpoint_ledger.cpp plan/early_failures.cpp plan/extension.cpp
-    plan/from_study.cpp plan/objective.cpp plan/ranking.cpp
+    plan/from_study.cpp plan/objective.cpp plan/permit.cpp plan/ranking.cpp
     plan/gpu_suspects.cpp plan/plan.cpp plan/steering.cpp plan/stop_rules.cpp plan/time_limits.cpp
     plan/trial_queue.cpp plan/trial_record.cpp
     policy/asha.cpp policy/median.cpp policy/mutation.cpp policy/pbt.cpp policy/policy.cpp

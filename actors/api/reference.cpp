@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "actors/driver.h"
 #include "actors/peer/endpoint.h"
 #include "runtime/error.h"
 #include "runtime/shared_memory.h"
@@ -56,7 +57,8 @@ RefId allocate(Endpoint& endpoint, std::size_t size_bytes, Fd& memory) {
 
 Ref pack_measured(Endpoint& endpoint, std::size_t size_bytes, const Encoder& encode) {
   Attachments children;
-  Ref buffer = create_buffer(endpoint, size_bytes, [&](std::span<std::byte> bytes) {
+  const auto [buffer, fill] = create_buffer(endpoint, size_bytes);
+  fill([&](std::span<std::byte> bytes) {
     Sink sink(bytes);
     Writer writer(sink);
     encode(writer);
@@ -105,14 +107,24 @@ Document unpack_shared(const Ref& buffer) {
   return Document(bytes.span(), std::move(children), bytes.owner());
 }
 
-Ref create_buffer(Endpoint& endpoint, std::size_t size_bytes,
-                  const std::function<void(std::span<std::byte>)>& fill) {
-  Fd memory;
-  const RefId id = allocate(endpoint, size_bytes, memory);
-  Ref buffer = std::make_shared<Reference>(endpoint.shared_from_this(), id);
-  require_descriptor(memory);
-  fill(map_for_filling(memory, size_bytes)->bytes().first(size_bytes));
-  return buffer;
+BlankBuffer create_buffer(Endpoint& endpoint, std::size_t size_bytes) {
+  const auto memory = std::make_shared<Fd>();
+  const RefId id = allocate(endpoint, size_bytes, *memory);
+  const Ref buffer = std::make_shared<Reference>(endpoint.shared_from_this(), id);
+  require_descriptor(*memory);
+  // The function holds the buffer too, or that could be recycled while it is being written.
+  return {buffer, [buffer, memory, size_bytes](const FillBytes& write) {
+            write(map_for_filling(*memory, size_bytes)->bytes().first(size_bytes));
+          }};
+}
+
+std::optional<std::vector<std::uint64_t>> write_from_its_node(const Ref& buffer,
+                                                              const std::filesystem::path& folder,
+                                                              std::vector<BufferSlice> files) {
+  AnswerBody body = buffer->endpoint().head().exchange(
+      request::WriteFiles{buffer->id(), folder, std::move(files)});
+  auto* written = std::get_if<answer::Written>(&body);
+  return written == nullptr ? std::nullopt : std::optional(std::move(written->checksums));
 }
 
 SharedBytes map_buffer(const Ref& buffer) { return open(buffer).first; }

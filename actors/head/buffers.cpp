@@ -41,6 +41,25 @@ void Buffers::open(Requester requester, RefId id) {
   }
 }
 
+void Buffers::write_files(Requester requester, const request::WriteFiles& request) {
+  require_readable(request.buffer);
+  const Entry& entry = entries_.at(request.buffer);
+  // A copy that has been made for a clone can be read even if the node is lost.
+  if (!entry.home || entry.home == agent_of(requester.peer) || entry.copy == Entry::Copy::written) {
+    send_(requester.peer, {requester.request_id, answer::Done{}}, {});
+    return;
+  }
+  agents_->send(*entry.home, to_agent::WriteFiles{++last_write_, request});
+  writes_[last_write_] = {requester, *entry.home};
+}
+
+void Buffers::on_files_written(const from_agent::FilesWritten& written) {
+  if (const auto write = writes_.extract(written.number)) {
+    const Requester requester = write.mapped().requester;
+    send_(requester.peer, {requester.request_id, written.result}, {});
+  }
+}
+
 void Buffers::require_readable(RefId id) const {
   const auto found = entries_.find(id);
   if (found == entries_.end()) throw Error("the object has been freed");
@@ -77,6 +96,11 @@ void Buffers::on_node_lost(std::size_t node, const std::string& cause) {
     if (entry.home != node || entry.copy == Entry::Copy::written) continue;
     entry.loss = cause;
     answer_waiters(id, answer::Refused{answer::Refused::Kind::lost, cause});
+  }
+  for (auto next = writes_.begin(); next != writes_.end();) {
+    const auto [number, write] = *next++;
+    if (write.node == node)
+      on_files_written({number, answer::Refused{answer::Refused::Kind::lost, cause}});
   }
 }
 

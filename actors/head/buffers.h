@@ -16,7 +16,7 @@ namespace corral::detail {
 /// readers there map. From then on it outlives its node.
 class Buffers {
  public:
-  /// Whom to answer. Each of the two requests is answered here, or throws.
+  /// Whom to answer. Each request that has one is answered here, or throws.
   struct Requester {
     PeerId peer = 0;
     std::uint64_t request_id = 0;
@@ -32,6 +32,7 @@ class Buffers {
 
   void allocate(Requester requester, std::uint64_t size_bytes);
   void open(Requester requester, RefId id);
+  void write_files(Requester requester, const request::WriteFiles& request);
 
   /// Throws ObjectLost if it went with its node.
   void require_readable(RefId id) const;
@@ -40,6 +41,7 @@ class Buffers {
   void free(RefId id);
 
   void on_exported(RefId id, const std::string& error);
+  void on_files_written(const from_agent::FilesWritten& written);
   void on_peer_left(PeerId peer);
   void on_node_lost(std::size_t node, const std::string& cause);
 
@@ -51,6 +53,11 @@ class Buffers {
     std::uint64_t size_bytes = 0;
     Copy copy = Copy::none;
     std::string loss;
+  };
+
+  struct Write {
+    Requester requester;
+    std::size_t node = 0;
   };
 
   Answer opened(Requester requester, RefId id, std::filesystem::path file = {});
@@ -65,6 +72,8 @@ class Buffers {
   std::filesystem::path spill_folder_;
   std::unordered_map<RefId, Entry> entries_;
   std::multimap<RefId, Requester> waiters_;
+  std::map<std::uint64_t, Write> writes_;  ///< By number.
+  std::uint64_t last_write_ = 0;
 };
 
 }  // namespace corral::detail

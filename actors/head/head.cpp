@@ -150,6 +150,10 @@ std::optional<AnswerBody> Head::serve(PeerId peer, const Request& request) {
             reply.reset();
             buffers_.open({peer, request.request_id}, open.buffer);
           },
+          [&](const request::WriteFiles& files) {
+            reply.reset();
+            buffers_.write_files({peer, request.request_id}, files);
+          },
           [&](const request::Retain& retain) { refs_.retain(peer, retain.refs); },
           [&](const request::Release& release) { refs_.release(peer, release.ref); },
           [&](const request::Lend& lend) {
@@ -226,6 +230,9 @@ void Head::on_agent(std::size_t node, const FromAgent& message) {
                         },
                         [&](const from_agent::Exported& exported) {
                           buffers_.on_exported(exported.buffer, exported.error);
+                        },
+                        [&](const from_agent::FilesWritten& written) {
+                          buffers_.on_files_written(written);
                         },
                         [&](from_agent::Warned) {
                           const std::scoped_lock lock(mutex_);

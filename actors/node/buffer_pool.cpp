@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <fmt/core.h>
+#include <xxhash.h>
 
 #include "runtime/error.h"
 #include "runtime/files.h"
@@ -107,6 +108,29 @@ void BufferPool::write_out(RefId id, const std::filesystem::path& file,
   }
   // Only the kernel reads the mapping, so a buffer that is freed meanwhile gives no SIGBUS.
   background().run([mapping, file] { write_synced(file, mapping->bytes()); }, then);
+}
+
+void BufferPool::write_files(const request::WriteFiles& request,
+                             const std::function<void(AnswerBody)>& then) {
+  const auto written = std::make_shared<answer::Written>();
+  const auto finish = [written, then](const std::string& error) {
+    then(error.empty() ? AnswerBody(*written) : answer::Refused{.message = error});
+  };
+  try {
+    const Buffer& buffer = at(request.buffer);
+    const auto mapping =
+        std::make_shared<Mapping>(buffer.memory, buffer.size_bytes, Mapping::Access::copy_on_write);
+    const auto write = [mapping, request, written] {
+      for (const BufferSlice& file : request.files) {
+        const auto bytes = mapping->bytes().subspan(file.offset, file.size_bytes);
+        write_synced(request.folder / file.path, bytes);
+        written->checksums.push_back(XXH3_64bits(bytes.data(), bytes.size()));
+      }
+    };
+    background().run(write, finish);
+  } catch (const Error& error) {
+    finish(error.what());
+  }
 }
 
 void BufferPool::remove_copy(const std::filesystem::path& file) {

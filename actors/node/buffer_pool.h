@@ -38,6 +38,9 @@ class BufferPool {
   void write_out(RefId id, const std::filesystem::path& file, const Background::Then& then);
   void remove_copy(const std::filesystem::path& file);
 
+  /// Calls `then` on the loop, with answer::Written or answer::Refused.
+  void write_files(const request::WriteFiles& request, const std::function<void(AnswerBody)>& then);
+
  private:
   struct Buffer {
     Fd memory;

@@ -54,13 +54,17 @@ struct Export {
   RefId buffer = 0;
   std::filesystem::path file;
 };
+struct WriteFiles {
+  std::uint64_t number = 0;  ///< Comes back with the result.
+  request::WriteFiles request;
+};
 struct Free {
   RefId buffer = 0;
 };
 }  // namespace to_agent
 
 using ToAgent = std::variant<NodeCommand, to_agent::ToPeer, to_agent::WithBuffer, to_agent::Export,
-                             to_agent::Free>;
+                             to_agent::Free, to_agent::WriteFiles>;
 
 namespace from_agent {
 struct FromPeer {
@@ -71,12 +75,16 @@ struct Exported {
   RefId buffer = 0;
   std::string error;
 };
+struct FilesWritten {
+  std::uint64_t number = 0;
+  AnswerBody result;
+};
 /// The batch system has signalled that the job is about to end.
 struct Warned {};
 }  // namespace from_agent
 
-using FromAgent =
-    std::variant<NodeEvent, from_agent::FromPeer, from_agent::Exported, from_agent::Warned>;
+using FromAgent = std::variant<NodeEvent, from_agent::FromPeer, from_agent::Exported,
+                               from_agent::Warned, from_agent::FilesWritten>;
 
 /// An agent's first message: its node, or why it cannot serve.
 using Introduction = std::variant<NodeInfo, answer::Refused>;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "actors/group_status.h"
+#include "corral/detail/reference.h"
 #include "runtime/process/launch.h"
 #include "scheduler/sharing/run_claim.h"
 
@@ -134,6 +135,13 @@ struct Relay {
 struct Check {
   RefId buffer = 0;
 };
+/// Has the node that holds a buffer write parts of it to new files, and sync them. Answered with
+/// Written, or with Done if the sender can read the buffer without a copy and should do so itself.
+struct WriteFiles {
+  RefId buffer = 0;
+  std::filesystem::path folder;  ///< It exists, with its subfolders, where all nodes see it.
+  std::vector<BufferSlice> files;
+};
 /// From now on, a buffer that the store has no room for is made in this folder. Empty ends that.
 struct SpillTo {
   std::filesystem::path folder;
@@ -180,7 +188,7 @@ using RequestBody =
                  request::Retain, request::Release, request::Lend, request::Relay, request::Check,
                  request::SpillTo, request::Announce, request::Shrink, request::LimitGroupsOnAGpu,
                  request::ChooseDevices, request::EndHelpers, request::Restart, request::Promise,
-                 request::Fulfil, request::Await>;
+                 request::Fulfil, request::Await, request::WriteFiles>;
 
 struct Request {
   std::uint64_t request_id = 0;  ///< 0 wants no answer.
@@ -215,6 +223,9 @@ struct Opened {
   std::vector<RefId> children;
   std::filesystem::path file;  ///< A copy. If empty, the buffer's descriptor comes with this.
 };
+struct Written {
+  std::vector<std::uint64_t> checksums;  ///< Each file's XXH3.
+};
 }  // namespace answer
 
 /// An exception as an answer, and back.
@@ -222,7 +233,7 @@ answer::Refused refusal_for_current_exception();
 [[noreturn]] void rethrow(const answer::Refused& refused);
 
 using AnswerBody = std::variant<answer::Done, answer::Refused, answer::Joined, answer::Created,
-                                answer::Found, answer::Opened>;
+                                answer::Found, answer::Opened, answer::Written>;
 
 struct Answer {
   std::uint64_t request_id = 0;

@@ -179,6 +179,12 @@ class Agent {
     });
   }
 
+  void handle(const to_agent::WriteFiles& command) {
+    buffers_.write_files(command.request, [this, number = command.number](AnswerBody result) {
+      send_to_head(from_agent::FilesWritten{number, std::move(result)});
+    });
+  }
+
   void handle(const to_agent::Free& command) { buffers_.free(command.buffer); }
 
   void send(PeerId peer, Packet packet) {

@@ -22,11 +22,7 @@ namespace detail {
 
 /// One rank's entries, side by side in one shared buffer.
 struct CheckpointPart {
-  struct Entry {
-    std::string path;  ///< Relative to the checkpoint's folder on disk.
-    std::uint64_t offset = 0;
-    std::uint64_t size_bytes = 0;
-  };
+  using Entry = BufferSlice;  ///< Its path is relative to the checkpoint's folder on disk.
 
   std::vector<Entry> entries;
   Ref buffer;  ///< Empty if there are no entries.
@@ -37,9 +33,27 @@ using CheckpointParts = std::vector<CheckpointPart>;
 
 using FillEntry = std::function<void(const std::string& path, std::span<std::byte>)>;
 
-/// Lays `entries` out in a new shared buffer, and calls `fill` to write each of them.
-CheckpointPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint,
-                         const FillEntry& fill);
+/// A part whose buffer has yet to be written.
+struct BlankPart {
+  CheckpointPart part;
+
+  /// Calls the given function for each entry. Call it once, on any thread.
+  std::function<void(const FillEntry&)> fill;
+};
+
+/// Lays `entries` out in a new shared buffer.
+BlankPart make_part(std::vector<CheckpointPart::Entry> entries, Endpoint& endpoint);
+
+/// An entry that has been put, and not yet copied.
+struct PendingEntry {
+  std::size_t size_bytes = 0;
+  FillBytes fill;
+
+  /// Copies what `fill` will read, within the GPU or within the host, so that the trial may train
+  /// on and another thread may call `fill`. Null if that cannot be done.
+  std::function<void()> snapshot{};
+  std::size_t gpu_bytes = 0;  ///< How much of it is on a GPU.
+};
 
 /// The rank whose part holds the entry at `path`. Nothing if no entry can have that path.
 std::optional<std::size_t> rank_storing(std::string_view path);
@@ -86,12 +100,6 @@ class Checkpoint {
  private:
   friend class Trial;
   friend class detail::RawCheckpoint;
-  using Fill = std::function<void(std::span<std::byte>)>;
-
-  struct Pending {
-    std::size_t size_bytes;
-    Fill fill;
-  };
 
   explicit Checkpoint(int rank) : rank_(rank) {}
 
@@ -108,11 +116,11 @@ class Checkpoint {
 
   bool stores(Scope scope) const { return scope == Scope::per_rank || rank_ == 0; }
   void put_bytes(const std::string& path, std::string bytes, Scope scope);
-  void put_raw(const std::string& path, Scope scope, Pending entry);
+  void put_raw(const std::string& path, Scope scope, detail::PendingEntry entry);
   const SharedBytes& raw(const std::string& path) const;
 
   int rank_;
-  std::map<std::string, Pending> pending_;
+  std::map<std::string, detail::PendingEntry> pending_;
   std::map<std::string, SharedBytes> loaded_;
   detail::CheckpointParts parts_;
 };
@@ -128,13 +136,14 @@ class RawCheckpoint {
   /// rank gets the entries of its number modulo the number that saved.
   static Checkpoint open(const CheckpointParts& parts, int rank);
 
-  /// Copies every entry, once, into a shared buffer.
-  static CheckpointPart seal(const Checkpoint& checkpoint, Endpoint& endpoint);
-
-  /// `fill` is called by `seal`.
   static void put(Checkpoint& checkpoint, const std::string& path, Scope scope,
-                  std::size_t size_bytes, Checkpoint::Fill fill) {
-    checkpoint.put_raw(path, scope, {size_bytes, std::move(fill)});
+                  PendingEntry entry) {
+    checkpoint.put_raw(path, scope, std::move(entry));
+  }
+
+  /// Takes out all that has been put, by its path in the checkpoint's folder.
+  static std::map<std::string, PendingEntry> take_pending(Checkpoint& checkpoint) {
+    return std::move(checkpoint.pending_);
   }
 
   static const SharedBytes& get(const Checkpoint& checkpoint, const std::string& path) {

@@ -146,7 +146,7 @@ class Policy {
   virtual std::vector<Wakeup> wake(const Trials& /*trials*/) { return {}; }
 
   /// Must return true if the policy ever yields, holds, saves or clones. A study of command trials
-  /// refuses such a policy.
+  /// refuses such a policy, unless it has a `checkpoint.path`.
   virtual bool uses_checkpoints() const { return false; }
 };
 

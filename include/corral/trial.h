@@ -84,9 +84,10 @@ class Trial {
   /// The sum of `total` over the ranks, divided by the sum of `count`. Every rank must call it.
   double mean(double total, double count = 1);
 
-  /// Ends an iteration, and blocks until the driver has answered. Every rank must call it, and only
-  /// rank 0's metrics count. To stop, pause or restore the trial, it throws an exception that is
-  /// not a std::exception, which a `catch (...)` must rethrow.
+  /// Ends an iteration, and blocks until the driver has stored it and answered. Only a trial that
+  /// reports very often goes on sooner, where the answer can only be to go on. Every rank must call
+  /// it, and only rank 0's metrics count. To stop, pause or restore the trial, it throws an
+  /// exception that is not a std::exception, which a `catch (...)` must rethrow.
   void report(const Metrics& metrics);
 
   /// Like `report`, for a trial's last iteration: it takes a checkpoint and does not return. A

@@ -72,15 +72,19 @@ Environment environment_of(Trial& trial) {
 
 void bind_checkpoint(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint")
-      .def("put",
-           [](Checkpoint& self, const std::string& path, bool per_rank, std::size_t size_bytes,
-              const std::function<void(nb::object)>& fill) {
-             RawCheckpoint::put(self, path, scope_of(per_rank), size_bytes,
-                                [fill](std::span<std::byte> bytes) {
-                                  const nb::gil_scoped_acquire python;
-                                  fill(view_of(bytes));
-                                });
-           })
+      .def(
+          "put",
+          [](Checkpoint& self, const std::string& path, bool per_rank, std::size_t size_bytes,
+             const std::function<void(nb::object)>& fill, std::function<void()> snapshot,
+             std::size_t gpu_bytes) {
+            const auto fill_view = [fill](std::span<std::byte> bytes) {
+              const nb::gil_scoped_acquire python;
+              fill(view_of(bytes));
+            };
+            RawCheckpoint::put(self, path, scope_of(per_rank),
+                               {size_bytes, fill_view, std::move(snapshot), gpu_bytes});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("get",
            [](const Checkpoint& self, const std::string& path) {
              return view_of(RawCheckpoint::get(self, path).span());
@@ -113,6 +117,8 @@ void bind_trial(nb::module_& module) {
       .def_prop_ro(
           "threads",
           [](const Trial& self) { return current_rank().placement.ranks.at(self.rank()).threads; })
+      .def_prop_ro("barriers",
+                   [](Trial& self) { return Attempt::of(self).collective().barriers(); })
       .def("environment", environment_of)
       .def("refuse_shared_gpus", refuse_shared_gpus)
       .def("note_out_of_memory",
@@ -121,11 +127,14 @@ void bind_trial(nb::module_& module) {
            })
       .def("govern",
            [](Trial& self, const std::function<void(double)>& cap,
-              const std::function<std::pair<std::uint64_t, std::uint64_t>()>& use) {
-             Attempt::of(self).govern({cap, [use] {
+              const std::function<std::pair<std::uint64_t, std::uint64_t>()>& use,
+              const std::function<std::uint64_t()>& free_bytes) {
+             Attempt::of(self).govern({cap,
+                                       [use] {
                                          const auto [reserved_bytes, peak_bytes] = use();
                                          return AllocatorUse{reserved_bytes, peak_bytes};
-                                       }});
+                                       },
+                                       free_bytes});
            })
       .def("new_shared_path",
            [](Trial& self) {
@@ -157,7 +166,19 @@ void serve(const std::function<std::optional<std::string>(nb::object)>& train,
            const std::function<bool()>& finish, const std::string& load_error,
            const std::string& fork_hazard) {
   const TrainFunction entry = [&](Trial& trial) {
-    if (const std::optional<std::string> failure = train(borrowed(trial))) throw Error(*failure);
+    const auto settle = [&] {
+      const nb::gil_scoped_release without_gil;
+      Attempt::of(trial).settle();
+    };
+    std::optional<std::string> failure;
+    try {
+      failure = train(borrowed(trial));
+    } catch (...) {
+      settle();
+      throw;
+    }
+    settle();
+    if (failure) throw Error(*failure);
   };
   const Trainables trainables{{{kPythonTrainable, entry}}, load_error};
   serve_ranks({{std::string(TableOf<TrialHost>::kName), make_actor_type<TrialHost>(&trainables)}},

@@ -140,7 +140,14 @@ def serve_actors(
 
 class Checkpoint:
     def put(
-        self, path: str, per_rank: bool, size: int, fill: Callable[[memoryview], None], /
+        self,
+        path: str,
+        per_rank: bool,
+        size: int,
+        fill: Callable[[memoryview], None],
+        snapshot: Callable[[], None] | None,
+        gpu_bytes: int,
+        /,
     ) -> None: ...
     def get(self, path: str, /) -> memoryview: ...
     def put_folder(self, name: str, folder: _Path, /) -> None: ...
@@ -159,11 +166,16 @@ class Trial:
     seed: int
     folder: Path
     threads: int
+    barriers: int
     def environment(self) -> dict[str, str]: ...
     def refuse_shared_gpus(self) -> None: ...
     def note_out_of_memory(self) -> None: ...
     def govern(
-        self, cap: Callable[[float], None], use: Callable[[], tuple[int, int]], /
+        self,
+        cap: Callable[[float], None],
+        use: Callable[[], tuple[int, int]],
+        free: Callable[[], int],
+        /,
     ) -> None: ...
     def new_shared_path(self) -> Path: ...
     def warn(self, text: str, /) -> None: ...

@@ -30,7 +30,11 @@ class Rank(Protocol):
     threads: int
 
     def govern(
-        self, cap: Callable[[float], None], use: Callable[[], tuple[int, int]], /
+        self,
+        cap: Callable[[float], None],
+        use: Callable[[], tuple[int, int]],
+        free: Callable[[], int],
+        /,
     ) -> None: ...
     def new_shared_path(self) -> Path: ...
     def refuse_shared_gpus(self) -> None: ...
@@ -168,10 +172,17 @@ def of_rank_0(name: str, value: str) -> str:
 
 
 def _govern_memory(trial: Rank, device: int) -> None:
-    """Lets corral cap PyTorch's allocator at the trial's share, and read its peak."""
+    """Lets corral cap PyTorch's allocator at the trial's share, and read its use."""
+
+    def free_bytes() -> int:
+        free, total = torch.cuda.mem_get_info(device)
+        cap = torch.cuda.get_per_process_memory_fraction(device) * total
+        return int(max(min(free, cap - torch.cuda.memory_reserved(device)), 0))
+
     trial.govern(
         lambda fraction: torch.cuda.set_per_process_memory_fraction(fraction, device),
         lambda: (torch.cuda.memory_reserved(device), torch.cuda.max_memory_reserved(device)),
+        free_bytes,
     )
 
 

@@ -75,11 +75,15 @@ class Trial:
         self._tracker.track(things, per_rank)
 
     def ddp(self, model: Any, **options: Any) -> Any:
-        """Moves the model to the device, and wraps it in DistributedDataParallel."""
-        from torch.nn.parallel import DistributedDataParallel
+        """Moves the model to the device, and wraps it in DistributedDataParallel.
 
-        devices = None if self.device == "cpu" else [self.device]
-        return DistributedDataParallel(model.to(self.device), device_ids=devices, **options)
+        `options` go to that. Several ranks use bucket views, and a lone one exchanges nothing.
+        """
+        from ._ddp import wrap
+
+        wrapped = wrap(model, self.device, self.world_size, options)
+        self._tracker.replicas.note(wrapped)
+        return wrapped
 
     def shard(self, loader: Loader, *, even: bool = True) -> Loader:
         """A DataLoader like this one, for this rank's share of the data. It reshuffles by itself.

@@ -37,8 +37,7 @@ ClusterExecutor::ClusterExecutor(const Plan& plan, const Cluster& cluster, Study
       spilling_(cluster, folder.path()),
       reports_([this](int trial) { return plan_.must_stop(trial); }),
       service_(cluster, reports_),
-      checkpoints_(folder, std::move(identity), endpoint_of(cluster), store_bytes_of(cluster) / 4,
-                   [this] { service_.wake(); }),
+      checkpoints_(folder, std::move(identity), cluster, [this] { service_.wake(); }),
       search_(plan.study(), [this] { service_.wake(); }) {
   checkpoints_.remove_strays(plan_.trials());
 }
@@ -53,6 +52,8 @@ Seconds ClusterExecutor::now() {
 }
 
 std::vector<Event> ClusterExecutor::wait() {
+  for (const Reply<Verdict>& reply : std::exchange(unacknowledged_, {}))
+    reply.send(verdict::Continue{});
   checkpoints_.trim([&](CheckpointId id) { return plan_.needs_soon(id); });
   pass_on_warm_groups();
   Events events = std::exchange(refused_starts_, {});
@@ -143,6 +144,7 @@ void ClusterExecutor::poll_attempt(int trial, Events& events) {
     }
     if (auto warm = attempt.warm_group())
       is_overcrowded(attempt) ? end(*warm) : warm_.push_back(std::move(*warm));
+    checkpoints_.abandon_filling(trial);
     reports_.forget(trial);
     live_.erase(trial);
     return;
@@ -169,19 +171,36 @@ void ClusterExecutor::handle_reports(Events& events) {
     const auto found = live_.find(submission.trial);
     if (found == live_.end() || found->second.id().number != submission.attempt) continue;
     LiveAttempt& attempt = found->second;
-    if (const auto* remark = std::get_if<Remark>(&submission.body)) {
+    auto* report = std::get_if<RankReport>(&submission.body);
+    if (report != nullptr && report->went_on) {
+      unacknowledged_.push_back(std::move(reply));
+      if (auto event = attempt.accept(std::move(*report))) events.emplace_back(std::move(*event));
+    } else if (const auto* remark = std::get_if<Remark>(&submission.body)) {
       observer_.warn(remark->text, submission.trial);
       reply.send(verdict::Continue{});
-    } else if (auto event = attempt.accept(std::move(submission), std::move(reply))) {
-      const auto* saved = std::get_if<event::Saved>(&event->what);
-      if (saved != nullptr && !plan_.abilities().saves_itself()) {
-        checkpoints_.put(attempt.saving(), attempt.take_checkpoint());
-      } else if (saved != nullptr && !saved->empty) {
-        checkpoints_.put_files(attempt.saving(), attempt.saved_files());
-      }
-      events.emplace_back(std::move(*event));
+    } else if (const auto* filled = std::get_if<Filled>(&submission.body)) {
+      checkpoints_.end_filling(submission.trial, submission.rank, filled->error);
+      reply.send(verdict::Continue{});
+    } else {
+      take_submission(attempt, std::move(submission), std::move(reply), events);
     }
   }
+}
+
+/// For one that all ranks make, and wait at.
+void ClusterExecutor::take_submission(LiveAttempt& attempt, Submission submission,
+                                      Reply<Verdict> reply, Events& events) {
+  if (const auto* part = std::get_if<SavedPart>(&submission.body); part && part->is_filling)
+    checkpoints_.begin_filling(attempt.saving(), submission.rank);
+  std::optional<event::OfAttempt> event = attempt.accept(std::move(submission), std::move(reply));
+  if (!event) return;
+  const auto* saved = std::get_if<event::Saved>(&event->what);
+  if (saved != nullptr && !plan_.abilities().saves_itself()) {
+    checkpoints_.put(attempt.saving(), attempt.take_checkpoint());
+  } else if (saved != nullptr && !saved->empty) {
+    checkpoints_.put_files(attempt.saving(), attempt.saved_files());
+  }
+  events.emplace_back(std::move(*event));
 }
 
 /// From the batch system or a signal.
@@ -281,7 +300,7 @@ void ClusterExecutor::carry_out(const Action& action) {
           },
           [&](const action::Start& request) { start(id, request); },
           [&](const action::Restore& state) { if_live(&LiveAttempt::answer, start_from(state)); },
-          [&](action::Continue) { if_live(&LiveAttempt::go_on); },
+          [&](action::Continue go_on) { if_live(&LiveAttempt::go_on, go_on.permit); },
           [&](const action::Shrink& shrink) { if_live(&LiveAttempt::shrink, shrink.resources); },
           [&](action::Save save) { if_live(&LiveAttempt::save, save); },
           [&](action::Leave leave) { if_live(&LiveAttempt::dismiss, leave.completed); },

@@ -41,6 +41,8 @@ class ClusterExecutor final : public Executor {
   void poll_attempts(Events& events);
   void poll_attempt(int trial, Events& events);
   void handle_reports(Events& events);
+  void take_submission(LiveAttempt& attempt, Submission submission, Reply<Verdict> reply,
+                       Events& events);
   void blame_the_machine(const LiveAttempt& attempt, Failure& failure) const;
   Events requests_to_stop();
   void check_surroundings(Events& events);
@@ -78,6 +80,9 @@ class ClusterExecutor final : public Executor {
   std::map<int, LiveAttempt> live_;  ///< By trial.
   std::vector<WarmGroup> warm_;
   Events refused_starts_;
+
+  /// For reports that ranks have not waited at. They are answered once they have been stored.
+  std::vector<Reply<Verdict>> unacknowledged_;
 };
 
 }  // namespace corral::detail

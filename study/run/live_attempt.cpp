@@ -196,7 +196,7 @@ std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply
   auto* report = std::get_if<RankReport>(&submission.body);
   if (report == nullptr) {
     parts_.resize(runs_.size());
-    parts_.at(submission.rank) = std::get<CheckpointPart>(std::move(submission.body));
+    parts_.at(submission.rank) = std::get<SavedPart>(std::move(submission.body)).part;
   } else if (submission.rank == 0) {
     report_ = std::move(*report);
   }
@@ -210,6 +210,12 @@ std::optional<event::OfAttempt> LiveAttempt::accept(Submission submission, Reply
                                   submission.footprint});
 }
 
+std::optional<event::OfAttempt> LiveAttempt::accept(RankReport report) const {
+  if (phase_ != Phase::running) return std::nullopt;
+  return happened(event::Reported{
+      .metrics = std::move(report.metrics), .worked = report.worked, .went_on = true});
+}
+
 void LiveAttempt::shrink(const Resources& resources) {
   resources_ = resources;
   spec_.gpu_share = resources.gpu_share;
@@ -218,7 +224,9 @@ void LiveAttempt::shrink(const Resources& resources) {
   shrink_group(hosts_.group, resources);
 }
 
-void LiveAttempt::go_on() { answer(verdict::Continue{std::exchange(untold_share_, std::nullopt)}); }
+void LiveAttempt::go_on(const Permit& permit) {
+  answer(verdict::Continue{std::exchange(untold_share_, std::nullopt), permit});
+}
 
 void LiveAttempt::answer(const Verdict& verdict) {
   for (const Reply<Verdict>& reply : std::exchange(replies_, {})) reply.send(verdict);

@@ -60,6 +60,9 @@ class LiveAttempt {
   /// Takes one rank's submission. Gives Reported, Returned or Saved when all ranks' have come.
   std::optional<event::OfAttempt> accept(Submission submission, Reply<Verdict> reply);
 
+  /// Takes a report that its ranks do not wait at. Gives nothing if the attempt is being ended.
+  std::optional<event::OfAttempt> accept(RankReport report) const;
+
   /// After Saved: the id that `save` was given, and what the ranks have sent.
   CheckpointId saving() const { return saving_; }
   CheckpointParts take_checkpoint() { return std::exchange(parts_, {}); }
@@ -69,7 +72,7 @@ class LiveAttempt {
   void shrink(const Resources& resources);
 
   // These four answer the ranks that wait.
-  void go_on();
+  void go_on(const Permit& permit);
   void answer(const Verdict& verdict);
   void save(const action::Save& request);
   void dismiss(bool completed);

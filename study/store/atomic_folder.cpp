@@ -35,7 +35,7 @@ void FileSystem::create_folders(const fs::path& folder) { fs::create_directories
 
 Fd FileSystem::write_file(const fs::path& file, std::span<const std::byte> bytes) {
   Fd open(::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!open || !write_all(open.get(), bytes)) throw_errno("cannot write " + file.string());
+  if (!open || !write_uncached(open.get(), bytes)) throw_errno("cannot write " + file.string());
   return open;
 }
 

@@ -3,13 +3,18 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <random>
+
 #include <fmt/core.h>
 #include <xxhash.h>
 
+#include "actors/driver.h"
+#include "corral/actor_errors.h"
 #include "runtime/files.h"
 #include "runtime/json.h"
 #include "scheduler/placement/ranks.h"
 #include "study/store/atomic_folder.h"
+#include "study/store/layout.h"
 
 namespace corral::detail {
 namespace {
@@ -19,8 +24,10 @@ namespace fs = std::filesystem;
 constexpr int kCheckpointFormat = 1;
 constexpr const char* kManifest = "manifest.json";
 
+std::string checksum_text(std::uint64_t checksum) { return fmt::format("{:016x}", checksum); }
+
 std::string checksum_of(std::span<const std::byte> bytes) {
-  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+  return checksum_text(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
 /// It reads piece by piece, since the file may be larger than the memory.
@@ -35,7 +42,7 @@ std::string checksum_of_file(const fs::path& path) {
     if (count < 0) throw_errno(operation);
     XXH3_64bits_update(hash.get(), piece.data(), count);
   }
-  return fmt::format("{:016x}", XXH3_64bits_digest(hash.get()));
+  return checksum_text(XXH3_64bits_digest(hash.get()));
 }
 
 std::string manifest_text(const StudyIdentity& study, const CheckpointRecord& record,
@@ -51,18 +58,33 @@ std::string manifest_text(const StudyIdentity& study, const CheckpointRecord& re
   return to_json(manifest) + "\n";
 }
 
-void add_checkpoint_files(const AddFile& add, const StudyIdentity& study,
-                          const CheckpointRecord& record, const CheckpointParts& parts) {
-  Value::Map entries;
-  for (const CheckpointPart& part : parts) {
-    const SharedBytes all = part.buffer ? map_buffer(part.buffer) : SharedBytes();
-    for (const CheckpointPart::Entry& entry : part.entries) {
-      const std::span<const std::byte> bytes = all.span().subspan(entry.offset, entry.size_bytes);
-      add(entry.path, bytes);
-      entries[entry.path] = Value::Map{{"bytes", bytes.size()}, {"xxh3", checksum_of(bytes)}};
-    }
+/// Also lists the files in `entries`, for the manifest.
+void add_files_of(const CheckpointPart& part, const AddFile& add, Value::Map& entries) {
+  const SharedBytes all = part.buffer ? map_buffer(part.buffer) : SharedBytes();
+  for (const CheckpointPart::Entry& entry : part.entries) {
+    const std::span<const std::byte> bytes = all.span().subspan(entry.offset, entry.size_bytes);
+    add(entry.path, bytes);
+    entries[entry.path] = Value::Map{{"bytes", bytes.size()}, {"xxh3", checksum_of(bytes)}};
   }
-  add(kManifest, bytes_of(manifest_text(study, record, parts.size(), std::move(entries))));
+}
+
+/// As `add_files_of`. Returns false if this process is to write them. It also does if the node
+/// could not, since the driver follows a folder that has been moved, and can name other faults.
+bool have_node_write(const CheckpointPart& part, const fs::path& folder, Value::Map& entries) {
+  std::optional<std::vector<std::uint64_t>> checksums;
+  try {
+    if (part.buffer) checksums = write_from_its_node(part.buffer, folder, part.entries);
+  } catch (const ObjectLost&) {
+    throw;
+  } catch (const Error&) {
+    return false;
+  }
+  if (!checksums) return false;
+  for (std::size_t i = 0; i < part.entries.size(); ++i) {
+    entries[part.entries[i].path] = Value::Map{{"bytes", part.entries[i].size_bytes},
+                                               {"xxh3", checksum_text(checksums->at(i))}};
+  }
+  return true;
 }
 
 fs::path study_folder_of(const fs::path& checkpoint) {
@@ -130,11 +152,13 @@ CheckpointPart read_part(const fs::path& folder, const Manifest& manifest,
     if (size_bytes != entry.size_bytes)
       throw DamagedCheckpoint(entry.path + " is of the wrong size");
   }
-  return make_part(entries, endpoint, [&](const std::string& path, std::span<std::byte> bytes) {
+  const BlankPart blank = make_part(entries, endpoint);
+  blank.fill([&](const std::string& path, std::span<std::byte> bytes) {
     unless_missing(path, [&] { read_exactly(folder / path, bytes); });
     if (checksum_of(bytes) != manifest.checksums.at(path))
       throw DamagedCheckpoint(path + " does not match its checksum");
   });
+  return blank.part;
 }
 
 }  // namespace
@@ -155,8 +179,40 @@ void write_checkpoint(const fs::path& folder, const StudyIdentity& study,
                       const CheckpointRecord& record, const CheckpointParts& parts) {
   FileSystem disk;
   write_folder_atomically(disk, study_folder_of(folder), folder, [&](const AddFile& add) {
-    add_checkpoint_files(add, study, record, parts);
+    Value::Map entries;
+    for (const CheckpointPart& part : parts) add_files_of(part, add, entries);
+    add(kManifest, bytes_of(manifest_text(study, record, parts.size(), std::move(entries))));
   });
+}
+
+void write_checkpoint_from_its_node(const fs::path& folder, const fs::path& parent_for_nodes,
+                                    const StudyIdentity& study, const CheckpointRecord& record,
+                                    const CheckpointParts& parts) {
+  // A node that has been given up may still be writing, so no later draft may have this name.
+  const std::string name = fmt::format("{}{:x}", kCopyPrefix, std::random_device()());
+  const fs::path draft = folder.parent_path() / name;
+  const AddFile add = [&](const fs::path& file, auto bytes) { write_synced(draft / file, bytes); };
+  try {
+    fs::create_directories(draft);
+    Value::Map entries;
+    for (const CheckpointPart& part : parts) {
+      for (const CheckpointPart::Entry& entry : part.entries)
+        fs::create_directories((draft / entry.path).parent_path());
+      if (!have_node_write(part, parent_for_nodes / name, entries))
+        add_files_of(part, add, entries);
+    }
+    add(kManifest, bytes_of(manifest_text(study, record, parts.size(), std::move(entries))));
+    for (const auto& entry : fs::recursive_directory_iterator(draft)) {
+      if (entry.is_directory()) sync_path(entry.path());
+    }
+    sync_path(draft);
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+  FileSystem disk;
+  publish_folder(disk, study_folder_of(folder), draft, folder);
 }
 
 void adopt_checkpoint(const fs::path& folder, const StudyIdentity& study,

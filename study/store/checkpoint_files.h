@@ -48,6 +48,14 @@ Manifest parse_manifest(std::string_view text);
 void write_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
                       const CheckpointRecord& record, const CheckpointParts& parts);
 
+/// As `write_checkpoint`, but the node that holds the parts writes them, so that they are written
+/// once and never pass through this process. `parent_for_nodes` is how that node reaches the
+/// folder's parent. Throws ObjectLost if the node is lost.
+void write_checkpoint_from_its_node(const std::filesystem::path& folder,
+                                    const std::filesystem::path& parent_for_nodes,
+                                    const StudyIdentity& study, const CheckpointRecord& record,
+                                    const CheckpointParts& parts);
+
 /// As `write_checkpoint`, for files that lie in `draft`, beside the folder. It becomes that folder.
 void adopt_checkpoint(const std::filesystem::path& folder, const StudyIdentity& study,
                       const CheckpointRecord& record, const std::filesystem::path& draft);

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/driver.h"
 #include "corral/actor_errors.h"
 #include "runtime/text.h"
 #include "study/store/layout.h"
@@ -39,13 +40,14 @@ bool is_verdict(const std::exception& error) {
 
 }  // namespace
 
-CheckpointStore::CheckpointStore(const StudyFolder& folder, StudyIdentity study, Endpoint& endpoint,
-                                 std::uint64_t cache_bytes, const std::function<void()>& on_event)
+CheckpointStore::CheckpointStore(const StudyFolder& folder, StudyIdentity study,
+                                 const Cluster& cluster, const std::function<void()>& on_event)
     : folder_(folder),
       study_(std::move(study)),
       on_event_(on_event),
-      endpoint_(endpoint),
-      cache_bytes_(cache_bytes),
+      endpoint_(endpoint_of(cluster)),
+      cache_bytes_(store_bytes_of(cluster) / 4),
+      has_agents_(is_allocation(nodes_of(cluster))),
       writer_([this](const Write& job) { return write(job); }, on_event),
       reader_([this](const Read& job) { return read(job); }, on_event) {}
 
@@ -71,6 +73,42 @@ void CheckpointStore::remove_strays(const std::vector<TrialRecord>& trials) cons
 void CheckpointStore::put(CheckpointId id, CheckpointParts parts) {
   std::erase_if(residents_, [&](const Resident& resident) { return resident.id == id; });
   residents_.push_front({id, std::move(parts)});
+  if (auto error = early_errors_.extract(id.trial)) residents_.front().loss = error.mapped();
+}
+
+void CheckpointStore::end_filling(int trial, int rank, const std::string& error) {
+  const auto ended = filling_.extract({trial, rank});
+  if (!ended) return;
+  const CheckpointId id = ended.mapped();
+  Resident* resident = in_memory(id);
+  if (!error.empty()) {
+    (resident == nullptr ? early_errors_[trial] : resident->loss) =
+        "its checkpoint was not copied from the GPU: " + error;
+  }
+  if (resident == nullptr || is_filling(id)) return;
+  if (resident->to_write) begin_write(*resident);
+  if (loading_.contains(id)) load_from_memory(id);
+}
+
+void CheckpointStore::abandon_filling(int trial) {
+  for (auto next = filling_.lower_bound({trial, 0});
+       next != filling_.end() && next->first.first == trial;)
+    end_filling(trial, (next++)->first.second, "its rank ended first");
+  early_errors_.erase(trial);
+}
+
+bool CheckpointStore::is_filling(CheckpointId id) const {
+  return std::ranges::any_of(filling_, [&](const auto& entry) { return entry.second == id; });
+}
+
+void CheckpointStore::begin_write(Resident& resident) {
+  const CheckpointRecord record = *std::exchange(resident.to_write, std::nullopt);
+  if (resident.loss.empty()) {
+    writer_.add({record, resident.parts});
+  } else {
+    unwritable_.emplace_back(event::Lost{resident.id, resident.loss});
+    on_event_();
+  }
 }
 
 void CheckpointStore::apply(const CheckpointEffects& effects) {
@@ -79,14 +117,19 @@ void CheckpointStore::apply(const CheckpointEffects& effects) {
       writer_.add({.record = record, .copy = copy->second});
       continue;
     }
-    const CheckpointParts* parts = in_memory(record.checkpoint);
-    invariant(parts != nullptr, "only what is in memory is written");
-    writer_.add({record, *parts});
+    Resident* resident = in_memory(record.checkpoint);
+    invariant(resident != nullptr, "only what is in memory is written");
+    resident->to_write = record;
+    if (!is_filling(resident->id)) begin_write(*resident);
   }
   for (const CheckpointId& id : effects.to_delete) {
     const auto writes_it = [&](const Write& job) {
       return job.record.checkpoint == id && !job.deletes;
     };
+    if (Resident* resident = in_memory(id); resident != nullptr && resident->to_write) {
+      resident->to_write.reset();
+      continue;
+    }
     const auto copy = copies_.extract(id);
     if (copy) loading_.erase(id);
     const bool is_cancelled = writer_.cancel(writes_it);
@@ -102,38 +145,50 @@ void CheckpointStore::apply(const CheckpointEffects& effects) {
 void CheckpointStore::load(const action::Load& load, bool only_verify) {
   if (!loading_.insert(load.checkpoint).second) return;  // One event answers all who wait for it.
   if (copies_.contains(load.checkpoint)) return;         // It is loaded as soon as it is stored.
-  const CheckpointParts* parts = in_memory(load.checkpoint);
-  if (parts == nullptr && !load.empty) {
+  if (in_memory(load.checkpoint) == nullptr && !load.empty) {
     reader_.add({load.checkpoint, only_verify});
-    return;
+  } else if (!is_filling(load.checkpoint)) {
+    load_from_memory(load.checkpoint);
   }
-  // A clone waits for this at its report, so it must not queue behind a long read.
-  Read& found = found_in_memory_.emplace_back(load.checkpoint, false,
-                                              parts == nullptr ? CheckpointParts(1) : *parts);
+}
+
+/// A clone waits for this at its report, so it must not queue behind a long read.
+void CheckpointStore::load_from_memory(CheckpointId id) {
+  const Resident* resident = in_memory(id);
+  Read& found = found_in_memory_.emplace_back(
+      id, false, resident == nullptr ? CheckpointParts(1) : resident->parts);
+  if (resident != nullptr && !resident->loss.empty())
+    found.failure = event::Lost{id, resident->loss};
   try {
     for (const CheckpointPart& part : found.parts) {
       if (part.buffer) require_readable(part.buffer);
     }
   } catch (const ObjectLost& error) {
-    found.failure = event::Lost{found.id, why_lost(error)};
+    found.failure = event::Lost{id, why_lost(error)};
   }
   on_event_();
 }
 
 std::vector<Event> CheckpointStore::take_events() {
-  std::vector<Event> events;
+  std::vector<Event> events = std::exchange(unwritable_, {});
   for (std::optional<Event>& written : writer_.take()) {
     if (!written) continue;
     if (const auto* stored = std::get_if<event::Stored>(&*written)) {
-      const auto resident = std::ranges::find(residents_, stored->checkpoint, &Resident::id);
-      if (resident != residents_.end()) resident->on_disk = true;
+      if (Resident* resident = in_memory(stored->checkpoint)) resident->on_disk = true;
       if (copies_.erase(stored->checkpoint) > 0 && loading_.contains(stored->checkpoint))
         found_in_memory_.push_back({stored->checkpoint});
     }
     events.push_back(std::move(*written));
   }
   std::vector<Read> reads = reader_.take();
-  std::ranges::move(std::exchange(found_in_memory_, {}), std::back_inserter(reads));
+  for (Read& found : std::exchange(found_in_memory_, {})) {
+    const Resident* resident = in_memory(found.id);
+    if (found.failure && resident != nullptr && resident->on_disk) {
+      reader_.add({found.id});  // Only the copy in its node's memory has been lost.
+    } else {
+      reads.push_back(std::move(found));
+    }
+  }
   for (Read& done : reads) {
     loading_.erase(done.id);
     if (done.failure) {
@@ -164,7 +219,7 @@ void CheckpointStore::trim(const std::function<bool(CheckpointId)>& needed_soon)
   std::size_t buffers = 0;
   std::uint64_t cached_bytes = 0;
   for (auto resident = residents_.begin(); resident != residents_.end();) {
-    bool stays = needed_soon(resident->id);
+    bool stays = needed_soon(resident->id) || is_filling(resident->id);
     if (stays && resident->on_disk) {
       buffers += resident->parts.size();
       cached_bytes += size_of(resident->parts);
@@ -174,9 +229,9 @@ void CheckpointStore::trim(const std::function<bool(CheckpointId)>& needed_soon)
   }
 }
 
-const CheckpointParts* CheckpointStore::in_memory(CheckpointId id) const {
+CheckpointStore::Resident* CheckpointStore::in_memory(CheckpointId id) {
   const auto found = std::ranges::find(residents_, id, &Resident::id);
-  return found == residents_.end() ? nullptr : &found->parts;
+  return found == residents_.end() ? nullptr : &*found;
 }
 
 /// A deletion gives no event.
@@ -199,7 +254,13 @@ std::optional<Event> CheckpointStore::write(const Write& job) const {
     return std::nullopt;
   }
   try {
-    write_checkpoint(checkpoint_folder(folder_.path(), id), study_, job.record, job.parts);
+    const fs::path folder = checkpoint_folder(folder_.path(), id);
+    if (has_agents_) {
+      const fs::path for_nodes = checkpoints_folder(fs::absolute(folder_.location()), id.trial);
+      write_checkpoint_from_its_node(folder, for_nodes, study_, job.record, job.parts);
+    } else {
+      write_checkpoint(folder, study_, job.record, job.parts);
+    }
     return event::Stored{id};
   } catch (const ObjectLost& error) {
     return event::Lost{id, why_lost(error)};

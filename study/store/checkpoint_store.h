@@ -7,6 +7,7 @@
 #include <set>
 
 #include "corral/checkpoint.h"
+#include "corral/cluster.h"
 #include "runtime/work_queue.h"
 #include "study/store/checkpoint_files.h"
 #include "study/store/study_folder.h"
@@ -19,15 +20,22 @@ namespace corral::detail {
 /// the disk.
 class CheckpointStore {
  public:
-  /// Checkpoints that are on disk too may take `cache_bytes` of memory. `on_event` is called, on
-  /// another thread, when `take_events` may have something to give.
-  CheckpointStore(const StudyFolder& folder, StudyIdentity study, Endpoint& endpoint,
-                  std::uint64_t cache_bytes, const std::function<void()>& on_event);
+  /// Checkpoints that are on disk too may take a quarter of the cluster's object store. `on_event`
+  /// is called, on another thread, when `take_events` may have something to give.
+  CheckpointStore(const StudyFolder& folder, StudyIdentity study, const Cluster& cluster,
+                  const std::function<void()>& on_event);
 
   /// Removes what a killed driver had written and not yet recorded, or not yet deleted.
   void remove_strays(const std::vector<TrialRecord>& trials) const;
 
   void put(CheckpointId id, CheckpointParts parts);
+
+  /// A rank goes on training while it copies its part into memory, for one checkpoint at a time.
+  /// Writes and loads of that wait until it has ended. They give event::Lost if it has ended with
+  /// an error, or has been abandoned because its attempt is over.
+  void begin_filling(CheckpointId id, int rank) { filling_[{id.trial, rank}] = id; }
+  void end_filling(int trial, int rank, const std::string& error);
+  void abandon_filling(int trial);
 
   /// For a command's checkpoint, which is never in memory. Its files lie in the folder of this name
   /// among its trial's checkpoints.
@@ -65,6 +73,8 @@ class CheckpointStore {
     CheckpointId id;
     CheckpointParts parts;
     bool on_disk = false;
+    std::string loss{};                          ///< Why it will never be whole.
+    std::optional<CheckpointRecord> to_write{};  ///< Once it has been filled.
   };
   struct Write {
     CheckpointRecord record;
@@ -79,7 +89,10 @@ class CheckpointStore {
     std::optional<Event> failure{};
   };
 
-  const CheckpointParts* in_memory(CheckpointId id) const;
+  Resident* in_memory(CheckpointId id);
+  bool is_filling(CheckpointId id) const;
+  void begin_write(Resident& resident);
+  void load_from_memory(CheckpointId id);
   std::optional<Event> write(const Write& job) const;
   Read read(const Read& job);
   CheckpointParts read_with_retries(const Read& job);
@@ -89,8 +102,12 @@ class CheckpointStore {
   std::function<void()> on_event_;
   Endpoint& endpoint_;
   std::uint64_t cache_bytes_;
-  std::list<Resident> residents_;               ///< Newest first.
-  std::map<CheckpointId, std::string> copies_;  ///< Until they have been adopted.
+  bool has_agents_;
+  std::list<Resident> residents_;                        ///< Newest first.
+  std::map<CheckpointId, std::string> copies_;           ///< Until they have been adopted.
+  std::map<std::pair<int, int>, CheckpointId> filling_;  ///< By trial and rank.
+  std::map<int, std::string> early_errors_;  ///< By trial, of checkpoints that are yet to be put.
+  std::vector<Event> unwritable_;
   std::set<CheckpointId> loading_;
   std::map<CheckpointId, CheckpointParts> loaded_;
   std::vector<Read> found_in_memory_;

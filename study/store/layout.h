@@ -23,7 +23,7 @@ inline std::filesystem::path checkpoints_folder(const std::filesystem::path& stu
   return study / "checkpoints" / std::to_string(trial);
 }
 
-/// Begins the names of the copies that a command's host makes of its saves.
+/// Begins the names of the folders that other processes fill, and that then become checkpoints.
 inline constexpr std::string_view kCopyPrefix = ".copy-";
 
 inline std::filesystem::path copies_stem(const std::filesystem::path& study, AttemptId attempt) {

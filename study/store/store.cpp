@@ -98,7 +98,7 @@ void Store::add(const Effects& effects, const std::vector<TrialRecord>& trials) 
       !effects.steered)
     return;
   if (!std::exchange(has_additions_, true)) database_.run("BEGIN IMMEDIATE");
-  for (const int id : effects.changed_trials) put_trial(database_, trials[id]);
+  for (const int id : effects.changed_trials) changed_[id] = trials[id];
   for (const int id : effects.checkpoints.changed_trials) put_checkpoints(database_, trials[id]);
   for (const CheckpointId& position : effects.rewinds) supersede_after(database_, position);
   if (effects.placed) begin_attempt(database_, trials[*effects.placed]);
@@ -121,6 +121,7 @@ void Store::store_steering(const Steering& steering) {
 }
 
 void Store::commit() {
+  for (const auto& entry : std::exchange(changed_, {})) put_trial(database_, entry.second);
   if (std::exchange(has_additions_, false)) database_.run("COMMIT");
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <vector>
 
 #include "study/store/checkpoint_files.h"
@@ -48,6 +49,7 @@ class Store final : public RecordStore {
   Database database_;
   bool holds_a_study_;
   bool has_additions_ = false;
+  std::map<int, TrialRecord> changed_;  ///< Each is written once, however often it has changed.
 };
 
 /// Makes it if need be. Throws InvalidInput.

@@ -39,6 +39,34 @@ def test_a_cpp_trial_clones_one_on_another_node():
     assert not list(OUT.glob(".transit*"))
 
 
+WATCHED_STUDY = """
+import os, pathlib, corral
+
+def written_by_driver():
+    lines = pathlib.Path("/proc", os.environ["DRIVER"], "io").read_text().splitlines()
+    return int(dict(line.split(": ") for line in lines)["wchar"])
+
+def train(trial):
+    trial.track(state={"blob": bytes([trial.id + 1]) * (64 << 20)})
+    trial.report(0)
+    while not list(trial.folder.parents[1].glob(f"checkpoints/{trial.id}/iteration-1")):
+        trial.stop_requested()
+    copies = list(trial.folder.parents[1].glob(".transit*/*"))
+    return {"score": written_by_driver(), "copies": len(copies)}
+
+corral.run(train, metric="score", mode="min", trials=2, resources={"gpus": 2, "ranks": 1},
+           checkpoint={"every": 1}, env={"DRIVER": str(os.getpid())}, simulate=2, out="out")
+"""
+
+
+def test_a_stored_checkpoint_is_written_once_and_by_its_own_node():
+    assert Allocation().run(sys.executable, "-c", WATCHED_STUDY) == 0
+    for trial in corral.load(OUT).trials:
+        assert trial.score < 32 << 20
+        assert trial.metrics["copies"] == 0
+        assert trial.load("state")["blob"] == bytes([trial.id + 1]) * (64 << 20)
+
+
 PYTHON_STUDY = """
 import os, zlib, corral
 

@@ -21,7 +21,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${folder})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${folder})
 add_custom_target(stand_in)
 
-add_library(stand_in_model SHARED model/context_table.cpp model/devices.cpp model/exchange.cpp
+add_library(stand_in_model SHARED model/context_table.cpp model/counts.cpp model/devices.cpp model/exchange.cpp
   model/log.cpp model/machine.cpp model/memory.cpp model/timeline.cpp)
 target_compile_features(stand_in_model PUBLIC cxx_std_20)
 target_compile_options(stand_in_model PUBLIC -O2)

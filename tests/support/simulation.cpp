@@ -271,6 +271,13 @@ void Simulation::play(event::OfAttempt& event) {
     ++ranks.model.steps;
     reported->metrics =
         step_ ? step_(trial.id, trial.config, ranks.model) : Metrics{{"score", random_.unit()}};
+    reported->went_on =
+        ranks.permit.covers(ranks.model.steps, reported->metrics.contains(study_.metric)) &&
+        happens(faults_.went_on);
+    if (reported->went_on) {
+      ++reports_not_awaited;
+      expect(ranks.id, event::Reported{});
+    }
   } else if (const auto* exited = std::get_if<event::Exited>(&event.what)) {
     if (ranks.lease) driver.allocator.release(std::move(*ranks.lease), exited->failure.has_value());
     driver.attempts.erase(trial.id);
@@ -360,9 +367,13 @@ void Simulation::carry_out(const Action& action) {
                    expect(id, event::Saved{});
                  },
                  [&](const action::Shrink& shrink) { this->shrink(ranks, shrink.resources); },
-                 [&](action::Continue) { expect(id, event::Reported{}); },
+                 [&](action::Continue go_on) {
+                   ranks.permit = go_on.permit;
+                   expect(id, event::Reported{});
+                 },
                  [&](const action::Restore& state) {
                    ranks.model = model_of(state);
+                   ranks.permit = {};
                    expect(id, event::Reported{});
                  },
                  [&](const auto& /*leave_or_terminate*/) { expect_exit(id, std::nullopt); }},

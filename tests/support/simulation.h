@@ -30,6 +30,7 @@ struct Faults {
   std::vector<int> faulty_gpus{};  ///< Every attempt on one of these fails at once.
   double recalled = 0;             ///< Another run wants an attempt's GPUs, or no longer does.
   double steered = 0;              ///< The user adds a trial, and changes max_concurrent.
+  double went_on = 0;              ///< Ranks that have a permit for a report do not wait at it.
 };
 
 /// What a simulated trial trains, and what its checkpoints hold.
@@ -73,6 +74,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
   std::vector<Observation> observations;
   std::string packing;  ///< The Plan's summary in the end.
   std::size_t checkpoints_lost = 0;
+  std::size_t reports_not_awaited = 0;
   std::size_t halts = 0;            ///< Runs that a fault has stopped.
   std::set<std::string> set_aside;  ///< The UUIDs of the GPUs that the Plan has found faulty.
   std::vector<detail::ReportRecord> reports;
@@ -87,6 +89,7 @@ class Simulation final : detail::Executor, detail::RecordStore {
     double gpu_share = 1;
     bool is_measured = false;
     std::uint64_t peak_bytes = 0;
+    detail::Permit permit{};
   };
 
   /// All that dies with the driver.

@@ -172,6 +172,8 @@ class Recorder final : public detail::Collective {
   }
   void broadcast(const at::Tensor& /*tensor*/) override {}
   void wait() override {}
+  bool is_root() const override { return true; }
+  bool any_on_host(bool holds) override { return holds; }
   void sum_on_host(std::span<float> /*values*/) override {}
 
   std::vector<bool> pass_had_ended;

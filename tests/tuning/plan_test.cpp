@@ -376,6 +376,29 @@ TEST(Plan, AnyTrialCanBeStoppedAtAnyMoment) {
   }
 }
 
+TEST(Plan, EveryTrialEndsThoughRanksDoNotWaitAtReports) {
+  const Faults faults{.death = 0.02,
+                      .freeze = 0.01,
+                      .driver_killed = 0.005,
+                      .interrupted = 0.005,
+                      .trial_stopped = 0.01,
+                      .slow_driver = 0.3,
+                      .recalled = 0.01,
+                      .went_on = 0.9};
+  std::size_t not_awaited = 0;
+  for (std::uint64_t seed = 0; seed < kSeeds / 6; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    Study study = random_study(random);
+    study.stop.iterations = 12;
+    Simulation simulation(study, 4, faults);
+    simulation.uses_sqlite = seed % kSeedsForEachOnSqlite == 0;
+    ASSERT_NO_THROW(simulation.run());
+    not_awaited += simulation.reports_not_awaited;
+  }
+  EXPECT_GT(not_awaited, kSeeds / 6) << "the histories must have such reports";
+}
+
 TEST(Plan, AStoppedTrialSavesAtItsNextReport) {
   OneTrial trial(study_of(1, 1));
   EXPECT_THAT(trial.plan.on(event::StopTrial{0}, 0s).actions, IsEmpty());

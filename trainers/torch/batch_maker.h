@@ -9,18 +9,30 @@
 
 namespace corral::detail {
 
-/// Turns picks into batches.
+/// A batch that may still be in host memory.
+struct Prepared {
+  Samples samples;
+  at::Tensor table{};  ///< Of its picks, if its images are yet to be augmented.
+};
+
+/// Turns picks into batches on a device, in two stages.
 class BatchMaker {
  public:
   virtual ~BatchMaker() = default;
-  virtual Samples make(std::span<const Pick> picks) const = 0;
+
+  /// A maker from `make_on_host` lets any thread call this.
+  virtual Prepared prepare(std::span<const Pick> picks) const = 0;
+
+  /// Gives the batch on the device, for use on the current stream. It does not wait for the device.
+  virtual Samples deliver(Prepared batch) { return std::move(batch.samples); }
 };
 
 /// Copies `data` to the device once, and makes each batch there without waiting for it.
 std::unique_ptr<BatchMaker> make_on_device(const Samples& data, const std::optional<Images>& images,
                                            c10::Device device);
 
-/// Makes each batch in host memory, on any thread. The memory is pinned if `device` is a GPU.
+/// Gathers each batch in host memory. A GPU gets it as it is stored, from pinned memory and on a
+/// stream of its own, and augments it itself.
 std::unique_ptr<BatchMaker> make_on_host(std::shared_ptr<const Dataset> data,
                                          const std::optional<Images>& images, c10::Device device);
 

@@ -17,6 +17,9 @@ class Collective {
  public:
   virtual ~Collective() = default;
 
+  /// Whether this is rank 0.
+  virtual bool is_root() const = 0;
+
   /// Allocates a flat tensor that is quick to average. No exchange may be in flight.
   virtual at::Tensor make_bucket(std::int64_t elements, const at::TensorOptions& options) {
     return at::empty({elements}, options);
@@ -31,7 +34,10 @@ class Collective {
   /// Work issued after this sees the results. On a GPU the stream waits, and not the host.
   virtual void wait() = 0;
 
-  /// Sums values in host memory at once, without waiting for the GPU. Call it after `wait`.
+  // These two work in host memory, at once, without waiting for the GPU. Call them after `wait`.
+
+  /// Whether `holds` is true on any rank. It costs one barrier, and a sum costs two.
+  virtual bool any_on_host(bool holds) = 0;
   virtual void sum_on_host(std::span<float> values) = 0;
 };
 

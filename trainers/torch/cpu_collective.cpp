@@ -28,6 +28,8 @@ class CpuCollective final : public Collective {
         watchdog_(host),
         thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
+  bool is_root() const override { return host_.rank() == 0; }
+
   /// Float buckets lie in memory that all ranks map, so that they can be summed without copies.
   at::Tensor make_bucket(std::int64_t elements, const at::TensorOptions& options) override {
     if (options.dtype() != at::kFloat || elements == 0)
@@ -69,6 +71,10 @@ class CpuCollective final : public Collective {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return jobs_.empty(); });
     if (failure_) std::rethrow_exception(failure_);
+  }
+
+  bool any_on_host(bool holds) override {
+    return host_.meet(HostCollective::Step::backward, holds);
   }
 
   void sum_on_host(std::span<float> values) override { host_.sum(values); }

@@ -5,7 +5,8 @@
 #include <ranges>
 #include <set>
 
-#include <ATen/ops/cat.h>
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/_foreach_zero.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/view_as_real.h>
 #include <c10/core/Event.h>
@@ -122,8 +123,12 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
   }
   // Autograd calls on the stream that made the gradient, which need not be the same for all.
   Bucket& own = buckets_[bucket];
-  move_into_bucket(own.slots[slot]);
-  if (own.flat.is_cuda()) own.streams.insert(current_stream(own.flat.device()));
+  if (own.flat.is_cuda()) {
+    own.streams.insert(current_stream(own.flat.device()));
+  } else {
+    // A GPU moves a whole bucket in one launch. A CPU does better while the gradient is in cache.
+    move_into_bucket({&own.slots[slot], 1}, /*crosses_streams=*/false);
+  }
   if (!std::exchange(own.slots[slot].ready, true)) ++own.ready;
   // Buckets are sent in index order, since ranks may produce gradients in different orders.
   while (earlier_ == nullptr && sent_ < buckets_.size() &&
@@ -131,30 +136,39 @@ void DataParallel::on_gradient(std::size_t bucket, std::size_t slot) {
     send(buckets_[sent_++]);
 }
 
-void DataParallel::move_into_bucket(const Slot& slot) {
+void DataParallel::move_into_bucket(std::span<const Slot> slots, bool crosses_streams) {
   const c10::NoGradGuard no_grad;
-  at::Tensor& gradient = slot.parameter.mutable_grad();
-  if (!gradient.defined()) {
-    slot.gradient.zero_();
-  } else if (!gradient.is_same(slot.gradient)) {
-    // zero_grad() dropped ours, and autograd made a new one.
-    slot.gradient.copy_(gradient.is_sparse() ? gradient.to_dense() : gradient);
-    gradient = slot.gradient;
+  std::vector<at::Tensor> missing;
+  std::vector<at::Tensor> targets;
+  std::vector<at::Tensor> sources;
+  for (const Slot& slot : slots) {
+    at::Tensor& gradient = slot.parameter.mutable_grad();
+    if (!gradient.defined()) {
+      missing.push_back(slot.gradient);
+    } else if (!gradient.is_same(slot.gradient)) {
+      // zero_grad() dropped ours, and autograd made a new one.
+      const at::Tensor made = std::exchange(gradient, slot.gradient);
+      targets.push_back(slot.gradient);
+      sources.push_back(made.is_sparse() ? made.to_dense() : made);
+      if (crosses_streams) sources.back().record_stream(current_stream(made.device()));
+    }
   }
+  if (!missing.empty()) at::_foreach_zero_(missing);
+  if (!targets.empty()) at::_foreach_copy_(targets, sources);
 }
 
 void DataParallel::send(Bucket& bucket) {
   // The exchange waits for the current stream, so that must wait for the others first.
+  bool crosses_streams = false;
   for (const c10::Stream other : std::exchange(bucket.streams, {})) {
     const c10::Stream current = current_stream(other.device());
     if (other == current) continue;
+    crosses_streams = true;
     c10::Event written(other.device_type());
     written.record(other);
     written.block(current);
   }
-  for (const Slot& slot : bucket.slots) {
-    if (!slot.ready) move_into_bucket(slot);
-  }
+  move_into_bucket(bucket.slots, crosses_streams);
   // The mean of complex numbers is that of their two parts.
   collective_.average(bucket.flat.is_complex() ? at::view_as_real(bucket.flat) : bucket.flat);
 }
@@ -185,12 +199,16 @@ void DataParallel::finish_pass() {
 /// used keeps no gradient, so that optimizers skip it. The ranks count each parameter's users on
 /// the host, where reading the count does not wait for the GPU.
 void DataParallel::adopt_gradients_of_others() {
-  std::vector<float> users;
+  std::vector<float> uses;
   for (const Bucket& bucket : buckets_) {
-    for (const Slot& slot : bucket.slots) users.push_back(slot.parameter.grad().defined() ? 1 : 0);
+    for (const Slot& slot : bucket.slots) uses.push_back(slot.parameter.grad().defined() ? 1 : 0);
   }
-  collective_.sum_on_host(users);
-  auto count = users.begin();
+  // Most models use the same parameters in every pass, and then one barrier is enough.
+  if (collective_.any_on_host(uses != own_uses_)) {
+    users_ = own_uses_ = std::move(uses);
+    collective_.sum_on_host(users_);
+  }
+  auto count = users_.begin();
   for (const Bucket& bucket : buckets_) {
     for (const Slot& slot : bucket.slots) {
       if (*count++ > 0) slot.parameter.mutable_grad() = slot.gradient;
@@ -200,19 +218,30 @@ void DataParallel::adopt_gradients_of_others() {
 
 /// Copies rank 0's buffers to all ranks, and waits for every exchange sent so far.
 void DataParallel::broadcast_buffers() {
-  std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
-  for (const at::Tensor& buffer : buffers_)
-    by_type[buffer.scalar_type()].push_back(buffer.reshape({-1}));
-  std::map<at::ScalarType, std::pair<at::Tensor, std::int64_t>> flats;
-  for (const auto& [type, pieces] : by_type)
-    collective_.broadcast(flats[type].first = at::cat(pieces));
-  collective_.wait();
+  struct Packed {
+    std::vector<at::Tensor> buffers;
+    std::vector<at::Tensor> copies;  ///< Parts of one flat tensor.
+    std::int64_t elements = 0;
+  };
+  std::map<at::ScalarType, Packed> by_type;
   for (const at::Tensor& buffer : buffers_) {
-    auto& [flat, offset] = flats.at(buffer.scalar_type());
+    Packed& packed = by_type[buffer.scalar_type()];
     // variable_data() leaves the version alone: a retained graph may have saved this buffer.
-    buffer.variable_data().copy_(flat.narrow(0, offset, buffer.numel()).view(buffer.sizes()));
-    offset += buffer.numel();
+    packed.buffers.push_back(buffer.variable_data());
+    packed.elements += buffer.numel();
   }
+  for (auto& [type, packed] : by_type) {
+    const at::Tensor flat = at::empty({packed.elements}, packed.buffers[0].options());
+    std::int64_t offset = 0;
+    for (const at::Tensor& buffer : packed.buffers)
+      packed.copies.push_back(
+          alias_in(flat, std::exchange(offset, offset + buffer.numel()), buffer));
+    if (collective_.is_root()) at::_foreach_copy_(packed.copies, packed.buffers);
+    collective_.broadcast(flat);
+  }
+  collective_.wait();
+  if (collective_.is_root()) return;
+  for (const auto& [type, packed] : by_type) at::_foreach_copy_(packed.buffers, packed.copies);
 }
 
 }  // namespace corral::detail

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <unordered_set>
 #include <vector>
 
@@ -53,7 +54,7 @@ class DataParallel {
 
   void add_bucket(const std::vector<at::Tensor>& parameters);
   void on_gradient(std::size_t bucket, std::size_t slot);
-  static void move_into_bucket(const Slot& slot);
+  static void move_into_bucket(std::span<const Slot> slots, bool crosses_streams);
   void send(Bucket& bucket);
   void finish_pass();
   void adopt_gradients_of_others();
@@ -66,6 +67,8 @@ class DataParallel {
   std::vector<Bucket> buckets_;
   std::mutex mutex_;  ///< Autograd calls from a thread for each device.
   std::size_t sent_ = 0;
+  std::vector<float> own_uses_;  ///< For each slot, 1 if this rank's last pass had a gradient.
+  std::vector<float> users_;     ///< The sum of that over the ranks.
   bool syncing_ = true;
   std::optional<int> pass_;  ///< Autograd's id of the pass in progress.
 };

@@ -81,6 +81,17 @@ AllocatorUse gpu_allocator_use(int ordinal) {
   return {static_cast<std::uint64_t>(reserved.current), static_cast<std::uint64_t>(reserved.peak)};
 }
 
+std::uint64_t gpu_allocator_room(int ordinal) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  const double cap =
+      c10::cuda::CUDACachingAllocator::getMemoryFraction(static_cast<c10::DeviceIndex>(ordinal)) *
+      static_cast<double>(total);
+  const double below_cap = cap - static_cast<double>(gpu_allocator_use(ordinal).reserved_bytes);
+  return static_cast<std::uint64_t>(std::clamp(below_cap, 0.0, static_cast<double>(free)));
+}
+
 std::shared_ptr<void> share_gpu_memory(HostCollective& host, int ordinal, std::size_t size_bytes) {
   // An IPC handle exposes whole blocks of this size, so the allocation must not share a block.
   constexpr std::size_t kBlockBytes = std::size_t{2} << 20U;

@@ -33,6 +33,9 @@ void cap_gpu_memory(int ordinal, double fraction);
 
 AllocatorUse gpu_allocator_use(int ordinal);
 
+/// How much more LibTorch's allocator could take, within its cap.
+std::uint64_t gpu_allocator_room(int ordinal);
+
 /// GPU memory that all ranks write. Rank 0 allocates it, outside LibTorch's allocator, and is the
 /// only one to export it; it must hold its pointer until the others have dropped theirs. If any
 /// rank cannot map it, all throw Error with the reason.

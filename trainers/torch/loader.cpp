@@ -37,10 +37,9 @@ std::int64_t checked_size(const LoaderData& data, const LoaderOptions& options) 
 
 struct Loader::State {
   Sampler sampler;
-  c10::Device device = c10::kCPU;
   std::shared_ptr<LoaderPosition> position;
   std::unique_ptr<BatchMaker> maker;
-  std::unique_ptr<Prefetcher<LoaderPosition, Samples>> prefetcher;
+  std::unique_ptr<Prefetcher<LoaderPosition, Prepared>> prefetcher;
 
   /// The position of the next batch. One restored from a run with smaller batches may have no whole
   /// step left in its epoch.
@@ -51,11 +50,7 @@ struct Loader::State {
   Samples next() const {
     const LoaderPosition at = settled();
     *position = sampler.after(at);
-    const Samples batch = prefetcher->take(at);
-    const auto send = [&](const at::Tensor& tensor) {
-      return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/true);
-    };
-    return {send(batch.inputs), send(batch.targets)};
+    return maker->deliver(prefetcher->take(at));
   }
 };
 
@@ -76,16 +71,18 @@ Loader::Loader(const LoaderData& data, const LoaderOptions& options, Sampler sam
                                 " ranks, and there are ", sampler.size, "; lower the batch size"));
   }
 
-  state_ = std::make_shared<State>(State{sampler, device, std::move(position)});
+  state_ = std::make_shared<State>(State{sampler, std::move(position)});
   const auto* samples = std::get_if<Samples>(&data);
   const bool on_device =
       samples != nullptr && options.on_device.value_or(fits_on(device, *samples));
   state_->maker =
       on_device ? make_on_device(*samples, images, device)
                 : make_on_host(samples ? dataset_of(*samples) : std::get<1>(data), images, device);
-  state_->prefetcher = std::make_unique<Prefetcher<LoaderPosition, Samples>>(
+  state_->prefetcher = std::make_unique<Prefetcher<LoaderPosition, Prepared>>(
       on_device || sampler.steps_per_epoch() == 0 ? 0 : options.workers,
-      [sampler, &maker = *state_->maker](const auto& at) { return maker.make(sampler.picks(at)); },
+      [sampler, &maker = *state_->maker](const auto& at) {
+        return maker.prepare(sampler.picks(at));
+      },
       [sampler](const auto& at) { return sampler.after(at); });
 }
 

@@ -3,6 +3,7 @@
 #include <thread>
 #include <vector>
 
+#include <ATen/ops/_foreach_mul.h>
 #include <c10/core/Event.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
@@ -116,10 +117,19 @@ class NcclCollective final : public Collective {
     });
   }
 
+  bool is_root() const override { return host_.rank() == 0; }
+
+  /// NVSwitch can sum, and cannot average. So `wait` scales all the sums, in one launch. Only
+  /// float16, whose sum might overflow, is scaled beforehand.
   void average(const at::Tensor& tensor) override {
+    if (tensor.scalar_type() == at::kHalf) {
+      tensor.mul_(1.0 / host_.size());
+    } else {
+      sums_.push_back(tensor);
+    }
     exchange("ncclAllReduce", tensor, [&](ncclComm_t handle) {
       return ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(),
-                           nccl_type_of(tensor), ncclAvg, handle, stream_.stream());
+                           nccl_type_of(tensor), ncclSum, handle, stream_.stream());
     });
   }
 
@@ -133,6 +143,11 @@ class NcclCollective final : public Collective {
   void wait() override {
     order(stream_, c10::cuda::getCurrentCUDAStream(device_.index()));
     in_flight_.clear();
+    if (!sums_.empty()) at::_foreach_mul_(std::exchange(sums_, {}), 1.0 / host_.size());
+  }
+
+  bool any_on_host(bool holds) override {
+    return host_.meet(HostCollective::Step::backward, holds);
   }
 
   void sum_on_host(std::span<float> values) override { host_.sum(values); }
@@ -183,6 +198,7 @@ class NcclCollective final : public Collective {
 
   /// Holds tensors while `stream_` uses them, so that the caching allocator cannot reuse them.
   std::vector<at::Tensor> in_flight_;
+  std::vector<at::Tensor> sums_;
   Watchdog watchdog_;
 };
 

@@ -97,7 +97,7 @@ NamedTensors optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& 
 }
 
 void set_optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& name_of,
-                         NamedTensors saved) {
+                         NamedTensors saved, Restorer restorer) {
   optimizer.state().clear();
   with_blank_state(optimizer, [&]<class State>(const State& blank) {
     for (const at::Tensor& parameter : parameters_of(optimizer)) {
@@ -112,7 +112,8 @@ void set_optimizer_state(optim::Optimizer& optimizer, const ParameterNamer& name
             throw Error(c10::str("optimizer state '", found.key(), "' is ", source.sizes(),
                                  ", but its parameter is ", parameter.sizes()));
           }
-          field = at::empty_like(parameter.detach()).copy_(source);
+          field = at::empty_like(parameter.detach());
+          restorer.fill(field, source);
         } else {
           field = source.item<std::int64_t>();
         }

@@ -27,6 +27,6 @@ NamedTensors optimizer_state(torch::optim::Optimizer& optimizer, const Parameter
 
 /// Replaces all of the optimizer's state with copies of `saved`, on each parameter's device.
 void set_optimizer_state(torch::optim::Optimizer& optimizer, const ParameterNamer& name_of,
-                         NamedTensors saved);
+                         NamedTensors saved, Restorer restorer);
 
 }  // namespace corral::detail

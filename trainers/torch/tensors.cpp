@@ -47,13 +47,6 @@ void require_dense(const at::Tensor& tensor) {
   }
 }
 
-/// Copies a tensor of any device and strides to row-major bytes, with no intermediate copy.
-void copy_out(const at::Tensor& tensor, std::span<std::byte> bytes) {
-  if (!bytes.empty())
-    at::from_blob(bytes.data(), tensor.sizes(), at::TensorOptions(tensor.scalar_type()))
-        .copy_(tensor.detach());
-}
-
 at::Tensor view_of(std::span<const std::byte> bytes, const std::vector<std::int64_t>& shape,
                    at::ScalarType dtype, std::shared_ptr<const void> owner) {
   auto expected_bytes = static_cast<double>(c10::elementSize(dtype));
@@ -125,7 +118,8 @@ void Codec<at::Tensor>::write(Writer& writer, const at::Tensor& tensor) {
   writer.begin_array(4);
   writer.write(tensor.scalar_type());
   writer.write(tensor.sizes().vec());
-  writer.blob(tensor.nbytes(), [&](std::span<std::byte> bytes) { copy_out(tensor, bytes); });
+  writer.blob(tensor.nbytes(),
+              [&](std::span<std::byte> bytes) { detail::copy_out(tensor, bytes); });
   writer.write(place_of(tensor));
 }
 
@@ -153,7 +147,7 @@ void Codec<at::Tensor>::restore(const Reader& reader, at::Tensor& tracked) {
 
 namespace detail {
 
-void put_tensors(Checkpoint& checkpoint, const std::string& name, NamedTensors tensors,
+void put_tensors(Checkpoint& checkpoint, const std::string& name, const NamedTensors& tensors,
                  Scope scope) {
   // Widest elements first, which keeps every tensor aligned though the format allows no gaps.
   std::vector<const NamedTensors::value_type*> order;
@@ -161,6 +155,7 @@ void put_tensors(Checkpoint& checkpoint, const std::string& name, NamedTensors t
   std::ranges::stable_sort(order, std::greater(),
                            [](const auto* entry) { return entry->second.element_size(); });
 
+  const auto to_save = std::make_shared<TensorsToSave>();
   TensorIndex index;
   std::size_t end = 0;
   for (const auto* entry : order) {
@@ -172,17 +167,19 @@ void put_tensors(Checkpoint& checkpoint, const std::string& name, NamedTensors t
                                   "': safetensors has no type ", tensor.scalar_type()));
     }
     index[key] = {std::string(dtype->second), tensor.sizes().vec(), end, tensor.nbytes()};
+    to_save->add(tensor, end);
     end += tensor.nbytes();
   }
   const std::string header = format_safetensors_header(index);
-  RawCheckpoint::put(checkpoint, name + ".safetensors", scope, header.size() + end,
-                     [header, index, tensors = std::move(tensors)](std::span<std::byte> file) {
-                       std::memcpy(file.data(), header.data(), header.size());
-                       for (const auto& [key, stored] : index) {
-                         copy_out(tensors.at(key),
-                                  file.subspan(header.size() + stored.offset, stored.size_bytes));
-                       }
-                     });
+  PendingEntry entry{.size_bytes = header.size() + end,
+                     .fill =
+                         [header, to_save](std::span<std::byte> file) {
+                           std::memcpy(file.data(), header.data(), header.size());
+                           to_save->write(file.subspan(header.size()));
+                         },
+                     .gpu_bytes = to_save->gpu_bytes()};
+  if (to_save->can_snapshot()) entry.snapshot = [to_save] { to_save->snapshot(); };
+  RawCheckpoint::put(checkpoint, name + ".safetensors", scope, std::move(entry));
 }
 
 NamedTensors get_tensors(const Checkpoint& checkpoint, const std::string& name) {
@@ -200,7 +197,7 @@ NamedTensors get_tensors(const Checkpoint& checkpoint, const std::string& name) 
 }
 
 void load_tensors(const Checkpoint& checkpoint, const std::string& name,
-                  const NamedTensors& targets) {
+                  const NamedTensors& targets, Restorer restorer) {
   constexpr const char* kRemedy =
       "; under PBT, a parameter that shapes the model must be a constant";
   NamedTensors saved = get_tensors(checkpoint, name);
@@ -212,7 +209,7 @@ void load_tensors(const Checkpoint& checkpoint, const std::string& name,
       throw Error(c10::str("tensor '", key, "' of '", name, "' is ", target.sizes(), ", but ",
                            source.mapped().sizes(), " in the checkpoint", kRemedy));
     }
-    target.detach().copy_(source.mapped());
+    restorer.fill(target, source.mapped());
   }
   if (!saved.empty())
     throw Error(c10::str("'", name, "' has no tensor '", saved.begin()->first,

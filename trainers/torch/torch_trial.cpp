@@ -45,9 +45,13 @@ Collective& collective_for(Trial& trial, c10::Device device) {
   return *static_cast<Collective*>(services.tensor_collective.get());
 }
 
-void track_tensors(Trial& trial, const std::string& name, const NamedTensors& tensors) {
+/// `ranks` is null unless all ranks track these tensors together.
+void track_tensors(Trial& trial, const std::string& name, const NamedTensors& tensors,
+                   c10::Device device, Collective* ranks) {
   trial.track([=](Checkpoint& checkpoint) { put_tensors(checkpoint, name, tensors); },
-              [=](const Checkpoint& checkpoint) { load_tensors(checkpoint, name, tensors); });
+              [=](const Checkpoint& checkpoint) {
+                load_tensors(checkpoint, name, tensors, Restorer(device, ranks));
+              });
 }
 
 /// Tracks tensors that all ranks share. Rank 0 saves and loads the one copy while the others wait.
@@ -60,7 +64,7 @@ void track_shared_tensors(Trial& trial, const std::string& name, const NamedTens
       },
       [=, &trial](const Checkpoint& checkpoint) {
         settle_shared(trial, device);
-        if (trial.rank() == 0) load_tensors(checkpoint, name, tensors);
+        if (trial.rank() == 0) load_tensors(checkpoint, name, tensors, Restorer(device));
         settle_shared(trial, device);
       });
 }
@@ -94,7 +98,8 @@ TorchTrial::TorchTrial(Trial& trial) : state_(std::make_unique<State>(trial)) {
     const c10::DeviceIndex ordinal = device().index();
     services.tidy = [=] { release_gpu_memory(ordinal); };
     Attempt::of(trial).govern({.cap = [=](double fraction) { cap_gpu_memory(ordinal, fraction); },
-                               .use = [=] { return gpu_allocator_use(ordinal); }});
+                               .use = [=] { return gpu_allocator_use(ordinal); },
+                               .free_bytes = [=] { return gpu_allocator_room(ordinal); }});
     services.is_out_of_memory = [](const std::exception& error) {
       return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
     };
@@ -131,7 +136,7 @@ void TorchTrial::track(torch::nn::Module& model, const std::string& name,
   const std::vector<at::Tensor> buffers = adopt(model.named_buffers(), true);
 
   if (trial().world_size() == 1) {
-    track_tensors(trial(), name, saved);
+    track_tensors(trial(), name, saved, device(), nullptr);
   } else if (options.hogwild) {
     parameters.insert(parameters.end(), buffers.begin(), buffers.end());
     share_among_ranks(trial(), parameters, device());
@@ -140,7 +145,7 @@ void TorchTrial::track(torch::nn::Module& model, const std::string& name,
     std::list<DataParallel>& models = state_->models;
     models.emplace_back(parameters, buffers, collective_for(trial(), device()));
     if (models.size() > 1) models.back().follow(*std::next(models.rbegin()));
-    track_tensors(trial(), name, saved);
+    track_tensors(trial(), name, saved, device(), &collective_for(trial(), device()));
   }
   state_->generators.after_set_up_step();
 }
@@ -163,12 +168,15 @@ void TorchTrial::track(torch::optim::Optimizer& optimizer, const std::string& na
   for (const at::Tensor& parameter : parameters_of(optimizer)) {
     if (find(parameter).hogwild) scope = Scope::per_rank;
   }
+  const bool is_replicated = scope == Scope::shared && !state_->models.empty();
+  Collective* const ranks = is_replicated ? &collective_for(trial(), device()) : nullptr;
   trial().track(
       [&optimizer, name, name_of, scope](Checkpoint& checkpoint) {
         put_tensors(checkpoint, name, optimizer_state(optimizer, name_of), scope);
       },
-      [&optimizer, name, name_of](const Checkpoint& checkpoint) {
-        set_optimizer_state(optimizer, name_of, get_tensors(checkpoint, name));
+      [&optimizer, name, name_of, ranks, device = device()](const Checkpoint& checkpoint) {
+        set_optimizer_state(optimizer, name_of, get_tensors(checkpoint, name),
+                            Restorer(device, ranks));
       });
   state_->generators.after_set_up_step();
 }

@@ -26,6 +26,7 @@ bool AttemptState::take_step(const std::type_info& step) {
       {training, &typeid(action::Kill), killed},
       {reported, &typeid(action::Shrink), reported},
       {reported, &typeid(action::Continue), training},
+      {reported, &typeid(WentOn), training},
       {reported, &typeid(action::Save), saving},
       {reported, &typeid(Hold), held},
       {reported, &typeid(action::Load), restoring},

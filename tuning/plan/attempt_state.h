@@ -26,6 +26,9 @@ struct AttemptState {
   /// The step from `reported` to `held`, which sends the ranks nothing.
   struct Hold {};
 
+  /// The step from `reported` back to `training`, for ranks that have not waited.
+  struct WentOn {};
+
   /// What the checkpoint that is being saved is for.
   enum class Purpose : std::uint8_t { memory, disk, final_state };
 

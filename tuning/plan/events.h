@@ -7,6 +7,7 @@
 
 #include "scheduler/placement/placement.h"
 #include "tuning/packing/footprint.h"
+#include "tuning/plan/permit.h"
 #include "tuning/plan/steering.h"
 #include "tuning/plan/trial_record.h"
 
@@ -31,12 +32,13 @@ struct Waiting {
 struct Placed {
   Placement placement;
 };
-/// All ranks have reported one iteration, and wait for an answer.
+/// All ranks have reported one iteration.
 struct Reported {
   Metrics metrics;
   bool last = false;  ///< The trainable has no more to do.
   Seconds worked{};
   std::optional<Footprint> footprint{};  ///< So far, if the attempt is measured.
+  bool went_on = false;  ///< The ranks had a Permit. Otherwise they wait for an answer.
 };
 /// The trainable has returned with no new score, and its ranks can still save.
 struct Returned {
@@ -132,7 +134,9 @@ struct Start {
 struct Shrink {
   Resources resources;
 };
-struct Continue {};
+struct Continue {
+  Permit permit{};
+};
 struct Save {
   CheckpointId checkpoint;
   bool is_last = false;  ///< The attempt will leave afterwards.

@@ -22,13 +22,14 @@ std::string_view to_string(StudyState state) {
 namespace detail {
 namespace {
 
-class FifoPolicy final : public Policy {
+class FifoPolicy final : public BuiltInPolicy {
  public:
   Ruling judge(const Report& /*report*/, const Trials& /*trials*/) override { return {}; }
+  double next_judged_step(double /*step*/) const override { return HUGE_VAL; }
 };
 
 template <class Made, class Options>
-std::unique_ptr<Policy> checked(const Options& options, auto... more) {
+std::unique_ptr<Made> checked(const Options& options, auto... more) {
   check_key("policy", [&] { validate(options); });
   return std::make_unique<Made>(options, more...);
 }
@@ -56,7 +57,7 @@ bool learns_from_running_trials(const Study& study) {
 
 std::unique_ptr<Policy> make_policy(const Study& study) {
   using Made = std::unique_ptr<Policy>;
-  const auto by_score = [&](Made policy) -> Made {
+  const auto by_score = [&](std::unique_ptr<BuiltInPolicy> policy) -> Made {
     return std::make_unique<ScoredOnly>(std::move(policy), study.metric);
   };
   return std::visit(
@@ -65,7 +66,7 @@ std::unique_ptr<Policy> make_policy(const Study& study) {
                    return by_score(checked<AshaPolicy>(asha, length_of_a_trial(study)));
                  },
                  [&](const Median& median) { return by_score(checked<MedianPolicy>(median)); },
-                 [](const Replay& replay) { return checked<ReplayPolicy>(replay); },
+                 [](const Replay& replay) -> Made { return checked<ReplayPolicy>(replay); },
                  [&](const Pbt& pbt) -> Made {
                    check_key("policy", [&] { validate(pbt, study.space); });
                    return by_score(std::make_unique<PbtPolicy>(pbt, study.space, study.seed));

@@ -417,6 +417,12 @@ void Plan::handle(TrialRecord& trial, AttemptState& attempt, const event::Report
                     .config = trial.config,
                     .metrics = trial.metrics};
   policy_->observe(attempt.report);
+  if (reported.went_on) {
+    record_ruling(trial, Ruling());
+    attempt.take_step(typeid(AttemptState::WentOn));
+    attempt.clock.start(now_);
+    return;
+  }
   if (reported.last || is_met(study_.stop, objective_, trial))
     attempt.leaving_as = TrialState::completed;
 
@@ -635,7 +641,9 @@ void Plan::answer(TrialRecord& trial, AttemptState& attempt) {
   } else if (attempt.exploit != trial.exploit) {
     load(trial, attempt);
   } else {
-    act(trial, attempt, action::Continue{});
+    const bool may_go_ahead = abilities_.waits_at_reports && !attempt.give_way_at;
+    act(trial, attempt,
+        action::Continue{may_go_ahead ? permit_for(study_, *policy_, trial) : Permit()});
   }
 }
 

@@ -75,6 +75,13 @@ Ruling AshaPolicy::judge(const Report& report, const Trials& trials) {
   return {report.cost <= cutoff ? Ruling::Next::go_on : Ruling::Next::stop};
 }
 
+double AshaPolicy::next_judged_step(double step) const {
+  if (options_.auto_first_rung) return step;
+  double rung = options_.first_rung;
+  while (rung <= step) rung *= options_.reduction;
+  return rung;
+}
+
 std::vector<Wakeup> AshaPolicy::wake(const Trials& trials) {
   learn_length(trials);
   // Once nothing else can run, the best trial of a rung goes on however few have reached that rung.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "corral/policies.h"
+#include "tuning/policy/built_in.h"
 #include "tuning/policy/rung.h"
 
 namespace corral::detail {
@@ -19,13 +20,14 @@ double first_rung_for(double length);
 /// their Algorithm 2: of the n trials at a rung the best floor(n / reduction) may go on, and higher
 /// rungs are served first. Without, a trial is judged once, on arrival: it goes on if it is at
 /// least as good as the one ranked max(floor(n / reduction), 1), itself counted.
-class AshaPolicy final : public Policy {
+class AshaPolicy final : public BuiltInPolicy {
  public:
   /// `length` is that of a trial in steps, if it is known.
   explicit AshaPolicy(const Asha& options, std::optional<double> length = std::nullopt);
 
   void observe(const Report& report) override;
   Ruling judge(const Report& report, const Trials& trials) override;
+  double next_judged_step(double step) const override;
   std::vector<Wakeup> wake(const Trials& trials) override;
   bool uses_checkpoints() const override { return options_.promote; }
 

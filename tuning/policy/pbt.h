@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "corral/policies.h"
+#include "tuning/policy/built_in.h"
 #include "tuning/search/axes.h"
 
 namespace corral::detail {
@@ -15,11 +16,14 @@ void validate(const Pbt& options, const Space& space);
 /// Truncation selection, from Jaderberg et al. 2017, "Population Based Training of Neural
 /// Networks". Trials save at every interval and are ranked by what they saved, so a clone gets the
 /// very state that earned the score and its donor is never asked for anything.
-class PbtPolicy final : public Policy {
+class PbtPolicy final : public BuiltInPolicy {
  public:
   PbtPolicy(Pbt options, const Space& space, std::uint64_t seed);
 
   Ruling judge(const Report& report, const Trials& trials) override;
+  double next_judged_step(double step) const override {
+    return next_multiple(options_.interval, step);
+  }
   std::vector<Wakeup> wake(const Trials& trials) override;
   bool uses_checkpoints() const override { return true; }
 

@@ -56,9 +56,24 @@ Ref pack_shared(Endpoint& endpoint, const Encoder& encode);
 Document unpack(const Payload& payload);
 Document unpack_shared(const Ref& buffer);
 
-/// A new shared buffer of raw bytes, which `fill` writes once.
-Ref create_buffer(Endpoint& endpoint, std::size_t size_bytes,
-                  const std::function<void(std::span<std::byte>)>& fill);
+using FillBytes = std::function<void(std::span<std::byte>)>;
+
+/// A new shared buffer of raw bytes.
+struct BlankBuffer {
+  Ref buffer;
+
+  /// Maps it for the given function to write. Call it once, on any thread, before anyone reads.
+  std::function<void(const FillBytes&)> fill;
+};
+
+BlankBuffer create_buffer(Endpoint& endpoint, std::size_t size_bytes);
+
+/// Part of a buffer, and the relative path of the file that it is stored in.
+struct BufferSlice {
+  std::string path;
+  std::uint64_t offset = 0;
+  std::uint64_t size_bytes = 0;
+};
 
 /// Maps it, without a copy. The view keeps the buffer from being recycled.
 SharedBytes map_buffer(const Ref& buffer);

@@ -55,7 +55,13 @@ class GroupRank:
         if self._process_group is not None:
             self._process_group.leave()
 
-    def govern(self, cap: Callable[[float], None], use: Callable[[], tuple[int, int]], /) -> None:
+    def govern(
+        self,
+        cap: Callable[[float], None],
+        use: Callable[[], tuple[int, int]],
+        free: Callable[[], int],
+        /,
+    ) -> None:
         """As in Ray, an actor's share of a GPU does not cap its memory."""
 
     def new_shared_path(self) -> Path:

@@ -16,7 +16,7 @@ from cloudpickle import cloudpickle
 from .._pickling import Pickler
 from . import safetensors, shards
 from .libraries import is_dense_tensor, is_dtensor, is_instance, is_sharded_tensor
-from .safetensors import Fill
+from .safetensors import Fill, Upload
 from .shards import StoredTensor
 
 Read = Callable[[str], memoryview]
@@ -30,6 +30,9 @@ class Entry(NamedTuple):
     size_bytes: int
     fill: Fill
     """Tensors are copied only when this is called, and once."""
+    snapshot: Callable[[], None] | None = lambda: None
+    """After this the trial may train on, while another thread calls `fill`."""
+    gpu_bytes: int = 0
 
 
 class Scattered(dict[Any, Any]):
@@ -105,7 +108,10 @@ class Encoder(Pickler):
 
         yield Entry(f"{self._name}.pickle", self._per_rank, len(pickled), fill)
         for file, tensors in self._files.items():
-            yield Entry(f"{file}.safetensors", self._per_rank, *safetensors.write(tensors))
+            writer = safetensors.Writer(tensors)
+            snapshot = writer.snapshot if writer.can_snapshot() else None
+            path, size_bytes = f"{file}.safetensors", writer.size_bytes
+            yield Entry(path, self._per_rank, size_bytes, writer.fill, snapshot, writer.gpu_bytes)
         if self._shards:
             own = Encoder(f"{self._name}.shards", per_rank=True)
             own.defers_all = True
@@ -160,7 +166,8 @@ class Decoder(pickle.Unpickler):
 
     `read_ranks` gives a reader for each saved rank's own entries. `place` gives the device for what
     was on a GPU such as "cuda:1". With `meshes`, the value is for a running trial: sharded tensors
-    are sharded again, and deferred ones stay StoredTensors.
+    are sharded again, and deferred ones stay StoredTensors. `upload` takes a tensor that is not
+    sharded to its GPU.
     """
 
     def __init__(
@@ -170,6 +177,7 @@ class Decoder(pickle.Unpickler):
         read_ranks: Callable[[], Sequence[Read]] = list,
         place: Callable[[str], str] = lambda _: "cpu",
         meshes: Sequence[Any] | None = None,
+        upload: Upload | None = None,
     ) -> None:
         super().__init__(io.BytesIO(read(f"{name}.pickle")))
         self._name = name
@@ -177,6 +185,7 @@ class Decoder(pickle.Unpickler):
         self._read_ranks = read_ranks
         self._place = place
         self._meshes = meshes
+        self._upload = upload
         self.left_on_host: Container[str] = ()
         """For layout 1, which defers nothing: the keys of tensors that their owner copies in."""
 
@@ -222,7 +231,9 @@ class Decoder(pickle.Unpickler):
         shape, dtype, device, requires_grad, is_deferred = description
         view = self._file(suffix).view(key, dtype, shape)
         whole = shards.local_shards(view)
-        stored = StoredTensor(shape, view.dtype, self._device(device), whole, stride, requires_grad)
+        stored = StoredTensor(
+            shape, view.dtype, self._device(device), whole, stride, requires_grad, self._upload
+        )
         return stored if is_deferred and self._meshes is not None else stored.placed()
 
     def _sharded(self, key: str, ranks: list[int], layout: Any, *description: Any) -> Any:

@@ -68,6 +68,21 @@ def _renamed(state: Any, rename: Callable[[str], str]) -> Any:
     return renamed
 
 
+def _loads_plainly(model: nn.Module) -> bool:
+    """Whether only PyTorch's own code sees a state dict before it is copied into the model."""
+    return all(
+        not module._load_state_dict_pre_hooks
+        and type(module).load_state_dict.__module__.startswith("torch.nn.")
+        and type(module)._load_from_state_dict.__module__.startswith("torch.nn.")
+        for module in model.modules()
+    )
+
+
+def _takes_upload(tensor: Any, stored: StoredTensor) -> bool:
+    is_alike = tuple(tensor.shape) == stored.shape and tensor.dtype == stored.dtype
+    return bool(type(tensor) in (torch.Tensor, nn.Parameter) and tensor.is_cuda and is_alike)
+
+
 class Module(Part):
     """Its keys are those of the plain model, without DDP's or torch.compile's prefixes."""
 
@@ -130,10 +145,14 @@ class Module(Part):
                 self._remake(modules, key, state[key])
             whole = _renamed(state, lambda key: _wrapped_key(self.thing, key))
             own = _renamed(self._tensors(), lambda key: _wrapped_key(self.thing, key))
+            loads_plainly = _loads_plainly(self.thing)
             for key, value in whole.items():
                 if isinstance(value, StoredTensor):
-                    # load_state_dict cannot copy such a dtype, but skips a copy onto itself.
-                    is_copied = is_storage_only(value) and key in own
+                    # load_state_dict skips a copy onto itself. It would wait for the GPU at each
+                    # tensor, and cannot copy some dtypes at all.
+                    is_copied = key in own and (
+                        is_storage_only(value) or (loads_plainly and _takes_upload(own[key], value))
+                    )
                     whole[key] = value.copy_to(own[key]) if is_copied else value.on_host()
             self.thing.load_state_dict(whole)
         for (prefix, name, is_buffer), value in notes["attributes"].items():

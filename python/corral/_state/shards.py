@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .libraries import is_dtensor, is_sharded_tensor
-from .safetensors import copy_values
+from .safetensors import Upload, copy_values
 
 Shard = tuple[tuple[int, ...], Any]
 """Where a block of a tensor begins in each dimension, and the block."""
@@ -74,6 +74,7 @@ class StoredTensor:
     shards: list[Shard]
     stride: tuple[int, ...] | None = None
     requires_grad: bool = False
+    upload: Upload | None = None
 
     def placed(self) -> Any:
         """A whole copy, on its device and with its strides."""
@@ -99,8 +100,10 @@ class StoredTensor:
         """Fills `tensor`, or this rank's blocks of it, and returns it."""
         if tuple(tensor.shape) != self.shape:
             raise ValueError(f"it has the shape {tuple(tensor.shape)}, and had {self.shape}")
+        # The ranks' blocks differ, and `upload` may give all of them rank 0's values.
+        upload = None if is_sharded_tensor(tensor) else self.upload
         for target in local_shards(tensor):
-            copied = sum(_copy_overlap(target, source) for source in self.shards)
+            copied = sum(_copy_overlap(target, source, upload) for source in self.shards)
             if copied != target[1].numel():
                 raise ValueError("the ranks did not save matching shards of it")
         return tensor
@@ -117,10 +120,10 @@ def placed(value: Any) -> Any:
     return value
 
 
-def _copy_overlap(target: Shard, source: Shard) -> int:
+def _copy_overlap(target: Shard, source: Shard, upload: Upload | None) -> int:
     """Gives the number of elements that the two blocks have in common."""
     if target[0] == source[0] and target[1].shape == source[1].shape:
-        copy_values(target[1], source[1])
+        copy_values(target[1], source[1], upload)
         return int(target[1].numel())
     firsts = [max(pair) for pair in zip(target[0], source[0], strict=True)]
     ends = [min(pair) for pair in zip(_ends(target), _ends(source), strict=True)]
@@ -133,7 +136,7 @@ def _copy_overlap(target: Shard, source: Shard) -> int:
         return block
 
     if all(sizes):
-        copy_values(overlap_in(target), overlap_in(source))
+        copy_values(overlap_in(target), overlap_in(source), upload)
     return math.prod(sizes)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,9 @@ from .codec import Decoder, Entry, encode
 from .libraries import is_scheduler
 from .parts import Part
 from .registry import Registry
+from .replicas import Replicas
 from .retuning import Built
+from .safetensors import Upload
 
 _RECORD = "corral-generators"
 """Each rank's entry for its generators, and for what else is not under a tracked name."""
@@ -39,6 +42,7 @@ class Tracker:
         self._calls = 1
         self._is_closing = False
         self.names: set[str] = set()
+        self.replicas = Replicas()
 
         self._restored: dict[str, Any] | None = None
         """The record of the checkpoint that is being restored, until the first report."""
@@ -60,6 +64,7 @@ class Tracker:
         self._calls += 1
         for name, thing in things.items():
             tracking.check_trackable(name, thing, self._registry)
+            self.replicas.note(thing)
         for part in parts:
             part.check()
         built = self._built["settings"]
@@ -74,7 +79,7 @@ class Tracker:
         for name, thing in things.items():
             self.names.add(name)
             self._native.track(
-                self._saver(name, thing, per_rank), self._loader(name, thing, loaded)
+                self._saver(name, thing, per_rank), self._loader(name, thing, per_rank, loaded)
             )
         if loaded and self._restored is not None:
             donor = pickle.loads(self._restored["built"])
@@ -153,7 +158,7 @@ class Tracker:
         return save
 
     def _loader(
-        self, name: str, thing: Any, loaded: list[Part]
+        self, name: str, thing: Any, per_rank: bool, loaded: list[Part]
     ) -> Callable[[_core.Checkpoint], None]:
         def load(checkpoint: _core.Checkpoint) -> None:
             if (self._restored or {}).get("layout", 1) == 1:
@@ -163,13 +168,24 @@ class Tracker:
             def read_ranks() -> list[Callable[[str], memoryview]]:
                 return [each.get for each in checkpoint.of_all_ranks()]
 
+            upload = self._uploader(checkpoint, name, thing, per_rank)
             loaded.extend(
                 tracking.restore(
-                    name, thing, self._registry, checkpoint.get, read_ranks, self._place
+                    name, thing, self._registry, checkpoint.get, read_ranks, self._place, upload
                 )
             )
 
         return load
+
+    def _uploader(
+        self, checkpoint: _core.Checkpoint, name: str, thing: Any, per_rank: bool
+    ) -> Upload | None:
+        if self._native.device is None or "torch" not in sys.modules:
+            return None
+        from .transfer import Restorer
+
+        is_replicated = not per_rank and self.replicas.include(thing)
+        return Restorer(is_replicated and _was_tracked_by_all(checkpoint, name)).fill
 
     def _load_layout_1(self, checkpoint: _core.Checkpoint, name: str, thing: Any) -> None:
         decoder = Decoder(name, checkpoint.get, place=self._place)
@@ -212,6 +228,15 @@ class Tracker:
             self._restored = record = Decoder(_RECORD, checkpoint.get).load()
             if record.get("layout", 1) > _LAYOUT:
                 raise RuntimeError("the checkpoint is from a newer corral; upgrade to restore it")
+
+
+def _was_tracked_by_all(checkpoint: _core.Checkpoint, name: str) -> bool:
+    """What only some ranks track cannot be restored by all together. One rank does not tell."""
+    ranks = checkpoint.of_all_ranks()
+    return len(ranks) > 1 and all(
+        each.contains(_RECORD) and name in Decoder(_RECORD, each.get).load()["names"]
+        for each in ranks
+    )
 
 
 def _is_shared(checkpoint: _core.Checkpoint, name: str) -> bool:

@@ -14,6 +14,7 @@ from .codec import SCALARS, Decoder, Encoder, Entry, Read
 from .libraries import is_instance, is_tensor
 from .parts import Address, Container, Fixture, Instance, Part, items_of, label_of
 from .registry import Registry
+from .safetensors import Upload
 
 
 def check_trackable(label: str, thing: Any, registry: Registry) -> None:
@@ -204,9 +205,12 @@ def restore(
     read: Read,
     read_ranks: Callable[[], Sequence[Read]],
     place: Callable[[str], str],
+    upload: Upload | None,
 ) -> list[Part]:
     """Gives the parts that were loaded."""
-    loader = _Loader(name, thing, registry, read=read, read_ranks=read_ranks, place=place)
+    loader = _Loader(
+        name, thing, registry, read=read, read_ranks=read_ranks, place=place, upload=upload
+    )
     try:
         _check_in_place(thing, loader.load())
     except Exception as error:

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/cudart.h"
+#include "model/counts.h"
 #include "model/log.h"
 #include "model/timeline.h"
 
@@ -55,6 +56,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
   return context_call([&] {
     require(ordinal_of(stream) == current_ordinal(), cudaErrorInvalidResourceHandle);
     require(is_valid(grid, block), cudaErrorInvalidConfiguration);
+    count(Counter::launches);
     if (is_dry_pass()) return;
     // Doing nothing would leave wrong numbers behind.
     report("GAP", text("a kernel with no CPU twin was launched: ", name_of(function)));

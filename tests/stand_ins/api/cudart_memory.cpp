@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "api/cudart.h"
+#include "model/counts.h"
 #include "model/memory.h"
 #include "model/timeline.h"
 
@@ -92,6 +93,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
                             cudaStream_t stream) {
   return context_call([&] {
     if (bytes == 0) return;
+    count(Counter::launches);
     if (is_dry_pass()) {
       // The operator's host code reads a result back, which must at least be the same each time.
       if (direction_of(to, from) == cudaMemcpyDeviceToHost) std::memset(to, 0, bytes);
@@ -118,7 +120,9 @@ cudaError_t cudaMemcpyPeerAsync(void* to, int to_ordinal, const void* from, int 
 
 cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t bytes, cudaStream_t stream) {
   return context_call([&] {
-    if (bytes == 0 || is_dry_pass()) return;
+    if (bytes == 0) return;
+    count(Counter::launches);
+    if (is_dry_pass()) return;
     require(is_allocated(pointer, bytes), cudaErrorInvalidValue);
     Timeline::get().begin(stream);
     Timeline::get().access(stream, {pointer, bytes, true, "a fill"});

@@ -10,6 +10,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "model/counts.h"
 #include "model/devices.h"
 #include "model/exchange.h"
 #include "model/log.h"
@@ -97,6 +98,7 @@ ncclResult_t call_on(ncclComm_t comm, const char* name, const Body& body) {
 
 void put_on_stream(ncclComm_t comm, const Collective& call, const void* from, void* to,
                    cudaStream_t stream) {
+  count(Counter::collectives);
   Timeline& timeline = Timeline::get();
   const int before = std::exchange(current_ordinal(), comm->ordinal);
   const Timeline::Background& operation = timeline.begin_background(stream);

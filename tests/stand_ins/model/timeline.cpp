@@ -5,6 +5,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "model/counts.h"
 #include "model/devices.h"
 #include "model/log.h"
 #include "model/memory.h"
@@ -72,6 +73,8 @@ void Timeline::copy(cudaStream_t stream, void* to, const void* from, std::size_t
     return;
   }
   std::byte* const host = host_address(is_download ? to : from);
+  if (!is_download) count(Counter::uploaded_bytes, bytes);
+  if (!is_allocated(host, bytes)) count(Counter::pageable_bytes, bytes);
   // An earlier download to these bytes comes first, as it would on one stream.
   pinned_copies_.remove_if([&](const PinnedCopy& earlier) {
     if (!earlier.is_download || !overlap(earlier.host, earlier.bytes.size(), host, bytes))
@@ -119,16 +122,19 @@ void Timeline::wait_for(const CUevent_st& event, cudaStream_t stream) {
 }
 
 void Timeline::synchronize(cudaStream_t stream) {
+  count_wait();
   Lock lock(mutex_);
   learn(lock, host_knows_, resolve(stream).clock);
 }
 
 void Timeline::synchronize(const CUevent_st& event) {
+  count_wait();
   Lock lock(mutex_);
   learn(lock, host_knows_, event.clock);
 }
 
 void Timeline::synchronize_device(std::optional<int> ordinal) {
+  count_wait();
   Lock lock(mutex_);
   VectorClock all;
   for (const CUstream_st* stream : by_slot_) {

@@ -9,6 +9,7 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 
+#include "model/counts.h"
 #include "model/devices.h"
 #include "model/memory.h"
 #include "model/timeline.h"
@@ -94,6 +95,7 @@ class TwinKernel::Call {
 
   c10::Stack run(c10::DispatchKeySet keys) {
     if (kernel_.draws_numbers_) generator_ = take_generator();
+    const std::uint64_t launched_before = own_launches();
     if (kernel_.has_dry_pass_) {
       dry_results_ = arguments_;
       const auto dry = dry_pass_scope(true);
@@ -101,6 +103,8 @@ class TwinKernel::Call {
     } else {
       require_one_device();
     }
+    // The kernels of cuBLAS and cuDNN do not show.
+    if (own_launches() == launched_before && !copies_onto_itself()) count(Counter::launches);
     C10_CUDA_CHECK(cudaFree(nullptr));  // Fails, as a launch would, if the GPU is lost.
     const double takes_s = seconds_if_too_large();
     Timeline::get().begin(stream_, takes_s);
@@ -126,6 +130,10 @@ class TwinKernel::Call {
         c10::twang_mix64(c10::twang_mix64(own.current_seed()) + own.get_offset());
     own.set_offset(own.get_offset() + 4);
     return at::detail::createCPUGenerator(seed);
+  }
+
+  bool copies_onto_itself() const {
+    return kernel_.base_ == "copy_" && arguments_[0].toTensor().is_set_to(arguments_[1].toTensor());
   }
 
   /// The check that a dry pass would have made. Indexes may be on the CPU.
