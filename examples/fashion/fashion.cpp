@@ -55,13 +55,13 @@ class Classifier : public corral::TorchTrainable {
   double accuracy() {
     const torch::NoGradGuard no_grad;
     model_->eval();
-    double correct = 0;
+    torch::Tensor correct = torch::zeros({}, device());
     double count = 0;
     for (const corral::Samples& batch : held_out_.epoch()) {
-      correct += model_->forward(batch.inputs).argmax(1).eq(batch.targets).sum().item<double>();
+      correct += model_->forward(batch.inputs).argmax(1).eq(batch.targets).sum();
       count += static_cast<double>(batch.size());
     }
-    return trial().mean(correct, count);
+    return trial().mean(correct.item<double>(), count);
   }
 
   nn::Sequential model_ = make_network();

@@ -39,13 +39,13 @@ void train(corral::Trial& trial) {
         trial.mean(total_loss.item<double>(), static_cast<double>(training.steps_per_epoch()));
 
     const torch::NoGradGuard no_grad;
-    double correct = 0;
+    torch::Tensor correct = torch::zeros({}, rank.device());
     double count = 0;
     for (const corral::Samples& batch : held_out.epoch()) {
-      correct += model->forward(batch.inputs).argmax(1).eq(batch.targets).sum().item<double>();
+      correct += model->forward(batch.inputs).argmax(1).eq(batch.targets).sum();
       count += static_cast<double>(batch.size());
     }
-    trial.report({{"loss", loss}, {"accuracy", trial.mean(correct, count)}});
+    trial.report({{"loss", loss}, {"accuracy", trial.mean(correct.item<double>(), count)}});
   }
 }
 

@@ -5,6 +5,7 @@ corral run examples/python/fashion_pbt.yaml --simulate 8
 
 import gzip
 import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -24,6 +25,12 @@ def read_fashion(folder: Path, part: str) -> TensorDataset:
     return TensorDataset(images, read_idx(folder / f"{part}-labels-idx1-ubyte.gz", 8))
 
 
+def on_device(batches: Iterable[list[torch.Tensor]], device: str) -> Iterator[list[torch.Tensor]]:
+    """From pinned memory, none of this waits for the GPU."""
+    for images, labels in batches:
+        yield [images.to(device, non_blocking=True) / 255, labels.to(device, non_blocking=True)]
+
+
 def make_network() -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(1, 16, 3, stride=2, padding=1), nn.BatchNorm2d(16), nn.ReLU()),
@@ -39,25 +46,25 @@ def train(trial: corral.Trial) -> None:
     trial.track(model=model, optimizer=optimizer)
 
     folder = Path(config["data"])
+    data = {part: read_fashion(folder, part) for part in ("train", "t10k")}
+    pinned = device != "cpu"
     training = trial.shard(
-        DataLoader(read_fashion(folder, "train"), batch_size=64, shuffle=True, num_workers=1)
+        DataLoader(data["train"], batch_size=64, shuffle=True, num_workers=1, pin_memory=pinned)
     )
-    held_out = trial.shard(DataLoader(read_fashion(folder, "t10k"), batch_size=250), even=False)
+    held_out = trial.shard(DataLoader(data["t10k"], batch_size=250, pin_memory=pinned), even=False)
 
     while True:  # Until the study's stop rule ends the trial.
         model.train()
-        for images, labels in itertools.islice(training, config["steps"]):
+        for images, labels in on_device(itertools.islice(training, config["steps"]), device):
             optimizer.zero_grad()
-            scores = model(images.to(device) / 255)
-            nn.functional.cross_entropy(scores, labels.to(device)).backward()
+            nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
 
         # The ranks' shares may differ in length, so this bypasses DDP and calls the inner model.
         model.eval()
-        correct = count = 0
+        correct, count = torch.zeros((), device=device), 0
         with torch.no_grad():
-            for images, labels in held_out:
-                guesses = model.module(images.to(device) / 255).argmax(1).cpu()
-                correct += int((guesses == labels).sum())
+            for images, labels in on_device(held_out, device):
+                correct += (model.module(images).argmax(1) == labels).sum()
                 count += len(labels)
         trial.report(accuracy=trial.mean(correct, count))

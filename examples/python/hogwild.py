@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from fashion_pbt import read_fashion
+from fashion_pbt import on_device, read_fashion
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -52,20 +52,23 @@ def train(trial: corral.Trial) -> None:
     trial.track(optimizer=optimizer, per_rank=True)
 
     folder = Path(config["data"])
-    training = trial.shard(DataLoader(read_fashion(folder, "train"), batch_size=64, shuffle=True))
-    held_out = trial.shard(DataLoader(read_fashion(folder, "t10k"), batch_size=250), even=False)
+    data = {part: read_fashion(folder, part) for part in ("train", "t10k")}
+    pinned = device != "cpu"
+    training = trial.shard(
+        DataLoader(data["train"], batch_size=64, shuffle=True, pin_memory=pinned)
+    )
+    held_out = trial.shard(DataLoader(data["t10k"], batch_size=250, pin_memory=pinned), even=False)
 
     while True:  # Until the study's stop rule ends the trial.
-        for images, labels in itertools.islice(training, config["steps"]):
+        for images, labels in on_device(itertools.islice(training, config["steps"]), device):
             optimizer.zero_grad()
-            scores = model(images.to(device) / 255)
-            nn.functional.cross_entropy(scores, labels.to(device)).backward()
+            nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
 
         meet(trial)  # No rank updates the model while it is scored and saved.
-        correct = count = 0
+        correct, count = torch.zeros((), device=device), 0
         with torch.no_grad():
-            for images, labels in held_out:
-                correct += int((model(images.to(device) / 255).argmax(1).cpu() == labels).sum())
+            for images, labels in on_device(held_out, device):
+                correct += (model(images).argmax(1) == labels).sum()
                 count += len(labels)
         trial.report(accuracy=trial.mean(correct, count))

@@ -57,11 +57,13 @@ class Classifier : public corral::TorchTrainable {
 
   corral::Metrics step() override {
     model_.train();
+    int steps = 0;
     for (const corral::Samples& batch : training_.epoch()) {
       optimizer_.zero_grad();
       nn::functional::cross_entropy(predict(batch), batch.targets).backward();
       optimizer_.step();
-      if (trial().stop_requested()) break;
+      // Asking makes the ranks wait for each other, so it is not done at every step.
+      if (++steps % 16 == 0 && trial().stop_requested()) break;
     }
     return evaluate();
   }
