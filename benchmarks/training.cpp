@@ -8,6 +8,7 @@
 #include <corral/torch.h>
 
 #include "../examples/fashion_data.h"
+#include "counting.h"
 #include "runtime/environment.h"
 
 namespace {
@@ -118,6 +119,7 @@ int main(int argc, char** argv) {
       .trainable("tiny_steps", tiny_steps)
       .trainable<Sleeper>("sleeps")
       .trainable("mlp_steps", mlp_steps)
-      .trainable("loads", loads);
+      .trainable("loads", loads)
+      .trainable("resnet_counts", resnet_counts);
   return corral::main(argc, argv, registry);
 }

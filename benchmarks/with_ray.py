@@ -16,7 +16,17 @@ from typing import Any
 import work
 from notes import Notes, Samples, note
 
-OTHER_ACCELERATORS = ("TPU", "neuron_cores", "HPU", "NPU", "RBLN")
+OTHER_ACCELERATORS = (
+    "TPU",
+    "neuron_cores",
+    "HPU",
+    "NPU",
+    "RBLN",
+    "FURIOSA",
+    "MBLT",
+    "MLU",
+    "TTNPU",
+)
 
 
 def confine(home: Path) -> None:
