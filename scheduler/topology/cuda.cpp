@@ -72,8 +72,8 @@ std::string_view remedy_for(int status) {
     case kStubLibrary:
       return "take CUDA's stubs folder out of LD_LIBRARY_PATH";
     case kInsufficientDriver:
-      return "the NVIDIA driver is missing or older than this CUDA runtime, and 'corral doctor' "
-             "says which; in a container, start it with --gpus";
+      return "the NVIDIA driver is missing or older than this CUDA runtime; "
+             "in a container, start it with --gpus";
     case kNoDevice:
       return "check nvidia-smi and CUDA_VISIBLE_DEVICES";
     case kSystemNotReady:

@@ -41,13 +41,7 @@ UsageSample take_sample(const Nvml& nvml, const std::vector<Gpu>& gpus) {
 
 }  // namespace
 
-Seconds probe_timeout() {
-  const std::string text = get_env("CORRAL_PROBE_TIMEOUT").value_or("60");
-  const double seconds = parse_number<double>(text).value_or(0);
-  if (seconds > 0) return Seconds(seconds);
-  throw InvalidInput(
-      fmt::format("CORRAL_PROBE_TIMEOUT is '{}'; set it to a number of seconds", text));
-}
+Seconds probe_timeout() { return duration_from_env("CORRAL_PROBE_TIMEOUT", Seconds(60)); }
 
 Topology probe_topology() {
   const Seconds timeout = probe_timeout();

@@ -11,7 +11,7 @@
 
 namespace corral::detail {
 
-/// How long the probe and the GPU check may take: CORRAL_PROBE_TIMEOUT seconds, 60 by default.
+/// How long the probe and the GPU check may take: CORRAL_PROBE_TIMEOUT, or 60 seconds.
 Seconds probe_timeout();
 
 /// Starts this program as the probe and returns what it found. Throws Error if the probe crashes or
