@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include <fmt/core.h>
 
 #include "app/assets/assets.h"
@@ -60,6 +62,9 @@ ExitCode report_command(const Arguments& arguments) {
 
 ExitCode export_command(const Arguments& arguments) {
   const std::string format = arguments.format.value_or(arguments.json ? "jsonl" : "csv");
+  if (arguments.json && format == "csv")
+    throw InvalidInput("--json and --format csv contradict each other; leave one out");
+  std::signal(SIGPIPE, SIG_DFL);  // As any filter does, it ends quietly when `head` has had enough.
   History history(arguments.path);
   const bool is_terminal = ::isatty(STDOUT_FILENO) == 1;
   const Emit emit = [&](const std::string& line) {

@@ -22,7 +22,9 @@ function drawFront(section) {
   section.append(element("p", `No other config beats these ${members.length} in every objective. They are green, and the best is orange`));
   const up = scoreScale(study.ranking.map(({ value }) => value));
   for (const { metric } of others) {
-    const across = numberScale(study.ranking.map(({ values }) => values[metric]));
+    // Costs such as a model's size often span decades, which would crowd the front into a corner.
+    const given = study.ranking.map(({ values }) => values[metric]).filter(Number.isFinite).sort((a, b) => a - b);
+    const across = numberScale(given, { log: given[0] > 0 && given.at(-1) > 100 * given[0] });
     const place = ({ value, values }) => [across.at(values[metric]), up.at(value)];
     new Plot(section, `${study.metric} against ${metric}`, 260, (plot) => {
       plot.axes(across, up, `${metric}, with ${study.metric} upward`);

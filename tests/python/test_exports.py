@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -89,6 +91,19 @@ def test_an_unknown_format_is_refused_with_the_likely_one(pbt):
     refused = cli("export", pbt.folder, "--format", "json")
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "did you mean 'jsonl'" in refused.stderr
+
+
+def test_json_and_csv_at_once_are_refused(pbt):
+    refused = cli("export", pbt.folder, "--format", "csv", "--json")
+    assert (refused.returncode, refused.stdout) == (2, "")
+
+
+def test_an_export_ends_quietly_when_its_reader_has_gone(pbt):
+    reader, writer = os.pipe()
+    os.close(reader)
+    ended = subprocess.run(command("export", pbt.folder), stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGPIPE, b"")
 
 
 def journal_of(result, folder):
