@@ -73,16 +73,17 @@ void CheckpointStore::remove_strays(const std::vector<TrialRecord>& trials) cons
 void CheckpointStore::put(CheckpointId id, CheckpointParts parts) {
   std::erase_if(residents_, [&](const Resident& resident) { return resident.id == id; });
   residents_.push_front({id, std::move(parts)});
+  for (auto& [rank, filling] : filling_) filling.is_put |= filling.id == id;
   if (auto error = early_errors_.extract(id.trial)) residents_.front().loss = error.mapped();
 }
 
 void CheckpointStore::end_filling(int trial, int rank, const std::string& error) {
   const auto ended = filling_.extract({trial, rank});
   if (!ended) return;
-  const CheckpointId id = ended.mapped();
+  const auto [id, is_put] = ended.mapped();
   Resident* resident = in_memory(id);
   if (!error.empty()) {
-    (resident == nullptr ? early_errors_[trial] : resident->loss) =
+    (is_put && resident != nullptr ? resident->loss : early_errors_[trial]) =
         "its checkpoint was not copied from the GPU: " + error;
   }
   if (resident == nullptr || is_filling(id)) return;
@@ -98,7 +99,7 @@ void CheckpointStore::abandon_filling(int trial) {
 }
 
 bool CheckpointStore::is_filling(CheckpointId id) const {
-  return std::ranges::any_of(filling_, [&](const auto& entry) { return entry.second == id; });
+  return std::ranges::any_of(filling_, [&](const auto& entry) { return entry.second.id == id; });
 }
 
 void CheckpointStore::begin_write(Resident& resident) {

@@ -33,7 +33,7 @@ class CheckpointStore {
   /// A rank goes on training while it copies its part into memory, for one checkpoint at a time.
   /// Writes and loads of that wait until it has ended. They give event::Lost if it has ended with
   /// an error, or has been abandoned because its attempt is over.
-  void begin_filling(CheckpointId id, int rank) { filling_[{id.trial, rank}] = id; }
+  void begin_filling(CheckpointId id, int rank) { filling_[{id.trial, rank}] = {id}; }
   void end_filling(int trial, int rank, const std::string& error);
   void abandon_filling(int trial);
 
@@ -76,6 +76,10 @@ class CheckpointStore {
     std::string loss{};                          ///< Why it will never be whole.
     std::optional<CheckpointRecord> to_write{};  ///< Once it has been filled.
   };
+  struct Filling {
+    CheckpointId id;
+    bool is_put = false;  ///< Until then, a resident with this id is from an earlier save.
+  };
   struct Write {
     CheckpointRecord record;
     CheckpointParts parts{};  ///< What to write,
@@ -105,7 +109,7 @@ class CheckpointStore {
   bool has_agents_;
   std::list<Resident> residents_;                        ///< Newest first.
   std::map<CheckpointId, std::string> copies_;           ///< Until they have been adopted.
-  std::map<std::pair<int, int>, CheckpointId> filling_;  ///< By trial and rank.
+  std::map<std::pair<int, int>, Filling> filling_;       ///< By trial and rank.
   std::map<int, std::string> early_errors_;  ///< By trial, of checkpoints that are yet to be put.
   std::vector<Event> unwritable_;
   std::set<CheckpointId> loading_;
