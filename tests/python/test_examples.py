@@ -9,6 +9,7 @@ from pathlib import Path
 from support import (
     EXAMPLES,
     ON_STAND_IN,
+    cli,
     command,
     eventually,
     logs,
@@ -67,6 +68,16 @@ def test_a_second_round_of_tpe_improves_although_a_rank_is_killed(tmp_path):
     result = run_with_a_kill(arguments, tmp_path)
     assert len(result.trials) == 40
     assert result.best.id >= 16
+
+
+def test_the_tutorials_trial_survives_a_restore_and_learns_the_spirals(tmp_path):
+    study = EXAMPLES.parent / "tutorial/study.yaml"
+    one_config = ["--set", "space.lr=0.02", "--set", "space.width=32", *node_flags(2)]
+    checked = cli("check", study, *one_config)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    ran = cli("run", study, *one_config, "--set", "trials=1", "--out", tmp_path)
+    assert ran.returncode == 0, ran.stderr
+    assert corral.load(tmp_path).best.value < 0.3, "chance gives 0.69"
 
 
 def test_the_parameter_server_converges_although_a_worker_is_killed():
