@@ -43,7 +43,7 @@ ExitCode init_command(const Arguments& arguments) {
     cannot_write(file, "name a new file, as in: corral init other.yaml");
   announce(file, arguments.json,
            fmt::format("Wrote {0}. Edit it, then check it with: corral plan {1}\n"
-                       "Before a long run of a Python or C++ trial, check its restores with: "
+                       "Before a long run of trials with checkpoints, check their restores with: "
                        "corral check {1}\n",
                        file.string(), shell_word(file)));
   return ExitCode::done;

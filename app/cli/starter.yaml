@@ -1,7 +1,7 @@
 # A corral study. Paths are relative to this file.
 #
 #   corral plan study.yaml    checks it, and shows which GPUs each trial would get
-#   corral check study.yaml   checks that a Python or C++ trial trains the same after a restore
+#   corral check study.yaml   checks that a trial with checkpoints trains the same after a restore
 #   corral run study.yaml     runs it. Without GPUs, add --simulate 8 to any of these
 
 # What a trial is: one of these three.
@@ -10,8 +10,9 @@
 # printing a line such as    corral: {"loss": 0.31}
 command: [python3, train.py, --lr, "{lr}", --batch-size, "{batch_size}"]
 # metric_pattern: 'loss (\S+)'    # to read the metric from the lines that it prints already
+# checkpoint: {path: "{trial_dir}/last.pt"}    # where it saves, so that it can be resumed and cloned
 #
-# A Python function, or a C++ trainable. These also get checkpoints, and with them PBT.
+# A Python function, or a C++ trainable. corral checkpoints what these track.
 # python: train.py:train
 # program: build/train
 # trainable: classifier
@@ -34,7 +35,7 @@ space:
   # epochs: 10                    # a constant
 
 search: auto                      # or gp, tpe, random, grid, sobol
-policy: {asha: {first_rung: auto}}  # stops poor trials early; or fifo, median, pbt
+policy: {asha: {first_rung: auto}}  # stops poor trials early; or median, pbt, or fifo to stop none
 
 # stop: {iterations: 100}         # by default, a trial runs until it ends by itself
 # max_failures: 2                 # retries for each trial

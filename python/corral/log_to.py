@@ -126,7 +126,8 @@ class Sender:
         self._cursor = Cursor(**stored)
         self.tracker: Mlflow | Wandb | None = None
 
-    def catch_up(self) -> None:
+    def catch_up(self) -> bool:
+        """Returns whether there was anything to send."""
         self.tracker = self.tracker or self._kind(self._folder.resolve(), self._runs)
         saved_at, has_sent = time.monotonic(), False
         try:
@@ -140,6 +141,7 @@ class Sender:
         finally:
             if has_sent:
                 self._save()
+        return has_sent
 
     def _save(self) -> None:
         draft = self._file.with_suffix(".new")
@@ -160,7 +162,12 @@ def main() -> None:
     while True:
         is_last = not given.follow or wait_for_end()
         try:
-            sender.catch_up()
+            if not sender.catch_up() and not given.follow:
+                print(
+                    "There is nothing new to send. To send the whole study again, as to another "
+                    f"server, first delete {given.folder}/trackers/{given.tracker}.json",
+                    file=sys.stderr,
+                )
         except Exception as error:
             if (problem := f"{type(error).__name__}: {error}") != last_problem:
                 print(f"warning: cannot log to {given.tracker}: {problem}", file=sys.stderr)

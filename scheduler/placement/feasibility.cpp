@@ -25,8 +25,8 @@ std::string too_few_gpus(const Topology& node, const GpuSet& usable, int wanted)
   if (!usable.empty()) return text + fmt::format("\n  Ask for {} or fewer.", usable.size());
   if (!node.name.empty() && !node.gpu_advice.empty()) text += "\n  " + node.gpu_advice;
   return text +
-         "\n  To try it without GPUs, add --simulate 8: corral then plays an 8-GPU node and trains "
-         "on the CPU.";
+         "\n  To try it without GPUs, add --simulate 8, or in Python simulate=8: corral then plays "
+         "an 8-GPU node and trains on the CPU.";
 }
 
 std::string why_no_share(const Topology& node, const GpuSet& usable, const Resources& request) {

@@ -83,6 +83,8 @@ def test_a_tracker_that_is_down_holds_nothing_up_and_gets_the_study_later(tmp_pa
     down = {"MLFLOW_TRACKING_URI": "http://127.0.0.1:5000", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
     assert "-m corral.log_to mlflow" in finished(offline(*line), tmp_path, **down).stderr
     finished(offline(sys.executable, "-m", "corral.log_to", "mlflow", "out"), tmp_path)
+    again = finished(offline(sys.executable, "-m", "corral.log_to", "mlflow", "out"), tmp_path)
+    assert "delete out/trackers/mlflow.json" in again.stderr
     assert mlflow_runs(tmp_path) == [["FINISHED", {"x": "1"}, [1, 2, 3]]]
 
 
