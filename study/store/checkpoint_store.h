@@ -107,9 +107,9 @@ class CheckpointStore {
   Endpoint& endpoint_;
   std::uint64_t cache_bytes_;
   bool has_agents_;
-  std::list<Resident> residents_;                        ///< Newest first.
-  std::map<CheckpointId, std::string> copies_;           ///< Until they have been adopted.
-  std::map<std::pair<int, int>, Filling> filling_;       ///< By trial and rank.
+  std::list<Resident> residents_;                   ///< Newest first.
+  std::map<CheckpointId, std::string> copies_;      ///< Until they have been adopted.
+  std::map<std::pair<int, int>, Filling> filling_;  ///< By trial and rank.
   std::map<int, std::string> early_errors_;  ///< By trial, of checkpoints that are yet to be put.
   std::vector<Event> unwritable_;
   std::set<CheckpointId> loading_;
