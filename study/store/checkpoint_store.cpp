@@ -87,7 +87,8 @@ void CheckpointStore::end_filling(int trial, int rank, const std::string& error)
         "its checkpoint was not copied from the GPU: " + error;
   }
   if (resident == nullptr || is_filling(id)) return;
-  if (resident->to_write) begin_write(*resident);
+  if (const auto record = std::exchange(resident->to_write, std::nullopt))
+    begin_write(*record, *resident);
   if (loading_.contains(id)) load_from_memory(id);
 }
 
@@ -102,8 +103,7 @@ bool CheckpointStore::is_filling(CheckpointId id) const {
   return std::ranges::any_of(filling_, [&](const auto& entry) { return entry.second.id == id; });
 }
 
-void CheckpointStore::begin_write(Resident& resident) {
-  const CheckpointRecord record = *std::exchange(resident.to_write, std::nullopt);
+void CheckpointStore::begin_write(const CheckpointRecord& record, const Resident& resident) {
   if (resident.loss.empty()) {
     writer_.add({record, resident.parts});
   } else {
@@ -120,8 +120,11 @@ void CheckpointStore::apply(const CheckpointEffects& effects) {
     }
     Resident* resident = in_memory(record.checkpoint);
     invariant(resident != nullptr, "only what is in memory is written");
-    resident->to_write = record;
-    if (!is_filling(resident->id)) begin_write(*resident);
+    if (is_filling(resident->id)) {
+      resident->to_write = record;
+    } else {
+      begin_write(record, *resident);
+    }
   }
   for (const CheckpointId& id : effects.to_delete) {
     const auto writes_it = [&](const Write& job) {

@@ -95,7 +95,7 @@ class CheckpointStore {
 
   Resident* in_memory(CheckpointId id);
   bool is_filling(CheckpointId id) const;
-  void begin_write(Resident& resident);
+  void begin_write(const CheckpointRecord& record, const Resident& resident);
   void load_from_memory(CheckpointId id);
   std::optional<Event> write(const Write& job) const;
   Read read(const Read& job);
