@@ -51,8 +51,9 @@ def train(trial):
     trial.report(0)
     while not list(trial.folder.parents[1].glob(f"checkpoints/{trial.id}/iteration-1")):
         trial.stop_requested()
-    copies = list(trial.folder.parents[1].glob(".transit*/*"))
-    return {"score": written_by_driver(), "copies": len(copies)}
+    # Each agent has left a file there, to show that the folder is shared.
+    names = {file.name for file in trial.folder.parents[1].glob(".transit*/*")}
+    return {"score": written_by_driver(), "copies": len(names - {"node-0", "node-1"})}
 
 corral.run(train, metric="score", mode="min", trials=2, resources={"gpus": 2, "ranks": 1},
            checkpoint={"every": 1}, env={"DRIVER": str(os.getpid())}, simulate=2, out="out")
