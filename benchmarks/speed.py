@@ -56,7 +56,7 @@ LINES = [
     Line("starts", "The same, with `warm: true`", partial(corral.new_python_trials, warm=True),
          [Against("Ray", RAY_TRIALS, 1 / 20)]),
     Line("reports", "Stored reports, from 8 trials", corral.reports,
-         [Against("Ray Tune", [ray.reports], 1 / 20)], rate),
+         [Against("Ray Tune", [partial(ray.reports, n) for n in (1, 100)], 1 / 20)], rate),
     Line("exploits", "PBT exploit, 90 MB, 2 ranks", corral.exploits,
          [Against("Ray", [ray.exploits], 1 / 10), Floor("memcpy", native("copy_90"), 8)]),
     Line("kills", "Rank killed, until the trial trains again", corral.recoveries,

@@ -216,7 +216,10 @@ def recoveries() -> Samples:
     return _tune(_tiny_steps, {"kills": 3}, retries=10)[0].recoveries()
 
 
-def reports() -> Samples:
+def reports(buffered: int) -> Samples:
+    """A trial runs `buffered` steps before it sends their results and waits for a decision."""
+    # With under ten trials, the buffer's time limit would be 0, and it would hold nothing.
+    os.environ.update(TUNE_RESULT_BUFFER_LENGTH=str(buffered), TUNE_RESULT_BUFFER_MIN_TIME_S="1")
     each = 1200
 
     def setup(self: Any, config: dict[str, Any]) -> None:
