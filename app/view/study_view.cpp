@@ -158,9 +158,9 @@ std::string how_it_ended(StudyState state, const std::filesystem::path& folder) 
              "trials than asked for.";
     case StudyState::gave_up:
       return fmt::format(
-          "The study gave up, as its first trials all failed alike or reported nothing. Once the "
-          "cause is mended: {} "
-          "--retry-failed",
+          "The study gave up, as its first trials all failed alike or reported nothing. A trial "
+          "that reported nothing counts as completed, and is not run again. Once the cause is "
+          "mended: {} --retry-failed",
           line);
     case StudyState::timed_out:
       return "The study reached its time limit. To carry on: " + line;
